@@ -1,0 +1,47 @@
+"""Every error that queued raises. Each one's text is a sentence that carries its fix."""
+
+from __future__ import annotations
+
+
+class QueuedError(Exception):
+    """The base of all of queued's errors."""
+
+
+class ConfigError(QueuedError):
+    """The configuration, or a handler that it names, cannot be used. One problem a line."""
+
+
+class InvalidValue(QueuedError, ValueError):
+    """An argument was refused, and nothing was stored."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class JobNotFound(QueuedError, LookupError):
+    """There is no such job, or it is another owner's."""
+
+
+class WrongState(QueuedError):
+    """The job's state forbids what was asked."""
+
+
+class WaitTimeout(QueuedError, TimeoutError):
+    """The job was not final in time. It is still in the queue."""
+
+
+class DatabaseError(QueuedError):
+    """PostgreSQL refused the request, and nothing was stored."""
+
+
+class DatabaseUnavailable(DatabaseError):
+    """PostgreSQL cannot be reached or cannot write, and nothing was stored."""
+
+
+class SchemaError(DatabaseError):
+    """The database lacks queued's schema, or has another version of it."""
+
+
+class CommitUnknown(QueuedError):
+    """The connection broke after a write was sent, so it may have been committed."""
