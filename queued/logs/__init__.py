@@ -1,0 +1,64 @@
+"""The daemon's log: `log.info("job.completed", job_id=42)`.
+
+A call never waits for the reader, and gives one line of JSON whatever its values are.
+"""
+
+from __future__ import annotations
+
+import atexit
+import logging
+from typing import Any
+
+import structlog
+from structlog.typing import EventDict, FilteringBoundLogger
+
+from queued.logs.destinations import choose_destination
+from queued.logs.writer import Writer
+
+__all__ = ["configure", "flush", "log"]
+
+_LEVELS = {name.lower(): number for name, number in logging.getLevelNamesMapping().items()}
+_writer = Writer(choose_destination(for_people=False))
+_threshold = logging.INFO
+
+
+def _write(_: object, level: str, event: EventDict) -> EventDict:
+    if _LEVELS[level] >= _threshold and _writer.admits(level, event):
+        _writer.write(level, structlog.processors.format_exc_info(None, level, event))
+    raise structlog.DropEvent  # The writer has it, and there is no logger further on.
+
+
+# Not made through structlog's global configuration, which belongs to whoever imports us. The
+# level is checked in `_write`, so that a reload also reaches loggers that are already bound.
+_Logger: Any = structlog.make_filtering_bound_logger(logging.DEBUG)
+log: FilteringBoundLogger = _Logger(None, processors=[_write], context={})
+
+
+class _LibraryHandler(logging.Handler):
+    """Passes on what libraries log, and their warnings."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            message = record.getMessage()
+        except (TypeError, ValueError):
+            message = str(record.msg)
+        level = min(record.levelno // 10 * 10, logging.CRITICAL)
+        log.log(level, "library.log", logger=record.name, message=message, exc_info=record.exc_info)
+
+
+def configure(level: str, *, for_people: bool = False) -> None:
+    """Set the level and the format. It may be called again, as on a reload."""
+    global _threshold
+    _threshold = _LEVELS[level.lower()]
+    _writer.destination = choose_destination(for_people=for_people)
+    # Below warnings, libraries log what they send and receive, which may be a payload.
+    logging.basicConfig(handlers=[_LibraryHandler(logging.WARNING)], force=True)
+    logging.captureWarnings(True)
+
+
+def flush(timeout_seconds: float) -> None:
+    """Wait until every line is written, or the time is up."""
+    _writer.flush(timeout_seconds)
+
+
+atexit.register(flush, 1.0)

@@ -1,0 +1,84 @@
+"""Where lines go: standard output, or the journal."""
+
+from __future__ import annotations
+
+import os
+import select
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from io import BytesIO
+from typing import Protocol
+
+from logging_journald import JournaldTransport
+
+from queued.logs.lines import Event, as_json, as_text
+
+_STDOUT = 1
+_PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3, "critical": 2}
+# The prefix is needed: JOB_ID is a field of systemd's own.
+_JOURNAL_FIELDS = {"QUEUED_EVENT": "event", "QUEUED_JOB_ID": "job_id", "QUEUED_HANDLER": "handler"}
+
+
+class Destination(Protocol):
+    def render(self, event: Event) -> bytes:
+        """Called by whoever logs, so it must be quick."""
+
+    def send(self, records: Sequence[bytes]) -> None:
+        """Called by the writer's thread, so it may block."""
+
+
+@dataclass(frozen=True)
+class Stdout:
+    as_line: Callable[[Event], bytes]
+
+    def render(self, event: Event) -> bytes:
+        return self.as_line(event) + b"\n"
+
+    def send(self, records: Sequence[bytes]) -> None:
+        # Not `sys.stdout`: a thread stuck in it would hold its lock against the process's exit.
+        rest = memoryview(b"".join(records))
+        while rest:
+            try:
+                rest = rest[os.write(_STDOUT, rest) :]
+            except BlockingIOError:
+                select.select([], [_STDOUT], [])
+
+
+class Journal:
+    def __init__(self) -> None:
+        # Unconnected, the socket outlives a restart of journald.
+        self._transport = JournaldTransport(connected=False)
+
+    def render(self, event: Event) -> bytes:
+        record = BytesIO()
+        pack = partial(self._transport.pack, record)
+        pack("MESSAGE", as_json(event))
+        pack("PRIORITY", _PRIORITIES[event["level"]])
+        pack("SYSLOG_IDENTIFIER", "queued")
+        for field, key in _JOURNAL_FIELDS.items():
+            if isinstance(value := event.get(key), str | int):
+                pack(field, str(value)[:256].encode(errors="backslashreplace"))
+        return record.getvalue()
+
+    def send(self, records: Sequence[bytes]) -> None:
+        for record in records:
+            self._transport.socket.sendto(record, str(self._transport.socket_path))
+
+
+def choose_destination(*, for_people: bool) -> Destination:
+    if for_people:
+        colour = os.isatty(_STDOUT) and not os.environ.get("NO_COLOR")
+        return Stdout(partial(as_text, colour=colour))
+    if _stdout_is_the_journal() and os.access(JournaldTransport.SOCKET_PATH, os.W_OK):
+        return Journal()
+    return Stdout(as_json)
+
+
+def _stdout_is_the_journal() -> bool:
+    """The variable alone proves nothing: it is inherited past a redirection."""
+    try:
+        stdout = os.fstat(_STDOUT)
+    except OSError:
+        return False
+    return os.environ.get("JOURNAL_STREAM") == f"{stdout.st_dev}:{stdout.st_ino}"

@@ -1,0 +1,82 @@
+"""Caps on events that can come in floods, so that they never crowd out the news."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from queued.logs.lines import Event
+
+WINDOW_SECONDS = 1.0
+#: In a window: lines of one job's output, or repeats of one handler's error.
+ALIKE = 200
+#: In a window: lines of all jobs' output, or one handler's errors whatever their text.
+RELATED = 1000
+_CAPPED_AT_ANY_LEVEL = frozenset({"job.output", "job.retrying", "job.waiting"})
+_QUIET_LEVELS = frozenset({"debug", "info"})
+
+
+class _Kind(NamedTuple):
+    suppressed_event: str
+    handler: str | None = None
+    job_id: int | None = None
+    error: str | None = None
+
+
+class Floods:
+    """Counts events in windows of a second. The caller holds the lock and tells the time."""
+
+    def __init__(self) -> None:
+        self._window_ends = 0.0
+        self._alike: dict[tuple[Any, ...], int] = {}
+        self._related: dict[tuple[Any, ...], int] = {}
+        self._suppressed: Counter[tuple[Any, ...]] = Counter()
+        #: When the count of what was held back is due, or None if nothing was.
+        self.report_at: float | None = None
+
+    def admits(self, level: str, event: Event, now: float) -> bool:
+        name = event.get("event")
+        if level in _QUIET_LEVELS and name not in _CAPPED_AT_ANY_LEVEL:
+            return True
+        if now >= self._window_ends:
+            self._window_ends = now + WINDOW_SECONDS
+            self._alike.clear()
+            self._related.clear()
+
+        # Plain tuples in the order of `_Kind`, which is slow to make for each line of a flood.
+        alike: tuple[Any, ...]
+        related: tuple[Any, ...]
+        handler = _label(event.get("handler"))
+        if name == "job.output":
+            alike, related = (name, handler, _label(event.get("job_id"))), (name,)
+        else:
+            alike, related = (name, handler, None, _label(event.get("error"))), (name, handler)
+
+        if (alike_count := self._alike.get(alike, 0)) >= ALIKE:
+            self._suppressed[alike] += 1
+        elif (related_count := self._related.get(related, 0)) >= RELATED:
+            self._suppressed[related] += 1
+        else:
+            self._alike[alike] = alike_count + 1
+            self._related[related] = related_count + 1
+            return True
+        if self.report_at is None:
+            self.report_at = self._window_ends
+        return False
+
+    def take_reports(self) -> list[Event]:
+        """One event for each kind of line that was held back since the last call."""
+        reports: list[Event] = []
+        for kind, count in self._suppressed.items():
+            known = {key: item for key, item in _Kind(*kind)._asdict().items() if item is not None}
+            reports.append({"event": "log.suppressed", "count": count, **known})
+        self._suppressed.clear()
+        self.report_at = None
+        return reports
+
+
+def _label(value: object) -> str | int | None:
+    """Something short and hashable that tells values apart."""
+    if isinstance(value, str):
+        return value[:200]
+    return value if value is None or isinstance(value, int) else type(value).__name__

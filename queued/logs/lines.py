@@ -1,0 +1,99 @@
+"""An event as one line: of JSON, or for people."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+Event = Mapping[str, Any]
+
+# journald splits a line of stdout at 48 KB.
+LONGEST_LINE = 47_000
+_MOST_FIELDS = 64
+_LONGEST_KEY = 64
+# JSON lets these through, but terminals obey them or take them for the end of a line.
+_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_COLOURS = {"debug": "2", "warning": "33", "error": "31", "critical": "31"}
+_encoder = msgspec.json.Encoder(enc_hook=str)
+
+
+def as_json(event: Event) -> bytes:
+    try:
+        line = _encode(event)
+        if len(line) <= LONGEST_LINE:
+            return line
+    except Exception:  # A lone surrogate, a cycle, a `__str__` that raises: all mended below.
+        pass
+    fields = {
+        _clip(key, _LONGEST_KEY): _encodable(value)
+        for key, value in islice(event.items(), _MOST_FIELDS)
+    }
+    room = LONGEST_LINE
+    while True:
+        line = _encode({key: _fit(value, room) for key, value in fields.items()})
+        if len(line) <= LONGEST_LINE:
+            return line
+        room = room * 3 // 4
+
+
+def as_text(event: Event, *, colour: bool) -> bytes:
+    fields = msgspec.json.decode(as_json(event))
+    clock = datetime.fromisoformat(fields.pop("timestamp")).astimezone().strftime("%H:%M:%S")
+    level, name = fields.pop("level"), _visible(str(fields.pop("event", "")))
+    heading = f"{level:<7} {name:<15}"
+    if colour:
+        clock = f"\x1b[2m{clock}\x1b[0m"
+        heading = f"\x1b[{_COLOURS.get(level, '1')}m{heading}\x1b[0m"
+    words, below = [clock, heading], []
+    for key, value in fields.items():
+        if isinstance(value, str) and "\n" in value.strip():
+            # Indented, so that no line of it can pass for an event.
+            below += [f"    {key}:", *(f"    | {line}" for line in value.rstrip().split("\n"))]
+        elif value is not None:
+            is_word = isinstance(value, str) and re.fullmatch(r'[^\s"=]+', value)
+            words.append(_visible(f"{key}={value if is_word else _encode(value).decode()}"))
+    return "\n".join([" ".join(words).rstrip(), *map(_visible, below)]).encode()
+
+
+def _encode(value: object) -> bytes:
+    line = _encoder.encode(value)
+    if line.isascii():
+        return line
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", line.decode()).encode()
+
+
+def _encodable(value: object) -> object:
+    if isinstance(value, str):
+        return value
+    try:
+        _encode(value)
+    except Exception:
+        try:
+            return str(value)
+        except Exception:
+            return f"<unprintable {type(value).__name__}>"
+    return value
+
+
+def _fit(value: object, room: int) -> object:
+    if isinstance(value, str):
+        return _clip(value, room)
+    encoded = _encode(value)
+    return value if len(encoded) <= room else _clip(encoded.decode(), room)
+
+
+def _clip(text: str, room: int) -> str:
+    """Keep both ends: a traceback starts with where, and ends with why."""
+    if len(text) > room:
+        half = room // 2
+        text = f"{text[:half]}[... {len(text) - 2 * half} characters cut ...]{text[len(text) - half :]}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _visible(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
