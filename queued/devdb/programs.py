@@ -56,10 +56,3 @@ def _version_in(folder: Path) -> int:
     said = subprocess.run([folder / "postgres", "--version"], capture_output=True, check=False)
     match = re.search(rb"\) (\d+)", said.stdout)
     return int(match[1]) if match else 0
-
-
-if __name__ == "__main__":
-    try:
-        print(find_programs())
-    except QueuedError as error:
-        raise SystemExit(str(error)) from None

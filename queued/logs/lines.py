@@ -91,7 +91,8 @@ def _clip(text: str, room: int) -> str:
     """Keep both ends: a traceback starts with where, and ends with why."""
     if len(text) > room:
         half = room // 2
-        text = f"{text[:half]}[... {len(text) - 2 * half} characters cut ...]{text[len(text) - half :]}"
+        cut = len(text) - 2 * half
+        text = f"{text[:half]}[... {cut} characters cut ...]{text[half + cut :]}"
     return text.encode(errors="backslashreplace").decode()
 
 

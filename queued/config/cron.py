@@ -1,0 +1,72 @@
+"""Cron lines: checking them, finding their slots, and putting them in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from queued.config.checks import text
+from queued.config.files import suggest
+
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_ANY_MOMENT = datetime(2000, 1, 1, tzinfo=UTC)
+# Longer than any jump of the clocks.
+_CLOCK_CHANGE = timedelta(hours=3)
+
+
+def cron_line(value: object) -> str:
+    """Check a line, and return it as five fields."""
+    line = " ".join(text(value).split())
+    if line.startswith("@"):
+        if line.lower() not in _SHORTHANDS:
+            raise ValueError(f"{line!r} is not a schedule: {suggest(line, _SHORTHANDS)}")
+        return _SHORTHANDS[line.lower()]
+    if len(line.split()) != 5:
+        raise ValueError(
+            f"{line!r} must have five fields: minute, hour, day, month and weekday. "
+            'For seconds, use every = "30s".'
+        )
+    try:
+        if next(CronSim(line, _ANY_MOMENT), None):
+            return line
+        reason = "no such date"
+    except CronSimError as error:
+        reason = str(error).lower()
+    raise ValueError(f'{line!r} would never fire ({reason}): write a line such as "30 2 * * *".')
+
+
+def next_after(line: str, zone: str, moment: datetime) -> datetime:
+    # In the hour that repeats, the next match on the wall clock may have passed already.
+    return next(slot for slot in _slots(line, zone, moment) if slot > moment)
+
+
+def last_at_or_before(line: str, zone: str, moment: datetime) -> datetime:
+    # Walking backwards alone can disagree with `next_after` while the clocks change, so go back
+    # to a safe distance and come forward from there.
+    last = next(_slots(line, zone, moment.astimezone(UTC) - _CLOCK_CHANGE, reverse=True))
+    for slot in _slots(line, zone, last - _CLOCK_CHANGE):
+        if slot > moment:
+            break
+        last = slot
+    return last
+
+
+def in_words(line: str) -> str:
+    words = CronSim(line, _ANY_MOMENT).explain()
+    return words[0].lower() + words[1:]
+
+
+def _slots(line: str, zone: str, start: datetime, *, reverse: bool = False) -> Iterator[datetime]:
+    local = start.astimezone(UTC if zone == "UTC" else ZoneInfo(zone))
+    return (slot.astimezone(UTC) for slot in CronSim(line, local, reverse=reverse))

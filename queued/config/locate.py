@@ -1,0 +1,150 @@
+"""Finding the config file and the database. Producers load this, so it stays light."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from queued.config import private
+from queued.config.files import TABLES, Mistakes, Table, beside, read_text, read_toml
+from queued.errors import ConfigError
+
+SYSTEM_CONFIG = Path("/etc/queued/queued.toml")
+DEFAULT_DSN = "dbname=queued"
+DEFAULT_SCHEMA = "queued"
+
+# Each key's default and help. The other tables are declared in `settings`, which needs pydantic.
+DATABASE_SETTINGS = {
+    "dsn": (DEFAULT_DSN, "A libpq connection string or URL."),
+    "dsn_file": (None, "A file that holds the DSN, to keep a password out of the config."),
+    "schema": (DEFAULT_SCHEMA, "The PostgreSQL schema that holds the queue."),
+}
+_SCHEMA_NAME = re.compile(r"(?!pg_)[a-z_][a-z0-9_]{0,62}")
+_SCHEMA_RULE = (
+    "must be up to 63 lower-case letters, digits and underscores, "
+    'and cannot start with a digit or "pg_".'
+)
+
+
+@dataclass(frozen=True)
+class Database:
+    dsn: str = field(repr=False)
+    schema: str
+
+
+@dataclass(frozen=True)
+class DatabaseTable:
+    """What a config's [database] says."""
+
+    dsn: str | None = field(default=None, repr=False)
+    dsn_file: Path | None = None
+    schema: str = DEFAULT_SCHEMA
+
+
+def find_config(explicit: Path | None) -> Path | None:
+    """The config file's absolute path, or None if there is none."""
+    if named := explicit or os.environ.get("QUEUED_CONFIG"):
+        path = Path(os.path.abspath(named))
+        try:
+            path.stat()
+        except OSError as error:
+            origin = "--config" if explicit else "$QUEUED_CONFIG"
+            raise ConfigError(
+                f"{path}: cannot be read ({error.strerror}): check the path in {origin}."
+            ) from None
+        return path
+    for path in (Path("queued.toml"), SYSTEM_CONFIG):
+        # A dangling link counts: passing over it could send jobs to another database.
+        if os.path.lexists(path):
+            return path.absolute()
+    return None
+
+
+def find_database(
+    config: Path | None = None, dsn: str | None = None, schema: str | None = None
+) -> Database:
+    """The database to use. Whether it can be reached plays no part in the choice."""
+    table = DatabaseTable()
+    if dsn is None:
+        path = find_config(config)
+        table = _read_table(path)
+        dsn = _dsn_of(table) or _unconfigured_dsn(path)
+    origin = "$QUEUED_SCHEMA" if schema is None else "The schema's name"
+    if schema is None:
+        schema = os.environ.get("QUEUED_SCHEMA") or table.schema
+    if not _SCHEMA_NAME.fullmatch(schema):
+        raise ConfigError(f"{origin} {_SCHEMA_RULE}")
+    return Database(dsn, schema)
+
+
+def configured_dsn(config: Path | None) -> str | None:
+    """The DSN that the environment or the config names, if either does."""
+    return _dsn_of(_read_table(find_config(config)))
+
+
+def check_database_table(path: Path, document: Table, mistakes: Mistakes) -> DatabaseTable:
+    """Check [database]. No message repeats a value, since any of them may be a password."""
+    table = mistakes.table(path, ("database",), document.get("database", {}))
+    values: dict[str, str] = {}
+    for key, value in mistakes.known(path, ("database",), table, DATABASE_SETTINGS).items():
+        if isinstance(value, str) and value.strip() and "\0" not in value:
+            values[key] = value.strip()
+        else:
+            mistakes.add(path, ("database", key), "must be text in quotes, and not empty.")
+    if "dsn" in values and "dsn_file" in values:
+        mistakes.add(path, ("database",), "has both dsn and dsn_file: keep one.")
+    schema = values.get("schema", DEFAULT_SCHEMA)
+    if not _SCHEMA_NAME.fullmatch(schema):
+        mistakes.add(path, ("database", "schema"), _SCHEMA_RULE)
+    dsn_file = beside(path, values["dsn_file"]) if "dsn_file" in values else None
+    return DatabaseTable(values.get("dsn"), dsn_file, schema)
+
+
+def _read_table(path: Path | None) -> DatabaseTable:
+    if path is None:
+        return DatabaseTable()
+    # An application with a DSN of its own need not be allowed to read the daemon's config.
+    if path == SYSTEM_CONFIG and _dsn_from_environment() and not os.access(path, os.R_OK):
+        return DatabaseTable()
+    mistakes = Mistakes()
+    # A misspelled [database] must not pass for a config that wants the default one.
+    document = mistakes.known(path, (), read_toml(path), TABLES)
+    table = check_database_table(path, document, mistakes)
+    mistakes.raise_any()
+    return table
+
+
+def _dsn_from_environment() -> str:
+    return os.environ.get("QUEUED_DSN", "").strip()
+
+
+def _dsn_of(table: DatabaseTable) -> str | None:
+    if dsn := _dsn_from_environment() or table.dsn:
+        return dsn
+    if table.dsn_file:
+        return _read_dsn(table.dsn_file)
+    credentials = os.environ.get("CREDENTIALS_DIRECTORY")
+    if credentials and os.path.exists(credential := Path(credentials, "dsn")):
+        return _read_dsn(credential)
+    return None
+
+
+def _read_dsn(path: Path) -> str:
+    if dsn := read_text(path).strip():
+        return dsn
+    raise ConfigError(f"{path}: is empty: put the database's connection string or URL in it.")
+
+
+def _unconfigured_dsn(config: Path | None) -> str:
+    for parent in (Path(), config.parent) if config else (Path(),):
+        folder = parent / private.FOLDER_NAME
+        if os.path.isdir(folder / private.DATA):
+            return private.private_dsn(folder)
+    if config:
+        return DEFAULT_DSN
+    raise ConfigError(
+        "No database is configured: set $QUEUED_DSN, write a queued.toml with a [database] dsn, "
+        "or run `queued dev` in this folder for a private one."
+    )

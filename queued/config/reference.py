@@ -1,0 +1,110 @@
+"""Writes docs/configuration.md from the settings: `python -m queued.config.reference`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic.fields import FieldInfo
+
+from queued.config.locate import DATABASE_SETTINGS
+from queued.config.settings import Daemon, Handler, Log, Queue, Retention, Schedule, Settings
+
+PAGE = Path(__file__).parents[2] / "docs" / "configuration.md"
+
+_OPENING = """\
+# Configuration
+
+<!-- Written by `python -m queued.config.reference`, from queued/config/. Edit it there. -->
+
+The config is one TOML file: the first of `--config FILE`, `$QUEUED_CONFIG`, `./queued.toml` and
+`/etc/queued/queued.toml`. Files in `conf.d/*.toml` beside it add queues, handlers and schedules; a
+name may be defined only once. This is a whole config:
+
+```toml
+[database]
+dsn = "postgresql://app@db.example.com/app"
+
+[handlers.send-welcome]
+call = "app.mail:send_welcome"
+```
+
+`queued check` reports every mistake at once, each with its file, its key and the fix. An unknown
+key is a mistake.
+
+## Values
+
+| Kind | Written as |
+|---|---|
+| Duration | A number of seconds, or `"250ms"`, `"5m"`, `"1h 30min"`, `"2 days"`, up to 100 years. \
+A capital `M` is refused: write `min` or `months`. |
+| Size | `"512M"`, `"2G"`, in powers of 1024. |
+| Path | Relative to the file that it is written in. So is a command's program if it has a slash; \
+its arguments are passed as written. |
+| Limit | `"none"` lifts it, also where `[defaults]` sets one. |
+"""
+
+_DATABASE = """\
+The database is the first of:
+
+1. the DSN given to `Client(dsn)`, in which case no config is read;
+2. `$QUEUED_DSN`;
+3. `dsn` or `dsn_file`;
+4. the systemd credential named `dsn`;
+5. the private database of `queued dev`, if `.queued` is in the current folder or beside the config;
+6. the default below, if there is a config.
+
+One that cannot be reached is an error: the next is never tried. `$QUEUED_SCHEMA` overrides
+`schema`.
+"""
+
+_HANDLERS = """\
+`NAME` is the name that producers enqueue. Quote one that has dots: `[handlers."mail.send"]`.
+`[defaults]` takes any of these keys but `call` and `command`, for all handlers.
+
+A handler's variables come from its `env_file` (or else that of `[defaults]`), then the `env` of
+`[defaults]`, then its own; the last wins. In an `env_file`, `${NAME}` stands for a value set
+earlier in that file.
+"""
+
+_SECTIONS: tuple[tuple[str, type[Settings], str], ...] = (
+    ("[daemon]", Daemon, ""),
+    ("[log]", Log, ""),
+    ("[retention]", Retention, ""),
+    ("[queues.NAME]", Queue, "A queue is a pool of slots. `default` always exists.\n"),
+    ("[handlers.NAME]", Handler, _HANDLERS),
+    (
+        "[schedules.NAME]",
+        Schedule,
+        "A cron line that names its hour and minute fires once on the days when clocks change.\n",
+    ),
+)
+
+
+def render() -> str:
+    database = [(key, _literal(value), help) for key, (value, help) in DATABASE_SETTINGS.items()]
+    parts = [_OPENING, _section("[database]", _DATABASE, database)]
+    for title, model, introduction in _SECTIONS:
+        fields = {key: model.model_fields[key] for key in model.file_keys()}
+        rows = [(key, _default(field), str(field.description)) for key, field in fields.items()]
+        parts.append(_section(title, introduction, rows))
+    return "\n".join(parts)
+
+
+def _section(title: str, introduction: str, rows: Iterable[tuple[str, str, str]]) -> str:
+    table = "| Key | Default | Meaning |\n|---|---|---|\n"
+    table += "".join(f"| `{key}` | {default} | {help} |\n" for key, default, help in rows)
+    return "\n".join(part for part in (f"## `{title}`\n", introduction, table) if part)
+
+
+def _default(field: FieldInfo) -> str:
+    return "required" if field.is_required() else field.title or _literal(field.default)
+
+
+def _literal(value: object) -> str:
+    return "" if value is None else f"`{json.dumps(value)}`"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")
