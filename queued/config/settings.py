@@ -34,7 +34,8 @@ _Name = Annotated[str, plain(checks.text)]
 
 
 def _setting(default: object, help: str, **options: Any) -> Any:
-    return Field(default, description=help, validate_default=default is not None, **options)
+    options["validate_default"] = default is not None
+    return Field(default, description=help, **options)
 
 
 def _derived(default: Any, shown_as: str, help: str) -> Any:
