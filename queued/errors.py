@@ -45,3 +45,7 @@ class SchemaError(DatabaseError):
 
 class CommitUnknown(QueuedError):
     """The connection broke after a write was sent, so it may have been committed."""
+
+
+class JobCancelled(QueuedError):
+    """Raised by `job.check_cancelled()`. Let it out of the handler, and the job is cancelled."""

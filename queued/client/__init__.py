@@ -1,0 +1,109 @@
+"""The producers' clients. Their methods are the operations of `calls`, run by one of two drivers."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import os
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from queued.client import calls
+from queued.config.locate import find_database
+from queued.store.session import AsyncSession, Session
+from queued.store.statement import Operation
+from queued.values import checked_text
+
+P = ParamSpec("P")
+T = TypeVar("T")
+S = TypeVar("S", Session, AsyncSession)
+
+
+class _Base(Generic[S]):
+    _session_type: type[S]
+
+    def __init__(
+        self,
+        dsn: str | None = None,
+        *,
+        config: str | os.PathLike[str] | None = None,
+        schema: str | None = None,
+        max_connections: int = 10,
+    ) -> None:
+        """Connects on first use. Without a DSN: $QUEUED_DSN, then the config file."""
+        database = find_database(None if config is None else Path(config), dsn, schema)
+        self.session: S = self._session_type(database, max_connections)
+        self.owner: str | None = None
+
+    def as_owner(self, owner: str) -> Self:
+        """The same client, confined to one owner's jobs and without diagnostics."""
+        confined = copy.copy(self)
+        confined.owner = calls.own(self, checked_text(owner, "owner"))
+        return confined
+
+
+def _blocking(
+    call: Callable[Concatenate[calls.Caller, P], Operation[T]],
+) -> Callable[Concatenate[Client, P], T]:
+    @functools.wraps(call)
+    def method(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return client.session.perform(call(client, *args, **kwargs))
+
+    return method
+
+
+def _awaiting(
+    call: Callable[Concatenate[calls.Caller, P], Operation[T]],
+) -> Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]]:
+    @functools.wraps(call)
+    async def method(client: AsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await client.session.perform(call(client, *args, **kwargs))
+
+    return method
+
+
+class Client(_Base[Session]):
+    """Safe to share between threads and to create before a fork."""
+
+    _session_type = Session
+
+    enqueue = _blocking(calls.enqueue)
+    enqueue_many = _blocking(calls.enqueue_many)
+    get = _blocking(calls.get)
+    jobs = _blocking(calls.jobs)
+    wait = _blocking(calls.wait)
+    cancel = _blocking(calls.cancel)
+    retry = _blocking(calls.retry)
+
+    def close(self) -> None:
+        self.session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Base[AsyncSession]):
+    """Safe to share between tasks and to create before a fork."""
+
+    _session_type = AsyncSession
+
+    enqueue = _awaiting(calls.enqueue)
+    enqueue_many = _awaiting(calls.enqueue_many)
+    get = _awaiting(calls.get)
+    jobs = _awaiting(calls.jobs)
+    wait = _awaiting(calls.wait)
+    cancel = _awaiting(calls.cancel)
+    retry = _awaiting(calls.retry)
+
+    async def close(self) -> None:
+        self.session.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

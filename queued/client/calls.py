@@ -1,0 +1,193 @@
+"""Each client method, written once as an operation."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any, Protocol, Unpack
+
+from queued.client.options import MAX_ID, Options, as_text, checked_priority, checked_time
+from queued.errors import DatabaseUnavailable, InvalidValue, JobNotFound, WaitTimeout
+from queued.job import Job, State
+from queued.store import jobs as store
+from queued.store.jobs import Selection
+from queued.store.statement import Operation, Pause
+from queued.values import checked_delay, checked_integer, checked_text, encode
+
+MAX_CHARACTERS_A_CALL = 128 * 1024 * 1024
+_NO_PAYLOAD: Any = {}
+
+
+class Caller(Protocol):
+    owner: str | None  # the one owner that it is confined to
+
+
+def own(caller: Caller, owner: str | None) -> str | None:
+    if caller.owner is not None and owner not in (None, caller.owner):
+        raise InvalidValue("This client is confined to another owner.", "owner")
+    return caller.owner or owner
+
+
+def enqueue(
+    caller: Caller, name: str, payload: object = _NO_PAYLOAD, **options: Unpack[Options]
+) -> Operation[int]:
+    """Stores a job and returns its id."""
+    [job_id] = yield from submit(caller, name, [encode(payload)], options)
+    return job_id
+
+
+def enqueue_many(
+    caller: Caller, name: str, payloads: Iterable[object], **options: Unpack[Options]
+) -> Operation[list[int]]:
+    """Stores a job for each payload, all or none, and returns their ids in order."""
+    if isinstance(payloads, str | bytes | Mapping) or not isinstance(payloads, Iterable):
+        raise InvalidValue("payloads must be a list, with one payload for each job.", "payloads")
+    encoded: list[str] = []
+    characters = 0
+    for payload in payloads:
+        try:
+            encoded.append(text := encode(payload))
+        except InvalidValue as error:
+            problem = str(error).removeprefix("payload")
+            raise InvalidValue(f"payloads[{len(encoded)}]{problem}", "payloads") from None
+        characters += len(text) + 16  # and about what PostgreSQL needs to keep it in an array
+        if characters > MAX_CHARACTERS_A_CALL:
+            raise InvalidValue(
+                "One call takes at most 128 MiB of payloads. Make several, with one `connection` "
+                "if they must be stored together.",
+                "payloads",
+            )
+    return (yield from submit(caller, name, encoded, options))
+
+
+def submit(caller: Caller, name: str, encoded: list[str], options: Options) -> Operation[list[int]]:
+    texts = as_text(options)
+    if caller.owner is not None:
+        own(caller, options.get("owner"))
+        texts |= as_text({"owner": caller.owner}) | {"confined": "true"}
+    checked_text(name, "name")
+    if not encoded:
+        return []
+    return (yield from store.submit(name, encoded, texts, options.get("connection")))
+
+
+def get(caller: Caller, job_id: int) -> Operation[Job]:
+    """The job, or JobNotFound."""
+    selection = Selection(ids=[_checked_id(job_id)], owner=caller.owner)
+    for job in (yield from store.find(selection, 1, diagnostics=caller.owner is None)):
+        return job
+    raise _not_found(job_id)
+
+
+def jobs(
+    caller: Caller,
+    *,
+    state: State | str | None = None,
+    name: str | None = None,
+    owner: str | None = None,
+    since: datetime | timedelta | str | None = None,
+    error: str | None = None,
+    before: int | None = None,
+    limit: int = 50,
+) -> Operation[list[Job]]:
+    """The newest jobs that match. For the next page, pass the last one's id as `before`."""
+    if error is not None and caller.owner is not None:
+        raise InvalidValue("Only operators can search errors.", "error")
+    selection = select(state, name, own(caller, owner), since, error, before)
+    checked_integer(limit, "limit", 1, 1_000_000)
+    return (yield from store.find(selection, limit, diagnostics=caller.owner is None))
+
+
+def select(
+    state: State | str | None = None,
+    name: str | None = None,
+    owner: str | None = None,
+    since: datetime | timedelta | str | None = None,
+    error: str | None = None,
+    before: int | None = None,
+) -> Selection:
+    """Users' filters, checked."""
+    if state is not None and str(state).lower() not in list(State):
+        raise InvalidValue(f"state must be one of: {', '.join(State)}.", "state")
+    if isinstance(since, str | timedelta):
+        since = datetime.now(UTC) - checked_delay(since, "since")
+    elif since is not None:
+        since = checked_time(since, "since")
+    return Selection(
+        state=None if state is None else State(state.lower()),
+        name=None if name is None else checked_text(name, "name"),
+        owner=None if owner is None else checked_text(owner, "owner"),
+        since=since,
+        error=None if error is None else checked_text(error, "error", 2000),
+        before=None if before is None else checked_integer(before, "before", 1, MAX_ID),
+    )
+
+
+def wait(
+    caller: Caller, job_id: int, timeout: float | timedelta | str | None = None
+) -> Operation[Job]:
+    """The job, once it is final. `timeout` may be in seconds. It waits through an outage."""
+    if isinstance(timeout, str | timedelta):
+        timeout = checked_delay(timeout, "timeout").total_seconds()
+    began = time.monotonic()
+    state: State | None = None
+    while True:
+        try:
+            state = yield from _state(caller, job_id)
+            if state.final:
+                return (yield from get(caller, job_id))
+        except DatabaseUnavailable:
+            if state is None and timeout is None:
+                raise  # it was never reached, and nothing would end the wait
+            if timeout is not None and time.monotonic() - began >= timeout:
+                raise
+        waited = time.monotonic() - began
+        if timeout is not None and waited >= timeout:
+            raise WaitTimeout(f"Job {job_id} is still {state} after {timeout:g} s.")
+        yield Pause(min(0.002 + waited / 5, 0.25))
+
+
+def cancel(
+    caller: Caller, job_id: int, by: str | None = None, *, force: bool = False
+) -> Operation[Job]:
+    """Cancels a pending job, or asks a running one to stop (`force` kills it).
+
+    Returns the job as it then is. One that had finished is left as it was.
+    """
+    if force and caller.owner is not None:
+        raise InvalidValue("Only operators can force a cancellation.", "force")
+    by = caller.owner if by is None else checked_text(by, "by")
+    yield from _state(caller, job_id)
+    yield from store.cancel([job_id], by, force=force)
+    return (yield from get(caller, job_id))
+
+
+def retry(caller: Caller, job_id: int, *, priority: int | None = None) -> Operation[int]:
+    """Runs a failed or cancelled job again as a new job, and returns that job's id.
+
+    Asked again, it returns the same id.
+    """
+    if priority is not None:
+        checked_priority(priority)
+    yield from _state(caller, job_id)
+    return (yield from store.retry(job_id, priority))
+
+
+def _state(caller: Caller, job_id: int) -> Operation[State]:
+    state = yield from store.state_of(_checked_id(job_id), caller.owner)
+    if state is None:
+        raise _not_found(job_id)
+    return state
+
+
+def _checked_id(job_id: object) -> int:
+    if not isinstance(job_id, int) or isinstance(job_id, bool):
+        raise InvalidValue(f"A job's id is an integer, not a {type(job_id).__name__}.", "id")
+    if not 0 < job_id <= MAX_ID:
+        raise JobNotFound("There is no job with that id.")
+    return job_id
+
+
+def _not_found(job_id: int) -> JobNotFound:
+    return JobNotFound(f"There is no job {job_id}.")

@@ -1,0 +1,77 @@
+"""A job, as producers and operators read it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    CANCEL_REQUESTED = "cancel_requested"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def final(self) -> bool:
+        return self in (State.COMPLETED, State.FAILED, State.CANCELLED)
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    attempt: int
+    started_at: datetime
+    finished_at: datetime | None
+    duration_ms: float | None
+    host: str
+    outcome: str
+    message: str | None
+    error: str | None
+    diagnostics: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: int
+    name: str
+    state: State
+    payload: Any
+    priority: int
+    owner: str | None
+    attempts: int
+    max_attempts: int | None  # None until its first start, unless the producer gave it
+    message: str | None
+    result: Any
+    phase: str | None
+    percent: float | None
+    created_at: datetime
+    run_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    cancel_requested_at: datetime | None
+    cancel_requested_by: str | None
+    retry_of: int | None
+    retried_as: int | None
+    unique_key: str | None
+    serial_key: str | None
+    after: list[int] | None
+    last_error: str | None = None  # this and `history` are for operators only
+    history: list[Attempt] | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The job as JSON values. Operators' fields are left out for those who may not see them."""
+        plain = _to_dict(self)
+        if self.history is None:
+            del plain["last_error"], plain["history"]
+        else:
+            plain["history"] = [_to_dict(attempt) for attempt in self.history]
+        return plain
+
+
+def _to_dict(record: Job | Attempt) -> dict[str, Any]:
+    values = {field.name: getattr(record, field.name) for field in fields(record)}
+    return {k: v.isoformat() if isinstance(v, datetime) else v for k, v in values.items()}

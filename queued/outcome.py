@@ -1,0 +1,62 @@
+"""How an attempt ends. Every return, exception and crash becomes one Outcome."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from enum import Enum
+from typing import NamedTuple
+
+from queued.values import checked_delay
+
+
+class Kind(str, Enum):  # noqa: UP042 - workers may run on a Python without StrEnum
+    """Stored as an attempt's `outcome`."""
+
+    COMPLETED = "completed"
+    FAILED = "failed"
+    WAITING = "waiting"
+    CANCELLED = "cancelled"
+    TIMEOUT = "timeout"
+    MEMORY = "memory_limit"
+    CRASHED = "crashed"  # its process died
+    ABANDONED = "abandoned"  # its daemon died, or lost the database for too long
+    INTERRUPTED = "interrupted"  # as the last two, but it may not have started or been to blame
+    STOPPED = "stopped"  # by a clean stop of the daemon, or for another job's sake
+    UNSTARTED = "unstarted"
+
+
+class Outcome(NamedTuple):
+    kind: Kind
+    message: str | None = None  # safe to show to an end user
+    result: str | None = None  # JSON
+    retry: bool = False
+    delay_s: float | None = None
+    error: str | None = None  # the cause in one line, for operators
+    diagnostics: str | None = None
+
+
+class Response(NamedTuple):
+    """What a handler says of its job. Made by `success`, `fail` and `wait`."""
+
+    kind: Kind
+    message: str | None = None
+    data: object = None
+    retry: bool = False
+    delay: timedelta | None = None
+
+
+def success(message: str | None = None, data: object = None) -> Response:
+    """The job is completed, and `data` is its result."""
+    return Response(Kind.COMPLETED, message, data)
+
+
+def fail(
+    message: str, retry: bool = True, delay: timedelta | str | None = None, data: object = None
+) -> Response:
+    """The attempt failed. It is retried after `delay`, else the backoff, while attempts remain."""
+    return Response(Kind.FAILED, message, data, retry, None if delay is None else checked_delay(delay))
+
+
+def wait(message: str | None = None, delay: timedelta | str = "5m", data: object = None) -> Response:
+    """The job is pending again after `delay`. That is no error, and spends no attempt."""
+    return Response(Kind.WAITING, message, data, delay=checked_delay(delay))

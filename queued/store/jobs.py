@@ -1,0 +1,149 @@
+"""What producers ask of the store: to add, read, cancel and retry jobs."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from queued.errors import WrongState
+from queued.job import Attempt, Job, State
+from queued.store.statement import Operation, Statement, execute
+
+_OPTION_TYPES = {
+    "max_attempts": "integer",
+    "run_at": "timestamptz",
+    "delay": "interval",
+    "priority": "integer",
+    "owner": "text",
+    "unique_key": "text",
+    "serial_key": "text",
+    "after": "bigint[]",
+    "confined": "boolean",
+}
+_FIELDS = [field.name for field in fields(Job)]
+_AS_TEXT = {"state", "payload", "result", "history"}
+_COLUMNS = [f"{name}::text" if name in _AS_TEXT else name for name in _FIELDS]
+
+
+@lru_cache
+def _submit_sql(options: tuple[str, ...]) -> str:
+    named = "".join(f", {name} => %({name})s::text::{_OPTION_TYPES[name]}" for name in options)
+    return (
+        "select array_to_string(queued.submit("
+        f"%(name)s::text, string_to_array(%(payloads)s::text, chr(10)){named}), ',')"
+    )
+
+
+def submit(
+    name: str, payloads: Sequence[str], options: Mapping[str, str], connection: object
+) -> Operation[list[int]]:
+    """One statement, with only text going in and out, so that any driver can carry it."""
+    [[ids]] = yield Statement(
+        _submit_sql(tuple(options)),
+        {"name": name, "payloads": "\n".join(payloads), **options},
+        repeatable=False,
+        connection=connection,
+        timeout_s=30 + len(payloads) / 1000,
+    )
+    return [int(job_id) for job_id in ids.split(",")]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which jobs are meant. Every part that is given must hold."""
+
+    ids: Sequence[int] | None = None
+    state: State | None = None
+    name: str | None = None
+    owner: str | None = None
+    since: datetime | None = None  # finished, or if it has not, created, at this time or later
+    error: str | None = None  # part of last_error, in any letter case
+    before: int | None = None  # an id, for paging
+
+    def where(self) -> tuple[str, dict[str, Any]]:
+        """A condition on the view `jobs`, and its parameters."""
+        conditions = {
+            "ids": "id = any(%(ids)s::bigint[])",
+            "state": "state = %(state)s::queued.state",
+            "name": "name = %(name)s",
+            "owner": "owner = %(owner)s",
+            "since": "coalesce(finished_at, created_at) >= %(since)s",
+            "error": "strpos(lower(last_error), lower(%(error)s)) > 0",
+            "before": "id < %(before)s",
+        }
+        params = {key: value for key, value in vars(self).items() if value is not None}
+        if self.ids is not None:
+            params["ids"] = list(self.ids)
+        if self.state is not None:
+            params["state"] = self.state.value
+        return " and ".join(conditions[key] for key in params) or "true", params
+
+
+def find(selection: Selection, limit: int, *, diagnostics: bool) -> Operation[list[Job]]:
+    """The newest first."""
+    where, params = selection.where()
+    columns = ", ".join(_COLUMNS if diagnostics else _COLUMNS[:-2])
+    rows = yield from execute(
+        f"select {columns} from queued.jobs where {where} order by id desc limit %(limit)s",
+        limit=limit,
+        **params,
+    )
+    return [_job(row) for row in rows]
+
+
+def _job(row: Sequence[Any]) -> Job:
+    values = _in_utc(dict(zip(_FIELDS, row, strict=False)))
+    values["state"] = State(values["state"])
+    for name in ("payload", "result"):
+        values[name] = _decoded(values[name])
+    if values.get("history") is not None:
+        values["history"] = [_attempt(entry) for entry in json.loads(values["history"])]
+    return Job(**values)
+
+
+def _attempt(entry: dict[str, Any]) -> Attempt:
+    for name in ("started_at", "finished_at"):
+        entry[name] = entry[name] and datetime.fromisoformat(entry[name])
+    return Attempt(**_in_utc(entry))
+
+
+def _in_utc(values: dict[str, Any]) -> dict[str, Any]:
+    return {k: v.astimezone(UTC) if isinstance(v, datetime) else v for k, v in values.items()}
+
+
+def _decoded(text: str | None) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError):
+        return text  # stored by SQL and beyond Python: one such job must not break every listing
+
+
+def state_of(job_id: int, owner: str | None) -> Operation[State | None]:
+    where, params = Selection(ids=[job_id], owner=owner).where()
+    rows = yield from execute(f"select state::text from queued.jobs where {where}", **params)
+    return State(rows[0][0]) if rows else None
+
+
+def cancel(ids: Sequence[int], by: str | None, *, force: bool) -> Operation[list[int]]:
+    """Returns the jobs that were still live."""
+    [[asked]] = yield Statement(
+        "select queued.cancel_many(%(ids)s::bigint[], %(by)s::text, %(force)s)",
+        {"ids": list(ids), "by": by, "force": force},
+        repeatable=False,
+    )
+    return list(asked)
+
+
+def retry(job_id: int, priority: int | None) -> Operation[int]:
+    [[new_id, problem]] = yield Statement(
+        "select * from queued.retry(%(id)s::bigint, %(priority)s::integer, null)",
+        {"id": job_id, "priority": priority},
+        repeatable=False,
+    )
+    if problem:
+        raise WrongState(problem)
+    return int(new_id)

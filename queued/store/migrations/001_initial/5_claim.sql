@@ -1,0 +1,179 @@
+-- What a daemon asks of one handler. `from_rank` and `from_id` are where the scan resumes.
+create type queued.want as (
+    name text collate "C", most integer, ahead boolean, max_attempts integer, at_most_once boolean,
+    from_rank integer, from_id bigint, max_running integer, rate integer, rate_window_s float8
+);
+
+-- How many jobs a limited handler may start now. Holds the handler's turn until the commit.
+create function queued.allowance(want queued.want) returns integer language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off as $$
+declare
+    used integer;
+    expired integer;
+    running integer;
+begin
+    if not exists (select from queued.live where gate = 'ready' and name = want.name
+                   order by -priority, id) then
+        return 0;  -- an idle handler writes nothing
+    end if;
+    insert into queued.throttle values (want.name) on conflict do nothing;
+    select permits into used from queued.throttle where name = want.name for update;
+    if want.rate is not null then
+        delete from queued.permit where name = want.name
+            and started_by < statement_timestamp() - make_interval(secs => want.rate_window_s);
+        get diagnostics expired = row_count;
+        if expired > 0 then
+            update queued.throttle set permits = permits - expired where name = want.name
+            returning permits into used;
+        end if;
+    end if;
+    if want.max_running is not null then
+        select count(*) into running from queued.live
+        where daemon_id is not null and name = want.name;
+    end if;
+    return greatest(0, least(want.most, want.rate - used, want.max_running - running));
+end $$;
+
+-- Claims the next jobs of one queue, by priority and then by arrival: `free` for the slots that
+-- are free, and up to `room` in all while they are jobs that may be claimed ahead. `wants_json`
+-- must be in name order, so that limited handlers are locked in one order everywhere. The jobs come
+-- back as columns, which cost far less than rows on both sides. A NULL token: the epoch is over.
+create function queued.claim(
+    claimer bigint, claimer_epoch integer, queue text, free integer, room integer, wants_json json,
+    out token bigint, out more boolean, out scan_ms float8,
+    out ids bigint[], out names text[], out priorities integer[], out attempt_numbers integer[],
+    out attempt_limits integer[], out run_ats float8[], out owners text[], out payloads text[],
+    out parents text[], out aheads boolean[], out solos boolean[]
+) language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+declare
+    most_bytes constant integer := 8 * 1024 * 1024;
+    most_parent_bytes constant integer := 64 * 1024 * 1024;
+    wants queued.want[] := '{}';
+    wanted text[] := '{}';
+    allowed integer[] := '{}';
+    want queued.want;
+    began timestamptz;
+    taken tid[];
+    for_free_slots bigint[];
+    seen integer;
+    claimer_host text;
+begin
+    for want in
+        select * from json_populate_recordset(null::queued.want, wants_json) w
+        where not exists (select from queued.pause p where p.name in (w.name, queue))
+    loop
+        wants := wants || want;
+        wanted := wanted || want.name;
+        allowed := allowed || case when want.max_running is null and want.rate is null
+            then want.most else queued.allowance(want) end;
+    end loop;
+
+    began := clock_timestamp();
+    with candidate as materialized (
+        select c.ctid, c.id, c.ahead, c.nth = w.most as last_seen, c.bytes,
+            row_number() over line as place, sum(c.bytes) over line as total_bytes
+        from unnest(wants) with ordinality w, lateral (
+            select *, row_number() over () as nth from (
+                select l.ctid, l.id, l.priority, l.bytes,
+                    w.ahead and not l.solo and l.own_max_attempts is distinct from 1 as ahead
+                from queued.live l
+                where l.gate = 'ready' and l.name = w.name
+                    and (-l.priority, l.id) > (w.from_rank, w.from_id)
+                order by -l.priority, l.id limit allowed[w.ordinality]
+                for no key update skip locked
+            ) locked
+        ) c
+        window line as (order by c.priority desc, c.id rows unbounded preceding)
+    ), cut as (
+        -- Stop after the last job seen of any handler, as its next one may outrank what follows.
+        select count(*) as seen, least(
+            room, min(place) filter (where last_seen),
+            min(place) filter (where total_bytes > most_bytes),
+            min(place) filter (where place > free and not ahead) - 1) as place
+        from candidate
+    )
+    select array(select c.ctid from candidate c where c.place <= cut.place),
+        array(select c.id from candidate c where c.place <= free and not c.ahead order by 1),
+        cut.seen, cut.place <= cut.seen
+    into taken, for_free_slots, seen, more from cut;
+    scan_ms := date_part('epoch', clock_timestamp() - began) * 1000 - seen * 0.004;
+
+    token := 0;
+    if cardinality(taken) = 0 then
+        return;
+    end if;
+    -- The lock makes whoever ends this epoch wait for the claim, and so see its jobs.
+    select host, nextval('queued.claim_token') into claimer_host, token from queued.daemon
+    where id = claimer and epoch = claimer_epoch and condemned is null for key share;
+    if not found then
+        return;
+    end if;
+
+    with claimed as (
+        update queued.live set
+            state = 'running', gate = 'claimed', daemon_id = claimer, claim = token,
+            host = claimer_host, started_at = statement_timestamp(), attempts = attempts + 1,
+            message = null, result = null, ahead = id <> all(for_free_slots),
+            max_attempts = greatest(attempts + 1, coalesce(
+                own_max_attempts, wants[array_position(wanted, name)].max_attempts)),
+            at_most_once = wants[array_position(wanted, name)].at_most_once
+        where ctid = any(taken)
+        returning id, name, priority, attempts, max_attempts, run_at, owner, payload, after, bytes,
+            ahead, solo
+    )
+    select array_agg(id), array_agg(name), array_agg(priority), array_agg(attempts),
+        array_agg(max_attempts), array_agg(date_part('epoch', run_at)), array_agg(owner),
+        array_agg(payload::text),
+        array_agg(case when bytes > most_parent_bytes then 'null' when after is not null then (
+            select json_object_agg(parent, (select h.result from queued.history h
+                                            where h.id = parent))::text
+            from unnest(after) parent) end),
+        array_agg(ahead), array_agg(solo)
+    into ids, names, priorities, attempt_numbers, attempt_limits, run_ats, owners, payloads,
+        parents, aheads, solos
+    from claimed;
+
+    for want in select * from unnest(wants) w where w.rate is not null loop
+        with issued as (
+            insert into queued.permit (job_id, claim, name)
+            select job, token, want.name from unnest(ids, names) c(job, name)
+            where c.name = want.name
+            returning 1
+        )
+        update queued.throttle set permits = permits + (select count(*) from issued)
+        where name = want.name and want.name = any(names);
+    end loop;
+end $$;
+
+-- Tells a daemon what its next pass has to do, and when, so that an idle pass is two statements.
+-- With `sleep_s` it also asks producers for wake-ups for that long; `was_heard` says whether they
+-- were being sent already. A busy daemon that is alone switches them off.
+create function queued.outlook(
+    asker bigint, sleep_s float8, rated text[],
+    out due_in_s float8, out unblocks boolean, out stale_in_s float8, out others integer,
+    out oldest_permits_s float8[], out was_heard boolean, out now_s float8
+) language plpgsql set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
+declare
+    until_ms bigint := coalesce(pg_sequence_last_value('queued.notify_until'), 0);
+begin
+    now_s := date_part('epoch', clock_timestamp());
+    due_in_s := date_part('epoch', (
+        select run_at from queued.live where gate = 'scheduled' order by run_at limit 1)) - now_s;
+    unblocks := (select id from queued.ended order by id limit 1) is not null
+        or (select id from queued.live where gate = 'unchecked' order by id limit 1) is not null;
+    select count(*), min(case when condemned is not null then 0
+        else date_part('epoch', heartbeat_at + stale_after) - now_s end)
+    into others, stale_in_s from queued.daemon where id <> asker;
+    oldest_permits_s := array(
+        select now_s - date_part('epoch', (
+            select min(started_by) from queued.permit where name = handler))
+        from unnest(rated) handler);
+    was_heard := until_ms > now_s * 1000;
+    if (now_s + sleep_s) * 1000 > until_ms then
+        perform setval('queued.notify_until', ((now_s + sleep_s) * 1000)::bigint);
+    elsif sleep_s is null and others = 0 and was_heard then
+        perform setval('queued.notify_until', 0);
+    end if;
+end $$;

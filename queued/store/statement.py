@@ -1,0 +1,41 @@
+"""The steps that an operation yields, so that it is written once for blocking and async callers."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from psycopg.sql import Identifier
+
+T = TypeVar("T")
+Rows: TypeAlias = Sequence[Sequence[Any]]
+
+
+class Statement(NamedTuple):
+    sql: str  # says `queued.` for the schema, and %(name)s for each parameter
+    params: Mapping[str, Any] | None = None
+    repeatable: bool = True  # running it twice does no harm
+    connection: Any = None  # the caller's own, to run it in their transaction
+    timeout_s: float = 60
+
+
+class Pause(NamedTuple):
+    seconds: float
+
+
+Operation: TypeAlias = Generator[Statement | Pause, Rows, T]
+
+
+def execute(sql: str, **params: Any) -> Operation[Rows]:
+    return (yield Statement(sql, params or None))
+
+
+@lru_cache(maxsize=256)
+def in_schema(sql: str, schema: str) -> str:
+    return sql.replace("queued.", f"{Identifier(schema).as_string()}.")
+
+
+def number_array(numbers: Iterable[float]) -> str:
+    """An array literal. psycopg's own adapter takes several times as long over a large batch."""
+    return "{" + ",".join(map(str, numbers)) + "}"

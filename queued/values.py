@@ -1,0 +1,120 @@
+"""What JSON and PostgreSQL can carry unchanged, checked before anything is sent."""
+
+from __future__ import annotations
+
+import json
+from datetime import timedelta
+from math import isfinite
+
+from queued.errors import InvalidValue
+from queued.units import parse_duration
+
+MAX_BYTES = 16 * 1024 * 1024
+MAX_DEPTH = 200
+MAX_DELAY = timedelta(days=36525)
+
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+_TOO_BIG = "is larger than 16 MiB as JSON. Store it elsewhere and send its address."
+
+
+class _Refused(Exception):
+    def __init__(self, problem: str, *, locate: bool = True) -> None:
+        self.problem = problem
+        self.locate = locate
+        self.path = ""
+
+
+def encode(value: object, what: str = "payload", *, tuples: bool = False) -> str:
+    """The value as one line of JSON, or InvalidValue that names the place that cannot be stored."""
+    try:
+        _measure(value, 0, MAX_BYTES, (list, tuple) if tuples else (list,))
+        text = _encode(value)
+        if len(text) > MAX_BYTES // 4 and len(text.encode()) > MAX_BYTES:
+            raise _Refused(_TOO_BIG)
+    except _Refused as refused:
+        raise InvalidValue(f"{what}{refused.path} {refused.problem}", what.split("[")[0]) from None
+    except ValueError:
+        raise InvalidValue(f"{what} holds an integer with too many digits.", what) from None
+    return text
+
+
+def _measure(value: object, depth: int, room: int, sequences: tuple[type, ...]) -> int:
+    """Returns the room that is left, so that a value that repeats itself is refused early."""
+    if isinstance(value, str):
+        if problem := _text_problem(value):
+            raise _Refused(problem)
+        return room - len(value) - 2
+    if value is None or isinstance(value, int):
+        return room - 1
+    if isinstance(value, float):
+        if not isfinite(value):
+            raise _Refused(f"is {value}, which JSON cannot carry. Send None or a string.")
+        return room - 3
+    is_dict = isinstance(value, dict)
+    if not is_dict and not isinstance(value, sequences):
+        hint = "a list" if isinstance(value, (tuple, set, frozenset)) else "a JSON value"
+        raise _Refused(f"is a {type(value).__name__}, which JSON cannot carry. Send {hint}.")
+    if depth == MAX_DEPTH:
+        raise _Refused(f"is nested more than {MAX_DEPTH} levels deep, or holds itself.", locate=False)
+    for key, item in value.items() if is_dict else enumerate(value):  # type: ignore[attr-defined,arg-type]
+        if is_dict:
+            if not isinstance(key, str):
+                raise _Refused(f"has a key of type {type(key).__name__}. Keys must be strings.")
+            if problem := _text_problem(key):
+                raise _Refused(f"has a key that {problem}")
+            room -= len(key)
+        try:
+            room = _measure(item, depth + 1, room, sequences) - 1
+        except _Refused as refused:
+            if refused.locate:
+                refused.path = f"[{key!r:.60}]{refused.path}"
+            raise
+        if room < -1:
+            raise _Refused(_TOO_BIG, locate=False)
+    return room - 1
+
+
+def _text_problem(text: str) -> str | None:
+    if "\0" in text:
+        return "holds a NUL character, which PostgreSQL cannot store."
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            return "holds a lone surrogate, which is not valid Unicode."
+    return None
+
+
+def checked_text(value: object, what: str, longest: int = 200) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= longest:
+        raise InvalidValue(f"{what} must be a string of 1 to {longest} characters.", what)
+    if problem := _text_problem(value):
+        raise InvalidValue(f"{what} {problem}", what)
+    return value
+
+
+def checked_integer(value: object, what: str, least: int, most: int) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= most:
+        raise InvalidValue(f"{what} must be a whole number from {least} to {most}.", what)
+    return value
+
+
+def checked_delay(value: object, what: str = "delay") -> timedelta:
+    if isinstance(value, str):
+        try:
+            return parse_duration(value)
+        except InvalidValue as error:
+            raise InvalidValue(f"{what}: {error}", what) from None
+    if not isinstance(value, timedelta):
+        raise InvalidValue(f'{what} must be a timedelta or a string with its unit, as "5m".', what)
+    if not timedelta(0) <= value <= MAX_DELAY:
+        raise InvalidValue(f"{what} must be from zero to 100 years.", what)
+    return value
+
+
+def storable(text: str, longest: int) -> str:
+    """Any text made fit for PostgreSQL. A long one keeps its start and its end."""
+    if len(text) > longest:
+        half = longest // 2
+        text = f"{text[:half]} [{len(text) - 2 * half} characters cut] {text[-half:]}"
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
