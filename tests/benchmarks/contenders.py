@@ -1,0 +1,113 @@
+"""How each queue is installed, fed, started and asked whether it has finished."""
+
+import socket
+import sys
+from dataclasses import dataclass
+
+from . import daemon, install
+from .lab import PROGRAMS
+
+
+@dataclass(frozen=True)
+class Contender:
+    settings: str
+    backlog: int  # a few seconds of its work
+
+    @property
+    def name(self):
+        return f"{self.title}, {self.settings}"
+
+    def prepare(self, trial):
+        trial.run(*self.program(), "install")
+
+    def produce(self, trial, mode, jobs):
+        """Return the seconds that `jobs` took to enqueue. One more job goes first, untimed."""
+        return float(trial.run(*self.program(), mode, str(jobs)).split()[-1])
+
+    def start(self, trial):
+        for _ in range(2 if self.settings == "tuned" else 1):
+            trial.start(*self.program(), "work", self.settings)
+
+    def unfinished(self, trial):
+        return trial.value(f"select exists (select from {self.unfinished_rows})")
+
+
+class Queued(Contender):
+    """Always one daemon at its defaults: `settings` picks sync or async handlers and client."""
+
+    title, one_by_one, in_bulk = "queued", 3000, 150_000
+    unfinished_rows = "queued.live"
+
+    def program(self):
+        return sys.executable, PROGRAMS / "with_queued.py", self.settings
+
+    def prepare(self, trial):
+        suffix = "_async" if self.settings == "async" else ""
+        daemon.install(trial, "".join(daemon.handler(n, n + suffix) for n in ("noop", "stamp")))
+
+    def start(self, trial):
+        daemon.start(trial)
+
+
+class PgQueuer(Contender):
+    title, one_by_one, in_bulk = "PgQueuer", 3000, 75_000
+    unfinished_rows = "pgqueuer"
+
+    def program(self):
+        return install.python(), PROGRAMS / "with_pgqueuer.py"
+
+
+class Procrastinate(Contender):
+    title, one_by_one, in_bulk = "Procrastinate", 1000, 12_000
+    unfinished_rows = "procrastinate_jobs where status <> 'succeeded'"
+
+    def program(self):
+        return install.python(), PROGRAMS / "with_procrastinate.py"
+
+
+class Graphile(Contender):
+    title, one_by_one, in_bulk = "Graphile Worker", 1500, 75_000
+    unfinished_rows = "graphile_worker._private_jobs"
+
+    def program(self):
+        return install.node(), PROGRAMS / "with_graphile.mjs"
+
+    def prepare(self, trial):
+        trial.env["NODE_PATH"] = str(install.node_modules())
+        super().prepare(trial)
+
+
+class Celery(Contender):
+    """Redis runs as it comes, without fsync, and no result is stored: both favour Celery."""
+
+    title, one_by_one, in_bulk = "Celery", 3000, 3000
+
+    def program(self):
+        return install.python(), PROGRAMS / "with_celery.py"
+
+    def prepare(self, trial):
+        path = trial.folder / "redis.sock"
+        trial.env["BENCH_REDIS"] = str(path)
+        trial.start(install.redis_server(), "--port", "0", "--unixsocket", path)
+        trial.wait_until("Redis listened", path.exists)
+
+    def unfinished(self, trial):
+        with socket.socket(socket.AF_UNIX) as redis:
+            redis.connect(trial.env["BENCH_REDIS"])
+            # Redis drops a key when it empties: these hold the waiting and the unacknowledged.
+            redis.sendall(b"EXISTS celery unacked\r\n")
+            return redis.recv(64) != b":0\r\n"
+
+
+CONTENDERS = (
+    Queued("sync", 150_000),
+    Queued("async", 150_000),
+    PgQueuer("defaults", 12_000),
+    PgQueuer("tuned", 70_000),
+    Procrastinate("defaults", 800),
+    Procrastinate("tuned", 2000),
+    Celery("defaults", 2500),
+    Celery("tuned", 6000),
+    Graphile("defaults", 4000),
+    Graphile("tuned", 150_000),
+)

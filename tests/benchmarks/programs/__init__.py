@@ -1,0 +1,1 @@
+"""What runs in other processes. These import each other by bare name, as scripts do."""

@@ -1,0 +1,47 @@
+"""queued's handlers."""
+
+import time
+
+import tally
+
+
+def noop(payload):
+    tally.tick()
+
+
+async def noop_async(payload):
+    tally.tick()
+
+
+def stamp(payload):
+    tally.stamp(payload["sent"])
+
+
+async def stamp_async(payload):
+    tally.stamp(payload["sent"])
+
+
+def answer(payload):
+    tally.tick()
+    return {"n": payload["n"], "status": "sent", "recipients": ["ana@example.com"]}
+
+
+def fail(payload):
+    tally.tick()
+    raise ValueError(f"Shard {payload['n'] % 7} refused the row")
+
+
+def fail_a_tenth(payload):
+    (fail if payload["n"] % 10 == 0 else noop)(payload)
+
+
+def sleep(payload):
+    tally.tick()
+    time.sleep(payload["seconds"])
+
+
+async def sleep_async(payload):
+    import asyncio  # Not at the top, where it would slow the start of every sync worker.
+
+    tally.tick()
+    await asyncio.sleep(payload["seconds"])

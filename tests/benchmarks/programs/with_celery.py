@@ -1,0 +1,44 @@
+"""Celery on Redis: with_celery.py work defaults|tuned | one|bulk|paced JOBS"""
+
+import asyncio
+import os
+import sys
+
+import tally
+from celery import Celery
+from producing import produce
+
+app = Celery("bench", broker=f"redis+socket://{os.environ['BENCH_REDIS']}")
+
+
+@app.task(name="noop")
+def noop(n):
+    tally.tick()
+
+
+@app.task(name="stamp")
+def stamp(sent):
+    tally.stamp(sent)
+
+
+def enqueue(name, payload):
+    app.tasks[name].delay(**payload)
+
+
+def enqueue_many(name, payloads):
+    # Celery has no bulk call; holding one producer is the nearest thing.
+    with app.producer_or_acquire() as producer:
+        for payload in payloads:
+            app.tasks[name].apply_async(kwargs=payload, producer=producer)
+
+
+def main(mode, argument):
+    if mode == "work":
+        tuning = ["--pool=solo", "--prefetch-multiplier=64"] if argument == "tuned" else []
+        app.worker_main(["worker", f"--hostname=bench{os.getpid()}", *tuning])
+    else:
+        asyncio.run(produce(mode, int(argument), enqueue, enqueue_many))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,42 @@
+"""Procrastinate: with_procrastinate.py install | work defaults|tuned | one|bulk|paced JOBS"""
+
+import asyncio
+import sys
+
+import procrastinate
+import tally
+from producing import produce
+
+app = procrastinate.App(connector=procrastinate.PsycopgConnector())
+
+
+@app.task(name="noop")
+async def noop(n):
+    tally.tick()
+
+
+@app.task(name="stamp")
+async def stamp(sent):
+    tally.stamp(sent)
+
+
+def enqueue(name, payload):
+    return app.tasks[name].defer_async(**payload)
+
+
+def enqueue_many(name, payloads):
+    return app.tasks[name].batch_defer_async(*payloads)
+
+
+async def main(mode, argument=None):
+    async with app.open_async():
+        if mode == "install":
+            await app.schema_manager.apply_schema_async()
+        elif mode == "work":
+            await app.run_worker_async(**({"concurrency": 10} if argument == "tuned" else {}))
+        else:
+            await produce(mode, int(argument), enqueue, enqueue_many)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))
