@@ -11,7 +11,7 @@ from typing import Any
 
 from queued.errors import WrongState
 from queued.job import Attempt, Job, State
-from queued.store.statement import Operation, Statement, execute
+from queued.store.statement import Operation, Statement, execute, number_array
 
 _OPTION_TYPES = {
     "max_attempts": "integer",
@@ -23,6 +23,16 @@ _OPTION_TYPES = {
     "serial_key": "text",
     "after": "bigint[]",
     "confined": "boolean",
+}
+_CONDITIONS = {
+    "ids": "id = any(%(ids)s::bigint[])",
+    "state": "state = %(state)s::queued.state",
+    "name": "name = %(name)s",
+    "owner": "owner = %(owner)s",
+    "since": "(finished_at >= %(since)s or finished_at is null and created_at >= %(since)s)",
+    "error": "strpos(lower(last_error), lower(%(error)s)) > 0",
+    "before": "id < %(before)s",
+    "retried": "(retried_as is not null) = %(retried)s",
 }
 _FIELDS = [field.name for field in fields(Job)]
 _AS_TEXT = {"state", "payload", "result", "history"}
@@ -63,24 +73,29 @@ class Selection:
     since: datetime | None = None  # finished, or if it has not, created, at this time or later
     error: str | None = None  # part of last_error, in any letter case
     before: int | None = None  # an id, for paging
+    final: bool | None = None
+    retried: bool | None = None
 
     def where(self) -> tuple[str, dict[str, Any]]:
         """A condition on the view `jobs`, and its parameters."""
-        conditions = {
-            "ids": "id = any(%(ids)s::bigint[])",
-            "state": "state = %(state)s::queued.state",
-            "name": "name = %(name)s",
-            "owner": "owner = %(owner)s",
-            "since": "coalesce(finished_at, created_at) >= %(since)s",
-            "error": "strpos(lower(last_error), lower(%(error)s)) > 0",
-            "before": "id < %(before)s",
-        }
         params = {key: value for key, value in vars(self).items() if value is not None}
+        conditions = [_CONDITIONS[key] for key in params if key in _CONDITIONS]
         if self.ids is not None:
-            params["ids"] = list(self.ids)
+            params["ids"] = number_array(self.ids)
         if self.state is not None:
             params["state"] = self.state.value
-        return " and ".join(conditions[key] for key in params) or "true", params
+        # PostgreSQL sees from this that one of the view's two tables need not be read.
+        for final in {self.final, self.state and self.state.final} - {None}:
+            conditions.append(f"finished_at is {'not ' if final else ''}null")
+        # These say nothing new either, but lead from a few rows to their jobs.
+        if self.ids is None and self.state in (State.RUNNING, State.CANCEL_REQUESTED):
+            conditions.append("id = any((select queued.running_ids())::bigint[])")
+        if self.ids is None and self.error is not None:
+            conditions.append(
+                "id = any(array(select job_id from queued.attempt"
+                " where strpos(lower(error), lower(%(error)s)) > 0))"
+            )
+        return " and ".join(conditions) or "true", params
 
 
 def find(selection: Selection, limit: int, *, diagnostics: bool) -> Operation[list[Job]]:

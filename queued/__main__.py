@@ -1,0 +1,3 @@
+from queued.cli import main
+
+main(prog_name="queued")

@@ -1,0 +1,80 @@
+"""The `queued` command: parse, call, print. A command's module is imported only when it runs."""
+
+from __future__ import annotations
+
+import io
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from queued.cli.exits import exit_for
+from queued.cli.options import config_option
+from queued.cli.terminal import complain
+from queued.errors import QueuedError
+
+# Each command is the function of its name in the given module. The sentence opens its help.
+COMMANDS = {
+    "dev": ("dev", "Run on a private PostgreSQL; with no config, a demo."),
+    "run": ("daemon", "Run the daemon in the foreground."),
+    "check": ("daemon", "Check the config, and that every handler loads."),
+    "reload": ("daemon", "Give the running daemon its new config and code."),
+    "migrate": ("schema", "Create or upgrade the schema."),
+    "grant": ("schema", "Let a database role enqueue, read and cancel jobs."),
+    "enqueue": ("enqueue", "Add a job, or a file of them."),
+    "status": ("status", "Show the backlog, the failures and the daemons."),
+    "jobs": ("jobs", "List jobs, the newest first."),
+    "show": ("show", "Show one job, its attempts and what it waits for."),
+    "cancel": ("changes", "Cancel pending jobs, and ask running ones to stop."),
+    "retry": ("changes", "Run failed or cancelled jobs again."),
+    "purge": ("changes", "Delete finished jobs."),
+    "pause": ("pauses", "Stop starting a handler's or a queue's jobs, on all hosts."),
+    "resume": ("pauses", "End a pause."),
+    "schedules": ("schedules", "Show when each schedule runs next."),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS and cmd_name not in self.commands:
+            module, summary = COMMANDS[cmd_name]
+            command: click.Command = getattr(import_module(f"queued.cli.{module}"), cmd_name)
+            command.short_help = summary
+            command.help = f"{summary}\n\n    {command.help or ''}"
+            for each in (command, *getattr(command, "commands", {}).values()):
+                config_option(each)
+            self.add_command(command, cmd_name)
+        return self.commands.get(cmd_name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from queued.config.files import suggest
+
+            ctx.fail(f"There is no command {args[0]!r}: {suggest(args[0], COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except QueuedError as error:
+            complain(str(error))
+            ctx.exit(exit_for(error))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@config_option
+@click.version_option(package_name="queued", message="queued %(version)s")
+def main() -> None:
+    """A job queue on PostgreSQL. New here? Run `queued dev`."""

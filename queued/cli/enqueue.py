@@ -1,0 +1,137 @@
+"""`enqueue`."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+from typing import IO, Unpack
+
+import click
+
+from queued.cli import payloads
+from queued.cli.exits import Exit
+from queued.cli.options import connect, json_option, parse_time
+from queued.cli.terminal import complain, counted, print_json, progress
+from queued.client import Client, calls
+from queued.client.options import Options, as_text
+from queued.errors import InvalidValue, WaitTimeout
+from queued.job import Job, State
+from queued.store import bulk
+from queued.store.session import drive
+from queued.values import checked_delay, checked_text
+
+_MOST_IDS_ON_A_TERMINAL = 20
+
+
+def _time(_: click.Context, __: click.Parameter, text: str | None) -> object:
+    return None if text is None else parse_time(text, "--run-at")
+
+
+def _ids(_: click.Context, __: click.Parameter, lists: tuple[str, ...]) -> list[int] | None:
+    try:
+        return [int(word) for text in lists for word in text.split(",")] or None
+    except ValueError:
+        raise InvalidValue("--after takes job ids, as in --after 41,42.") from None
+
+
+@click.command()
+@click.argument("name")
+@click.argument("payload", metavar="[JSON]", required=False)
+@click.option(
+    "--from", "file", type=click.File("rb"), help="A payload a line (JSON Lines); - is stdin."
+)
+@click.option("--max-attempts", type=int, metavar="N", help="In all; by default the handler's.")
+@click.option("--run-at", metavar="TIME", callback=_time, help="Not before '2030-01-31 09:00'.")
+@click.option("--delay", metavar="DURATION", help="Not before this has passed, as 10m.")
+@click.option("--priority", type=int, metavar="N", help="Higher starts first; by default 0.")
+@click.option("--owner", help="Whose job it is, as user:42.")
+@click.option("--unique-key", metavar="KEY", help="If a live job of NAME has it, print that id.")
+@click.option("--serial-key", metavar="KEY", help="Jobs that share it run one at a time, in order.")
+@click.option(
+    "--after", metavar="ID,...", multiple=True, callback=_ids, help="Once these have completed."
+)
+@click.option("--wait", is_flag=True, help="Wait for the end; exit 1 unless it completed.")
+@click.option("--timeout", metavar="DURATION", help="With --wait, give up waiting after this.")
+@json_option
+def enqueue(
+    name: str,
+    payload: str | None,
+    file: IO[bytes] | None,
+    wait: bool,
+    timeout: str | None,
+    as_json: bool,
+    **options: Unpack[Options],
+) -> None:
+    """NAME is the handler, and JSON its payload, by default {}. It prints each new job's id.
+
+    A file is stored whole or not at all.
+    """
+    if file is not None and payload is not None:
+        raise InvalidValue("Give a payload or --from, not both.")
+    if timeout is not None and not wait:
+        raise InvalidValue("--timeout needs --wait. A job's time limit is its handler's timeout.")
+    timeout_s = None if timeout is None else checked_delay(timeout, "--timeout").total_seconds()
+    ids: Sequence[int]
+    if file is None:
+        encoded = payloads.encoded("{}" if payload is None else payload)
+        client = connect()
+        ids = client.session.perform(calls.submit(client, name, [encoded], options))
+    else:
+        client = connect()
+        ids = _enqueue_file(client, name, file, options)
+
+    if not as_json:
+        if ids and not (len(ids) > _MOST_IDS_ON_A_TERMINAL and sys.stdout.isatty()):
+            click.echo("\n".join(map(str, ids)))
+    elif not wait:
+        print_json({"ids": list(ids)} if file else {"id": ids[0]})
+    if wait:
+        jobs = _wait(client, ids, timeout_s)
+        if as_json:
+            print_json([job.to_dict() for job in jobs] if file else jobs[0].to_dict())
+        for job in jobs:
+            if job.state is not State.COMPLETED or not (file or as_json):
+                complain(_ending(job))
+        if any(job.state is not State.COMPLETED for job in jobs):
+            sys.exit(Exit.FAILED)
+
+
+def _enqueue_file(client: Client, name: str, file: IO[bytes], options: Options) -> Sequence[int]:
+    checked_text(name, "name")
+    texts = as_text(options)
+    size = os.fstat(file.fileno()).st_size or None
+    with progress("Enqueuing", size) as advance, client.session.connection() as connection:
+        batches = payloads.batches(file, click.format_filename(file.name), advance)
+        ids = drive(bulk.submit_all(name, batches, texts), connection.run)
+    if not ids:
+        complain("The file has no payloads, so nothing was enqueued.")
+    elif "unique_key" in texts:
+        complain(f"With one unique key, all the lines are job {ids[0]}.")
+    else:
+        complain(f"Enqueued {counted(len(ids))}.")
+    return ids
+
+
+def _wait(client: Client, ids: Sequence[int], timeout_s: float | None) -> list[Job]:
+    began = time.monotonic()
+    jobs = []
+    with progress("Waiting", len(ids) if len(ids) > 1 else None) as advance:
+        for job_id in ids:
+            left_s = None if timeout_s is None else max(0, began + timeout_s - time.monotonic())
+            try:
+                jobs.append(client.wait(job_id, left_s))
+            except WaitTimeout:
+                raise WaitTimeout(
+                    f"Job {job_id} has not finished in {timeout_s:g} s, and stays in the queue: "
+                    f"see `queued show {job_id}`."
+                ) from None
+            advance(1)
+    return jobs
+
+
+def _ending(job: Job) -> str:
+    words = job.message if job.state is State.COMPLETED else job.last_error or job.message
+    ended = "was cancelled" if job.state is State.CANCELLED else job.state
+    return f"Job {job.id} {ended}" + (f": {' '.join(words.split())}" if words else ".")

@@ -1,0 +1,91 @@
+"""`jobs`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Unpack
+
+import click
+
+from queued.cli.filters import Filters, filter_options, selected
+from queued.cli.options import connect, json_option
+from queued.cli.terminal import complain, local_time, print_json, say, table
+from queued.errors import InvalidValue
+from queued.job import Job, State
+from queued.store import failures
+from queued.store.jobs import Selection, find
+
+_LONGEST_DETAIL = 200
+
+
+@click.command()
+@filter_options
+@click.option("--limit", type=click.IntRange(1, 1_000_000), default=50, help="By default 50.")
+@click.option("--by-error", is_flag=True, help="Group failed jobs by their error.")
+@json_option
+def jobs(limit: int, by_error: bool, as_json: bool, **filters: Unpack[Filters]) -> None:
+    """Every filter that is given must hold."""
+    selection = selected(**filters)
+    if by_error:
+        _by_error(selection, limit, as_json)
+        return
+    found = connect().session.perform(find(selection, limit, diagnostics=True))
+    if as_json:
+        print_json([job.to_dict() for job in found])
+    elif not found:
+        say("There are no jobs." if selection == Selection() else "No job matches.")
+    else:
+        click.echo(job_table(found))
+        if len(found) == limit:
+            complain(f"These are the newest {limit:,}; --limit shows more.")
+
+
+def job_table(found: Sequence[Job]) -> str:
+    rows = [
+        (job.id, job.name, job.state, attempts(job), local_time(job.created_at), _detail(job))
+        for job in found
+    ]
+    return table(("ID", "NAME", "STATE", "ATTEMPTS", "CREATED", "DETAIL"), rows, right={"ID"})
+
+
+def attempts(job: Job) -> str:
+    return f"{job.attempts}/{job.max_attempts}" if job.max_attempts else str(job.attempts)
+
+
+def progress_of(job: Job) -> str:
+    percent = None if job.percent is None else f"{int(job.percent)}%"
+    return " ".join(filter(None, (job.phase, percent)))
+
+
+def _detail(job: Job) -> str:
+    if job.state in (State.RUNNING, State.CANCEL_REQUESTED):
+        return progress_of(job)[:_LONGEST_DETAIL]
+    words = (job.state is State.FAILED and job.last_error) or job.message or ""
+    retried = f"(retried as {job.retried_as}) " if job.retried_as else ""
+    return retried + words[:_LONGEST_DETAIL]
+
+
+def _by_error(selection: Selection, limit: int, as_json: bool) -> None:
+    if selection.state not in (None, State.FAILED):
+        raise InvalidValue("--by-error groups failed jobs, so it takes no other --state.")
+    groups = connect().session.perform(failures.by_error(selection, limit))
+    if as_json:
+        print_json(groups)
+    elif not groups:
+        say("No failed job matches.")
+    else:
+        headings = ("JOBS", "UNRETRIED", "NAME", "LAST SEEN", "EXAMPLE", "ERROR")
+        rows = [
+            (
+                f"{g.count:,}",
+                f"{g.unretried:,}",
+                g.name,
+                local_time(g.last_at),
+                g.example_id,
+                g.error,
+            )
+            for g in groups
+        ]
+        click.echo(table(headings, rows, right={"JOBS", "UNRETRIED", "EXAMPLE"}))
+        if len(groups) == limit:
+            complain(f"These are the largest {limit:,} groups; --limit shows more.")

@@ -1,0 +1,81 @@
+"""The options that commands share, and what `--config` leads to."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from queued.errors import ConfigError, InvalidValue
+from queued.units import parse_duration
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from queued.client import Client
+    from queued.config.settings import Config
+
+_CONFIG = "queued.config"
+
+
+def _remember_config(ctx: click.Context, _: click.Parameter, path: str | None) -> None:
+    if path is not None:
+        ctx.meta[_CONFIG] = path
+
+
+config_option = click.option(
+    "--config",
+    metavar="FILE",
+    type=click.Path(readable=False),
+    expose_value=False,
+    callback=_remember_config,
+    help="By default $QUEUED_CONFIG, ./queued.toml, then /etc/queued/queued.toml.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def named_config() -> Path | None:
+    """What `--config` said, before or after the command."""
+    from pathlib import Path
+
+    path = click.get_current_context().meta.get(_CONFIG)
+    return None if path is None else Path(path)
+
+
+def load_config() -> Config:
+    from queued.config.load import load
+    from queued.config.locate import SYSTEM_CONFIG, find_config
+
+    path = find_config(named_config())
+    if path is None:
+        raise ConfigError(
+            f"There is no config: write ./queued.toml or {SYSTEM_CONFIG}, or name one with "
+            "--config. For a demo, run `queued dev`."
+        )
+    return load(path)
+
+
+def connect() -> Client:
+    """A client that is closed when the command ends."""
+    from queued.client import Client
+
+    return click.get_current_context().with_resource(Client(config=named_config()))
+
+
+def parse_time(text: str, option: str) -> datetime:
+    """An ISO 8601 time. Without an offset it is local, like the times that commands print."""
+    try:
+        return datetime.fromisoformat(text.strip()).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise InvalidValue(
+            f"{option}: {text[:100]!r} is not a time: write '2030-01-31 09:00' for local time, or "
+            "'2030-01-31T09:00Z'."
+        ) from None
+
+
+def parse_past(text: str, option: str) -> datetime:
+    """A time, or a duration that long ago."""
+    if text.strip()[4:5] == "-":
+        return parse_time(text, option)
+    return max(datetime.now(UTC) - parse_duration(text), datetime(1970, 1, 1, tzinfo=UTC))

@@ -1,0 +1,72 @@
+"""Payloads as people type them and save them."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+from queued.errors import InvalidValue, QueuedError
+from queued.values import MAX_BYTES, MAX_DEPTH, encode
+
+# Escapes can make a line six times as long as the payload that it holds.
+_LONGEST_LINE = 6 * MAX_BYTES
+_LINES_A_BATCH = 10_000
+_CHARACTERS_A_BATCH = 4 * 1024 * 1024
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise InvalidValue(f"payload has the key {key!r:.60} twice. Keep one.")
+    return value
+
+
+_decode = json.JSONDecoder(object_pairs_hook=_object).decode
+
+
+def encoded(text: str) -> str:
+    """JSON text, checked and in the form in which it is stored."""
+    try:
+        text.encode()
+        value = _decode(text)
+    except InvalidValue:
+        raise
+    except UnicodeError:
+        raise InvalidValue("payload is not UTF-8 text. Save it as UTF-8.") from None
+    except json.JSONDecodeError as error:
+        raise InvalidValue(
+            f"payload is not JSON ({error.msg.removesuffix(' at')} at column {error.pos + 1}). "
+            'Write one value on one line, such as {"to": "ana@example.com"}.'
+        ) from None
+    except RecursionError:
+        raise InvalidValue(f"payload is nested more than {MAX_DEPTH} levels deep.") from None
+    except ValueError:
+        raise InvalidValue("payload holds an integer with too many digits.") from None
+    return encode(value)
+
+
+def batches(file: IO[bytes], name: str, advance: Callable[[int], None]) -> Iterator[list[str]]:
+    """The payloads of a JSON Lines file, a few at a time. `advance` hears how much was read."""
+    # Bytes that are not UTF-8 are let through here, so that `encoded` can refuse their line.
+    text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
+    batch: list[str] = []
+    characters = 0
+    for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
+        characters += len(line)
+        try:
+            if len(line) == _LONGEST_LINE:
+                raise InvalidValue("payload is larger than 16 MiB.")
+            if not line.isspace():
+                batch.append(encoded(line))
+        except InvalidValue as error:
+            raise QueuedError(f"{name}, line {number}: {error} Nothing was stored.") from None
+        if len(batch) == _LINES_A_BATCH or (batch and characters > _CHARACTERS_A_BATCH):
+            yield batch
+            advance(characters)
+            batch, characters = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,40 @@
+"""`migrate` and `grant`."""
+
+from __future__ import annotations
+
+import os
+
+import click
+
+from queued.cli.options import connect, named_config
+from queued.cli.terminal import say
+from queued.config.locate import find_config, find_database
+from queued.store import grants
+from queued.store import migrate as migrations
+from queued.store.session import drive
+from queued.values import checked_text
+
+
+@click.command()
+@click.option("--sql", is_flag=True, help="Print the SQL that creates it, and connect to nothing.")
+def migrate(sql: bool) -> None:
+    """It is safe to run again, and from several hosts at once."""
+    if sql:
+        has_config = find_config(named_config()) or os.environ.get("QUEUED_DSN")
+        database = find_database(named_config(), dsn=None if has_config else "")
+        click.echo(migrations.script(database.schema), nl=False)
+        return
+    session = connect().session
+    schema = session.database.schema
+    with session.connection() as connection:
+        found = drive(migrations.migrate(schema), connection.run)
+    done = "is up to date," if found == migrations.LATEST else "is now"
+    say(f"The schema {schema} {done} at version {migrations.LATEST}.")
+
+
+@click.command()
+@click.argument("role")
+def grant(role: str) -> None:
+    """ROLE can then read any job's payload and result, but no diagnostics."""
+    connect().session.perform(grants.grant(checked_text(role, "The role's name", 63)))
+    say(f"{role} can now enqueue, read and cancel jobs.")

@@ -1,0 +1,91 @@
+"""`show`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from datetime import datetime
+
+import click
+
+from queued.cli.jobs import attempts, progress_of
+from queued.cli.options import connect, json_option
+from queued.cli.terminal import local_time, print_json, say, span_ms
+from queued.job import Attempt, Job, State
+from queued.store.waiting import Wait, waits_for
+
+_LONGEST_VALUE = 2000
+
+
+@click.command()
+@click.argument("job_id", metavar="ID", type=int)
+@json_option
+def show(job_id: int, as_json: bool) -> None:
+    """A long payload or result is cut; --json has all of it."""
+    client = connect()
+    job = client.get(job_id)
+    is_operator = job.history is not None
+    waits = []
+    if is_operator and job.state is State.PENDING:
+        waits = client.session.perform(waits_for(job_id))
+    if as_json:
+        print_json(job.to_dict() | ({"waits_for": waits} if is_operator else {}))
+        return
+    for label, value in _facts(job, waits):
+        if value is not None and value != "":
+            say(f"{label:<12}{_moment(value) if isinstance(value, datetime) else value}")
+    for attempt in job.history or ():
+        _show_attempt(attempt)
+
+
+def _facts(job: Job, waits: list[Wait]) -> Iterator[tuple[str, object]]:
+    yield "Job", job.id
+    yield "Name", job.name
+    yield "State", job.state
+    yield from (("Waits for", wait.description) for wait in waits)
+    yield "Progress", progress_of(job)
+    yield "Message", job.message
+    yield "Last error", job.last_error
+    yield "Attempts", attempts(job)
+    yield "Priority", job.priority or None
+    yield "Owner", job.owner
+    yield "Unique key", job.unique_key
+    yield "Serial key", job.serial_key
+    yield "After", job.after and _cut(", ".join(map(str, job.after)))
+    yield "Retry of", job.retry_of
+    yield "Retried as", job.retried_as
+    yield "Created", job.created_at
+    yield "Run at", job.run_at if job.run_at != job.created_at else None
+    yield "Started", job.started_at
+    if job.cancel_requested_at:
+        yield "Cancel", f"asked by {job.cancel_requested_by} at {_moment(job.cancel_requested_at)}"
+    yield "Finished", job.finished_at
+    yield "Payload", _as_json(job.payload)
+    yield "Result", None if job.result is None else _as_json(job.result)
+
+
+def _show_attempt(attempt: Attempt) -> None:
+    took = "" if attempt.duration_ms is None else f" after {span_ms(attempt.duration_ms)}"
+    say()
+    say(
+        f"Attempt {attempt.attempt}, started {_moment(attempt.started_at)} on {attempt.host}: "
+        f"{attempt.outcome}{took}"
+    )
+    diagnostics = attempt.diagnostics or ""
+    error = None if attempt.error and attempt.error in diagnostics else attempt.error
+    for text in filter(None, dict.fromkeys((attempt.message, error, diagnostics))):
+        for line in text.rstrip().split("\n"):
+            say(f"    {line.expandtabs()}")
+
+
+def _moment(moment: datetime) -> str:
+    return f"{local_time(moment)} {moment.astimezone():%Z}"
+
+
+def _as_json(value: object) -> str:
+    return _cut(json.dumps(value, ensure_ascii=False))
+
+
+def _cut(text: str) -> str:
+    extra = len(text) - _LONGEST_VALUE
+    return f"{text[:_LONGEST_VALUE]}... ({extra:,} more characters)" if extra > 0 else text

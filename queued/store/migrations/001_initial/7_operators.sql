@@ -1,0 +1,24 @@
+-- The view has no column that leads to the index of claimed jobs, so a search of it asks here.
+create function queued.running_ids() returns bigint[] language plpgsql stable security definer
+set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+begin
+    return array(select id from queued.live where daemon_id is not null);
+end $$;
+
+revoke execute on function queued.running_ids from public;
+
+create function queued.grant_to(grantee text) returns void language plpgsql as $$
+declare
+    jobs pg_class := (select c from pg_class c where oid = 'queued.jobs'::regclass);
+begin
+    if not exists (select from pg_roles where rolname = grantee) then
+        perform queued.refuse('role', format(
+            'There is no database role %I: make it first, with CREATE ROLE %1$I LOGIN', grantee));
+    elsif not pg_has_role(jobs.relowner, 'usage') then  -- GRANT itself would only warn
+        raise insufficient_privilege using message = 'only the owner of the queue can grant';
+    end if;
+    execute format('grant usage on schema %s to %I', jobs.relnamespace::regnamespace, grantee);
+    execute format('grant select on queued.jobs to %I', grantee);
+    execute format('grant execute on function queued.submit, queued.enqueue, queued.cancel, '
+        'queued.cancel_many, queued.running_ids to %I', grantee);
+end $$;
