@@ -1,0 +1,194 @@
+"""`cancel`, `retry` and `purge`: by id, or by filter after a question."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Unpack
+
+import click
+
+from queued.cli.exits import Exit
+from queued.cli.filters import F, Filters, filter_options, selected
+from queued.cli.options import connect, json_option
+from queued.cli.terminal import complain, counted, print_json, progress, say
+from queued.client.options import MAX_ID, checked_priority
+from queued.errors import InvalidValue, JobNotFound, QueuedError, WrongState
+from queued.job import State
+from queued.store import bulk
+from queued.store.jobs import Selection, state_of
+from queued.store.session import Session
+from queued.values import checked_delay, checked_text
+
+_MOST_PROBLEMS_SHOWN = 10
+
+
+def _target_options(command: F) -> F:
+    command = json_option(command)
+    command = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")(command)
+    ids = click.argument("ids", metavar="[ID]...", nargs=-1, type=click.IntRange(1, MAX_ID))
+    return ids(filter_options(command))
+
+
+@click.command()
+@_target_options
+@click.option("--force", is_flag=True, help="Kill running jobs, wherever they have got to.")
+@click.option("--by", metavar="WHO", help="Recorded on the job; by default your user name.")
+def cancel(
+    ids: tuple[int, ...],
+    yes: bool,
+    as_json: bool,
+    force: bool,
+    by: str | None,
+    **filters: Unpack[Filters],
+) -> None:
+    """A running job stops at a safe point of its own. Nothing that it did is undone."""
+    by = _user_name() if by is None else checked_text(by, "--by")
+    selection = _selection(ids, filters, "cancelled", lambda state: not state.final)
+    still = replace(selection, final=False)
+    session = connect().session
+    verb = "Kill or cancel" if force else "Cancel"
+    targets = _named(session, ids) if ids else _confirmed(session, still, verb, yes)
+    done = 0
+    for batch in _batches(targets, "Cancelling"):
+        done += len(session.perform(bulk.cancel(batch, still, by, force=force)))
+
+    states = {job_id: session.perform(state_of(job_id, None)) for job_id in ids}
+    too_late = {i: state for i, state in states.items() if state in (State.COMPLETED, State.FAILED)}
+    if as_json:
+        print_json({"matched": len(targets), "cancelled": done})
+    elif not ids:
+        say(f"Cancelled {counted(done)}. Any that are running have only been told to stop.")
+    else:
+        for job_id, state in states.items():
+            if state is State.CANCEL_REQUESTED:
+                how = "is being killed" if force else "has been asked to stop"
+                say(f"Job {job_id} is running, and {how}.")
+            elif state is State.CANCELLED:
+                say(f"Job {job_id} is cancelled.")
+    _fail_for([f"Job {job_id} has already {state}." for job_id, state in too_late.items()])
+
+
+@click.command()
+@_target_options
+@click.option("--priority", type=int, metavar="N", help="By default each job keeps its own.")
+@click.option("--spread", metavar="DURATION", help="Start them evenly over this time, as 1h.")
+def retry(
+    ids: tuple[int, ...],
+    yes: bool,
+    as_json: bool,
+    priority: int | None,
+    spread: str | None,
+    **filters: Unpack[Filters],
+) -> None:
+    """Each becomes a new job, once. Filters choose failed jobs, unless --state says cancelled."""
+    if priority is not None:
+        checked_priority(priority)
+    spread_s = 0 if spread is None else checked_delay(spread, "--spread").total_seconds()
+    selection = _selection(ids, filters, "retried", (State.FAILED, State.CANCELLED).__contains__)
+    selection = replace(selection, state=selection.state or State.FAILED, retried=False)
+    session = connect().session
+    targets = _named(session, ids) if ids else _confirmed(session, selection, "Retry", yes)
+    answers: list[bulk.Retried] = []
+    for batch in _batches(targets, "Retrying"):
+        places = range(len(answers), len(answers) + len(batch))
+        delays_s = [spread_s * place / len(targets) for place in places]
+        answers += session.perform(bulk.retry(batch, priority, delays_s))
+
+    retried = [answer for answer in answers if answer.retried_as]
+    if as_json:
+        print_json({"matched": len(targets), "retried": len(retried), "jobs": answers})
+    elif not ids:
+        say(f"Retried {counted(len(retried))}.")
+    else:
+        for answer in retried:
+            say(str(answer.retried_as))
+    _fail_for([answer.problem for answer in answers if answer.problem])
+
+
+@click.command()
+@_target_options
+def purge(ids: tuple[int, ...], yes: bool, as_json: bool, **filters: Unpack[Filters]) -> None:
+    """This cannot be undone. A job that a live one comes after is kept."""
+    selection = _selection(ids, filters, "purged", lambda state: state.final)
+    session = connect().session
+    if ids:
+        targets = _named(session, ids)
+        for job_id in session.perform(bulk.matching(Selection(ids=ids, final=False))):
+            raise WrongState(f"Job {job_id} has not finished, so nothing was purged: cancel it.")
+    else:
+        targets = _confirmed(session, replace(selection, final=True), "Delete", yes)
+    done = sum(session.perform(bulk.purge(batch)) for batch in _batches(targets, "Purging"))
+    if as_json:
+        print_json({"matched": len(targets), "purged": done})
+    else:
+        say(f"Purged {counted(done)}.")
+    if done < len(targets):
+        complain(f"Left {counted(len(targets) - done)} that live jobs come after or others hold.")
+        sys.exit(Exit.FAILED if ids else Exit.DONE)
+
+
+def _selection(
+    ids: Sequence[int], filters: Filters, done: str, allows: Callable[[State], bool]
+) -> Selection:
+    selection = selected(**filters)
+    if bool(ids) == (selection != Selection()):
+        raise InvalidValue("Give either job ids or filters, such as --state or --name.")
+    if selection.state and not allows(selection.state):
+        allowed = ", ".join(filter(allows, State))
+        raise InvalidValue(f"A {selection.state} job cannot be {done}. --state takes: {allowed}.")
+    return selection
+
+
+def _named(session: Session, ids: Sequence[int]) -> Sequence[int]:
+    found = session.perform(bulk.matching(Selection(ids=ids)))
+    if missing := set(ids).difference(found):
+        raise JobNotFound(f"There is no job {min(missing)}, so nothing was changed.")
+    return found
+
+
+def _confirmed(session: Session, selection: Selection, verb: str, yes: bool) -> Sequence[int]:
+    """Only the jobs that were counted, and not those that come to match during the question."""
+    found = session.perform(bulk.matching(selection))
+    if found and not yes:
+        question = f"{verb} {counted(len(found))}?"
+        try:
+            agreed = click.confirm(question, err=True)
+        except click.Abort:
+            raise QueuedError("\nNothing was changed. To go ahead unasked, add --yes.") from None
+        if not agreed:
+            raise QueuedError("Nothing was changed.")
+    return found
+
+
+def _batches(ids: Sequence[int], doing: str) -> Iterator[Sequence[int]]:
+    if len(ids) <= bulk.BATCH:
+        yield ids
+        return
+    done = 0
+    try:
+        with progress(doing, len(ids)) as advance:
+            while batch := ids[done : done + bulk.BATCH]:
+                yield batch
+                advance(len(batch))
+                done += len(batch)
+    finally:
+        if done < len(ids):
+            complain(f"Stopped after {done:,} of {counted(len(ids))}. Run it again for the rest.")
+
+
+def _fail_for(problems: list[str]) -> None:
+    if problems:
+        more = len(problems) - _MOST_PROBLEMS_SHOWN
+        rest = [f"And {more:,} more."] if more > 0 else []
+        raise WrongState("\n".join(problems[:_MOST_PROBLEMS_SHOWN] + rest))
+
+
+def _user_name() -> str | None:
+    try:
+        return os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return None  # the database records its own role

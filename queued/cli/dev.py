@@ -1,0 +1,127 @@
+"""`dev`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import sys
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from queued import demo, logs, supervisor
+from queued.cli.daemon import DEV_STATE_DIR
+from queued.cli.jobs import job_table
+from queued.cli.options import named_config
+from queued.cli.terminal import complain
+from queued.client import Client
+from queued.config import private
+from queued.config.load import load
+from queued.config.locate import SYSTEM_CONFIG, Database, configured_dsn, find_config, find_database
+from queued.config.settings import Config
+from queued.devdb import PrivatePostgres
+from queued.errors import ConfigError, QueuedError
+
+_NEXT_STEPS = """
+That was a success, a retry, a wait and a failure. {where}:
+
+    {queued} status
+    {queued} show {failed}
+    {queued} enqueue checksum '{{"path": "/etc/os-release"}}' --wait
+
+To run your own code, write these two files and start `{queued} dev` again:
+
+    # tasks.py
+    def greet(payload):
+        return f"Hello, {{payload['name']}}"
+
+    # queued.toml
+    [handlers.greet]
+    call = "tasks:greet"
+"""
+
+
+@click.command()
+@click.option("--once", is_flag=True, help="Run the demo, or all that is due, and exit.")
+def dev(once: bool) -> None:
+    """The database is kept in ./.queued. While this runs, other commands and queued.Client() in
+    this folder find it.
+    """
+    path = find_config(named_config())
+    if path == SYSTEM_CONFIG and not (named_config() or os.environ.get("QUEUED_CONFIG")):
+        path = None  # the service's handlers and schedules do real work
+    own_config = None if path is None else _load(path)
+    folder = Path(private.FOLDER_NAME).absolute()
+    with PrivatePostgres(folder) as postgres:
+        _claim_environment(postgres.dsn)
+        config = own_config or _load(demo.write_config(folder))
+        database = find_database(config.path)
+        has_started = threading.Event()
+
+        def on_ready() -> None:
+            """Whatever runs beside the daemon, such as the dashboard, starts here."""
+            if own_config is None and not has_started.is_set():
+                threading.Thread(target=_tour, args=(database, folder, once), daemon=True).start()
+            has_started.set()
+
+        # The demo has to outlast its delays, so it stops the daemon itself.
+        supervisor.run(
+            config,
+            database,
+            once=once and own_config is not None,
+            for_people=sys.stdout.isatty(),
+            on_ready=on_ready,
+        )
+
+
+def _load(path: Path) -> Config:
+    config = load(path)
+    daemon = config.daemon.model_copy(update={"state_dir": DEV_STATE_DIR.absolute()})
+    return replace(config, daemon=daemon)
+
+
+def _claim_environment(dsn: str) -> None:
+    """Leads reloads and handlers here too, whatever the config names."""
+    try:
+        elsewhere = configured_dsn(named_config()) not in (None, dsn)
+    except ConfigError:
+        elsewhere = True
+    if elsewhere:
+        complain(
+            "This daemon uses the private database, but other commands here use the configured "
+            f"one. To lead them to it:\n    export QUEUED_DSN={shlex.quote(dsn)}"
+        )
+    os.environ["QUEUED_DSN"] = dsn
+    os.environ["STATE_DIRECTORY"] = str(DEV_STATE_DIR.absolute())
+
+
+def _tour(database: Database, folder: Path, once: bool) -> None:
+    try:
+        with Client(database.dsn, schema=database.schema) as client:
+            jobs = [client.wait(job_id) for job_id in demo.enqueue(client, folder)]
+        logs.flush(1)
+        queued = _how_to_call()
+        where = f"Start `{queued} dev`, and in" if once else "In"
+        steps = _NEXT_STEPS.format(
+            where=f"{where} another terminal in this folder, try", queued=queued, failed=jobs[-1].id
+        )
+        click.echo(f"\n{job_table(jobs)}\n{steps}", err=True)
+    except QueuedError as error:
+        complain(f"The demo stopped: {error}")
+    finally:
+        if once:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _how_to_call() -> str:
+    """`make dev` runs a queued that is not on the PATH."""
+    from shutil import which
+
+    if which("queued"):
+        return "queued"
+    if sys.argv[0].endswith("__main__.py"):
+        return f"{shlex.quote(sys.executable)} -m queued"
+    return shlex.quote(sys.argv[0])
