@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from queued.values import checked_delay
 
+UNSTORABLE = "The job ran, but its result could not be stored."
 
-class Kind(str, Enum):  # noqa: UP042 - workers may run on a Python without StrEnum
+
+class Kind(str, Enum):
     """Stored as an attempt's `outcome`."""
 
     COMPLETED = "completed"
@@ -54,9 +56,13 @@ def fail(
     message: str, retry: bool = True, delay: timedelta | str | None = None, data: object = None
 ) -> Response:
     """The attempt failed. It is retried after `delay`, else the backoff, while attempts remain."""
-    return Response(Kind.FAILED, message, data, retry, None if delay is None else checked_delay(delay))
+    return Response(
+        Kind.FAILED, message, data, retry, None if delay is None else checked_delay(delay)
+    )
 
 
-def wait(message: str | None = None, delay: timedelta | str = "5m", data: object = None) -> Response:
+def wait(
+    message: str | None = None, delay: timedelta | str = "5m", data: object = None
+) -> Response:
     """The job is pending again after `delay`. That is no error, and spends no attempt."""
     return Response(Kind.WAITING, message, data, delay=checked_delay(delay))

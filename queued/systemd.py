@@ -28,6 +28,10 @@ class Notifier:
         if self._systemd and is_ours and timeout_usec.isdecimal():
             self.watchdog_interval_seconds = int(timeout_usec) / 2e6 or None
 
+    @property
+    def is_heard(self) -> bool:
+        return self._systemd is not None
+
     def ready(self) -> None:
         self._announce("READY=1")
 

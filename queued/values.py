@@ -55,7 +55,9 @@ def _measure(value: object, depth: int, room: int, sequences: tuple[type, ...]) 
         hint = "a list" if isinstance(value, (tuple, set, frozenset)) else "a JSON value"
         raise _Refused(f"is a {type(value).__name__}, which JSON cannot carry. Send {hint}.")
     if depth == MAX_DEPTH:
-        raise _Refused(f"is nested more than {MAX_DEPTH} levels deep, or holds itself.", locate=False)
+        raise _Refused(
+            f"is nested more than {MAX_DEPTH} levels deep, or holds itself.", locate=False
+        )
     for key, item in value.items() if is_dict else enumerate(value):  # type: ignore[attr-defined,arg-type]
         if is_dict:
             if not isinstance(key, str):

@@ -1,4 +1,4 @@
-"""The producers' clients. Their methods are the operations of `calls`, run by one of two drivers."""
+"""The producers' clients. Their methods are the operations of `calls`, run by a driver."""
 
 from __future__ import annotations
 

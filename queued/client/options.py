@@ -1,4 +1,4 @@
-"""The options of an enqueue, checked here so that a mistake leaves the caller's transaction usable."""
+"""The options of an enqueue, checked first so that a mistake spares the caller's transaction."""
 
 from __future__ import annotations
 

@@ -172,7 +172,7 @@ class Schedule(Settings):
     )
     payload: Annotated[Any, plain(checks.payload)] = _setting({}, "The job's payload.", repr=False)
     overlap: _Flag = _setting(False, "`true` fires a slot even while the last run is still live.")
-    priority: Annotated[int, plain(whole_number(-(2**31)))] = _setting(
+    priority: Annotated[int, plain(whole_number(-(10**9), 10**9))] = _setting(
         0, "The job's priority. Higher starts first."
     )
 

@@ -25,12 +25,17 @@ T = TypeVar("T")
 C = TypeVar("C", Connection, AsyncConnection)
 
 
+def _sleep(seconds: float) -> Rows:
+    time.sleep(seconds)
+    return ()
+
+
 def drive(operation: Operation[T], run: Callable[[Statement], Rows]) -> T:
     try:
         step = next(operation)
         while True:
             try:
-                rows = time.sleep(step.seconds) or () if isinstance(step, Pause) else run(step)  # type: ignore[func-returns-value]
+                rows = _sleep(step.seconds) if isinstance(step, Pause) else run(step)
             except QueuedError as error:
                 step = operation.throw(error)
             else:

@@ -192,6 +192,9 @@ begin
         from (select (steps[width_bucket(l.id, ids)]).* offset 0) s,
             coalesce(statement_timestamp() + make_interval(secs => s.delay_s), l.run_at) due(at))
     where id = any(held) and steps[width_bucket(id, ids)].state = 'pending';
+    if found then
+        perform queued.wake('');
+    end if;
 
     perform queued.archive(
         array_agg(id), array_agg(claim), array_agg(duration_ms), array_agg(result::json),

@@ -15,7 +15,7 @@ select id, name, state, payload, priority, owner, attempts, max_attempts, messag
         order by a.claim desc limit 1
     ) end as last_error,
     case when has_table_privilege('queued.attempt'::regclass, 'select') then (
-        select coalesce(json_agg(to_jsonb(attempt) - 'claim' order by claim), '[]') from (
+        select coalesce(json_agg(to_jsonb(entry) - 'claim' order by claim), '[]') from (
             select a.claim, a.number as attempt, a.started_at, a.finished_at, a.duration_ms,
                 a.host, a.outcome, a.message, a.error, a.diagnostics
             from queued.attempt a where a.job_id = job.id
@@ -24,7 +24,7 @@ select id, name, state, payload, priority, owner, attempts, max_attempts, messag
                 job.host, case job.state when 'completed' then 'completed' else 'running' end,
                 job.message, null, null
             where job.state in ('running', 'cancel_requested', 'completed')
-        ) attempt
+        ) entry
     ) end as history
 from (
     select id, name, state, payload, priority, owner, attempts, max_attempts, message, result,

@@ -176,7 +176,8 @@ begin
 end $$;
 
 -- Enqueues a schedule's slot unless some daemon has. `due` is its latest slot that is not in the
--- future. Of two definitions, the one from the newer config rules for as long as a daemon has it.
+-- future, and a definition is 'times|the rest'. Of two definitions, the one from the newer config
+-- rules for as long as a daemon has it.
 create function queued.fire(
     schedule_name text, own_definition text, written_at timestamptz, due timestamptz,
     handler text, payload text, priority integer, overlap boolean,
@@ -197,12 +198,17 @@ begin
             where d.condemned is null and d.schedules ->> schedule_name = known.definition)
         then
             answer := 'superseded';
-        else  -- like a new schedule, a changed one does not fire for the past
-            update queued.schedule set definition = own_definition, defined_at = written_at,
-                last_slot = greatest(last_slot, statement_timestamp())
-            where name = schedule_name;
+            return;
         end if;
-    elsif due > known.last_slot and due <= statement_timestamp() then
+        -- Like a new schedule, one with new times does not fire for the past.
+        update queued.schedule set definition = own_definition, defined_at = written_at,
+            last_slot = case when split_part(definition, '|', 1) = split_part(own_definition, '|', 1)
+                then last_slot else greatest(last_slot, statement_timestamp()) end
+        where name = schedule_name returning * into known;
+    elsif known.defined_at < written_at then
+        update queued.schedule set defined_at = written_at where name = schedule_name;
+    end if;
+    if due > known.last_slot and due <= statement_timestamp() then
         if not overlap and exists (select from queued.live where id = known.last_job_id) then
             answer := 'overlap';
             job_id := known.last_job_id;

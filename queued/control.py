@@ -1,0 +1,50 @@
+"""The asking side of a daemon's control socket: one line of JSON each way."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from queued.errors import QueuedError
+
+
+def daemons_folder(state_dir: Path) -> Path:
+    """Has a folder for each daemon that uses this state_dir."""
+    return state_dir / "daemons"
+
+
+def sockets(state_dir: Path) -> list[Path]:
+    return sorted(daemons_folder(state_dir).glob("*/control.sock"))
+
+
+@contextmanager
+def address(path: Path) -> Iterator[str]:
+    """A name for the socket that fits into 107 bytes, however deep its folder is."""
+    folder = os.open(path.parent, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)
+
+
+def ask(path: Path, request: dict[str, Any], timeout_s: float) -> dict[str, Any] | None:
+    """The daemon's answer, or None if nobody listens."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(timeout_s)
+        try:
+            with address(path) as name:
+                connection.connect(name)
+            connection.sendall(json.dumps(request).encode() + b"\n")
+            with connection.makefile("rb") as replies:
+                return dict(json.loads(replies.readline()))
+        except (FileNotFoundError, ConnectionRefusedError):
+            return None
+        except PermissionError:
+            raise QueuedError(f"Only the daemon's user or root may use {path}.") from None
+        except (OSError, ValueError):
+            raise QueuedError("The daemon did not answer. See its log.") from None

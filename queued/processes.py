@@ -1,0 +1,104 @@
+"""Finding, measuring and ending process trees, from /proc.
+
+Workers and the warden use this, and they may have no third-party package at hand.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans(on_parent_death: int = 0) -> None:
+    """Keeps every descendant in this process's tree, even one that forks twice to get away."""
+    import ctypes
+
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if on_parent_death:
+        prctl(_PR_SET_PDEATHSIG, on_parent_death, 0, 0, 0)
+
+
+def _read(pid: int, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:  # it has ended, or is another user's
+        return b""
+
+
+def children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [int(child) for tid in threads for child in _read(pid, f"task/{tid}/children").split()]
+
+
+def tree(roots: Iterable[int]) -> list[int]:
+    """The roots and all their descendants, parents first."""
+    found = list(roots)
+    for pid in found:
+        found += children(pid)
+    return found
+
+
+def is_zombie(pid: int) -> bool:
+    """Also true of a process that is gone."""
+    fields = _read(pid, "stat").rpartition(b")")[2].split()
+    return not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1)
+
+
+def send(pids: Iterable[int], signum: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signum)
+
+
+def resident_bytes(pid: int) -> int:
+    fields = _read(pid, "statm").split()
+    return int(fields[1]) * _PAGE_BYTES if fields else 0
+
+
+def proportional_bytes(pid: int) -> int:
+    """Slower to read than the resident size, but counts a shared page once across processes."""
+    for line in _read(pid, "smaps_rollup").splitlines():
+        if line.startswith(b"Pss:"):
+            return int(line.split()[1]) * 1024
+    return resident_bytes(pid)
+
+
+def kill_marked(marker: str, roots: Iterable[int] = (), patience_s: float = 10) -> bool:
+    """Kills the roots, whatever has `marker` in its environment, and all their descendants.
+
+    Returns whether they are all dead.
+    """
+    entry = b"\0" + marker.encode() + b"\0"
+    deadline = time.monotonic() + patience_s
+    doomed = list(roots)
+    while True:
+        everyone = (int(name) for name in os.listdir("/proc") if name.isdigit())
+        doomed += [pid for pid in everyone if entry in b"\0" + _read(pid, "environ")]
+        send(doomed, signal.SIGSTOP)  # so that none forks between the look and the kill
+        doomed = [pid for pid in dict.fromkeys(tree(set(doomed))) if not is_zombie(pid)]
+        send(doomed, signal.SIGKILL)
+        if not doomed or time.monotonic() > deadline:
+            return not doomed
+        time.sleep(0.005)
+
+
+def describe_exit(status: int) -> str:
+    """`status` is as subprocess gives it: negative for a signal."""
+    if status >= 0:
+        return f"exited with status {status}"
+    try:
+        return f"was killed by {signal.Signals(-status).name}"
+    except ValueError:
+        return f"was killed by signal {-status}"

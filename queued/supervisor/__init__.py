@@ -1,0 +1,59 @@
+"""The daemon: one event loop that alone talks to PostgreSQL and systemd, and runs no user code."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import resource
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from queued import logs
+from queued.config.locate import Database
+from queued.config.settings import Config
+from queued.supervisor.children import Children
+from queued.supervisor.daemon import Daemon
+from queued.supervisor.environment import Surroundings
+from queued.supervisor.pool import Pool
+
+
+def run(
+    config: Config,
+    database: Database,
+    *,
+    queues: Sequence[str] = (),
+    once: bool = False,
+    for_people: bool = False,
+    on_ready: Callable[[], None] | None = None,
+) -> None:
+    """Returns after a clean stop. It reaps every child of this process."""
+    logs.configure(config.log.level, for_people=for_people)
+    # Each worker takes four descriptors, and the usual soft limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+    gc.freeze()  # the libraries' objects stay for good, and need not be looked at again
+
+    async def serve() -> None:
+        await Daemon(config, database, queues, once=once, for_people=for_people).run(on_ready)
+
+    try:
+        asyncio.run(serve())
+    finally:
+        logs.flush(2)
+
+
+def check(config: Config, database: Database | None = None) -> None:
+    """Loads every handler as the daemon would. Raises ConfigError with all that is wrong."""
+
+    async def load(folder: Path) -> None:
+        children = Children()
+        pool = Pool(config, config.handlers, Surroundings(children, folder, database, quiet=True))
+        try:
+            await pool.probe()
+        finally:
+            pool.retire()
+            await children.end_all()
+
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(load(Path(folder)))

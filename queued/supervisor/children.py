@@ -1,0 +1,126 @@
+"""The daemon's child processes: starting them, reaping them, and leaving nothing of theirs."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import queued
+from queued import processes
+from queued.logs import log
+
+BOOT = str(Path(queued.__file__).with_name("boot.py"))
+_SWEEP_PATIENCE_S = 10
+
+
+class Children:
+    def __init__(self) -> None:
+        processes.adopt_orphans()
+        self._strangers = set(processes.children(os.getpid()))  # such as a private PostgreSQL
+        self._watched: dict[int, tuple[subprocess.Popen[bytes], Callable[[int], None]]] = {}
+        self._workers: set[int] = set()
+        self._warden: subprocess.Popen[bytes] | None = None
+        self._lease_line = b""
+        self._sweeps: set[asyncio.Task[None]] = set()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
+
+    def _start(
+        self, command: list[str], on_exit: Callable[[int], None], **options: Any
+    ) -> subprocess.Popen[bytes]:
+        # In a session of its own, so that a signal to the daemon's group is the daemon's to handle.
+        process = subprocess.Popen(command, start_new_session=True, **options)
+        self._watched[process.pid] = (process, on_exit)
+        return process
+
+    def start_worker(
+        self, command: list[str], on_gone: Callable[[int], None], **options: Any
+    ) -> int:
+        """`on_gone` gets the exit status, once everything that the worker started is dead too."""
+
+        def on_exit(status: int) -> None:
+            self._tell_warden(b"-%d\n" % pid)
+            sweep = asyncio.ensure_future(self._sweep())
+            self._sweeps.add(sweep)
+            self._workers.remove(pid)
+            sweep.add_done_callback(self._sweeps.remove)
+            sweep.add_done_callback(lambda _: on_gone(status))
+
+        pid = self._start(command, on_exit, stdin=subprocess.DEVNULL, **options).pid
+        self._workers.add(pid)
+        self._tell_warden(b"+%d\n" % pid)
+        return pid
+
+    def signal_tree(self, pid: int, signum: int) -> None:
+        if pid in self._workers:  # once it is reaped, the number may be anyone's
+            processes.send(processes.tree([pid]), signum)
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                self._strangers.discard(reaped[0])
+                if watched := self._watched.pop(reaped[0], None):
+                    process, on_exit = watched
+                    process.returncode = os.waitstatus_to_exitcode(reaped[1])
+                    on_exit(process.returncode)
+
+    async def _sweep(self) -> None:
+        """A live worker adopts its own orphans, so any that we have adopted are a dead one's."""
+        deadline = time.monotonic() + _SWEEP_PATIENCE_S
+        while strays := set(processes.children(os.getpid())) - self._strangers - set(self._watched):
+            if time.monotonic() > deadline:
+                log.error("process.unkillable", pids=sorted(strays))
+                self._strangers |= strays
+            processes.send(processes.tree(strays), signal.SIGKILL)
+            await asyncio.sleep(0.005)
+
+    def start_warden(self, marker: str, lock_fd: int) -> None:
+        def on_exit(status: int) -> None:
+            if self._warden and self._warden.stdin:
+                log.error("warden.lost", error=f"it {processes.describe_exit(status)}")
+                self._warden.stdin.close()
+                self._warden = None
+                asyncio.get_running_loop().call_later(0.1, self.start_warden, marker, lock_fd)
+
+        self._warden = self._start(
+            [sys.executable, "-IS", BOOT, "queued.warden", marker],
+            on_exit,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            bufsize=0,
+            pass_fds=[lock_fd],
+            env={k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"},
+        )
+        assert self._warden.stdin
+        os.set_blocking(self._warden.stdin.fileno(), False)
+        self._tell_warden(b"".join(b"+%d\n" % pid for pid in self._workers) + self._lease_line)
+
+    def extend_lease(self, deadline: float) -> None:
+        self._lease_line = b"=%.3f\n" % deadline
+        self._tell_warden(self._lease_line)
+
+    def _tell_warden(self, lines: bytes) -> None:
+        if self._warden and self._warden.stdin and lines:
+            with suppress(BrokenPipeError):
+                if self._warden.stdin.write(lines) != len(lines):
+                    self._warden.kill()  # it has stopped reading; its successor is told everything
+
+    async def end_all(self) -> None:
+        """Workers that were told to retire get a moment to leave by themselves."""
+        began = time.monotonic()
+        while (self._workers or self._sweeps) and time.monotonic() < began + _SWEEP_PATIENCE_S:
+            if time.monotonic() > began + 2:
+                processes.send(processes.tree(self._workers), signal.SIGKILL)
+            await asyncio.sleep(0.005)
+        if (warden := self._warden) and warden.stdin:
+            self._warden = None
+            warden.stdin.close()
+            while warden.returncode is None and time.monotonic() < began + _SWEEP_PATIENCE_S:
+                await asyncio.sleep(0.005)

@@ -1,0 +1,97 @@
+"""Upkeep that a pass does before it claims: each chore one bounded batch, when it is due."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from datetime import timedelta
+from math import inf
+
+from queued.config.settings import Retention
+from queued.job import State
+from queued.logs import log
+from queued.store import chores
+from queued.supervisor.demand import next_multiple
+from queued.supervisor.link import Link
+
+
+class Chore(ABC):
+    due_at = 0.0  # on the monotonic clock
+    _not_before = 0.0
+
+    @abstractmethod
+    async def run(self, link: Link, now: float) -> bool:
+        """Sets `due_at`, and returns whether jobs may have become ready."""
+
+    def expect(self, in_s: float | None, now: float) -> None:
+        self.due_at = inf if in_s is None else max(now + in_s, self._not_before)
+
+    def _did(self, something: bool, *, more: bool, now: float) -> bool:
+        # Work that is there but could not be had is locked by another, so do not spin on it.
+        self._not_before = 0 if something else now + 0.05
+        self.due_at = 0 if more else inf
+        return something
+
+
+class Promote(Chore):
+    _MOST = 5000
+
+    async def run(self, link: Link, now: float) -> bool:
+        promoted = await link.perform(chores.promote(self._MOST))
+        return self._did(promoted > 0, more=promoted == self._MOST, now=now)
+
+
+class Unblock(Chore):
+    _MOST = 1000
+
+    async def run(self, link: Link, now: float) -> bool:
+        done, cancelled = await link.perform(chores.unblock(self._MOST))
+        for job_id, name, message in cancelled:
+            log.info("job.cancelled", job_id=job_id, handler=name, attempt=0, message=message)
+        return self._did(done > 0, more=done >= self._MOST or bool(cancelled), now=now)
+
+
+class Expire(Chore):
+    """Sweeps each state's old jobs in turn, in a small share of the daemon's time."""
+
+    _MOST = 2000
+
+    def __init__(self, retention: Retention) -> None:
+        kept = {state: getattr(retention, state.value) for state in State if state.final}
+        self._kept: dict[State, timedelta] = {s: k for s, k in kept.items() if k is not None}
+        shortest_s = min((kept.total_seconds() for kept in self._kept.values()), default=inf)
+        self._gap_s = min(max(shortest_s / 2, 1), 60)
+        self._cursors = dict.fromkeys(self._kept, 0)
+        self._spent_s = 0.0
+
+    async def run(self, link: Link, now: float) -> bool:
+        began = time.monotonic()
+        for state, after_id in list(self._cursors.items()):
+            last = await link.perform(chores.expire(state, self._kept[state], after_id, self._MOST))
+            if last is None:
+                del self._cursors[state]
+            else:
+                self._cursors[state] = last
+        took_s = time.monotonic() - began
+        self._spent_s += took_s
+        self.due_at = began + 4 * took_s
+        if not self._cursors:
+            await link.perform(chores.fold_tally())
+            self.due_at = began + max(self._gap_s, min(10 * self._spent_s, 60))
+            self._cursors = dict.fromkeys(self._kept, 0)
+            self._spent_s = 0
+        return False
+
+
+class CountWaiting(Chore):
+    """For `systemctl status`."""
+
+    _MOST = 10_000
+    text = "0"
+
+    async def run(self, link: Link, now: float) -> bool:
+        began = time.monotonic()
+        count = await link.perform(chores.count_waiting(self._MOST + 1))
+        self.text = f"over {self._MOST:,}" if count > self._MOST else f"{count:,}"
+        self.due_at = next_multiple(now + 50 * (time.monotonic() - began), 4)
+        return False

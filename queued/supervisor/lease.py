@@ -1,0 +1,207 @@
+"""The daemon's right to run jobs: its heartbeat, and what it does when that goes unanswered.
+
+The heartbeat's connection also listens for wake-ups, and so notices at once when the server goes.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TypeVar
+
+import psycopg
+
+from queued.config.locate import Database
+from queued.errors import DatabaseUnavailable, QueuedError, SchemaError
+from queued.logs import log
+from queued.store import leases, migrate
+from queued.store.leases import Presence
+from queued.store.statement import Operation
+from queued.supervisor.alarm import Alarm
+from queued.supervisor.children import Children
+from queued.supervisor.link import Link
+from queued.warden import boot_clock
+
+T = TypeVar("T")
+_RECONNECT_GAP_S = 0.25
+
+
+@dataclass(frozen=True)
+class Listeners:
+    on_wake: Callable[[str], None]  # gets a handler's name, or "" for all
+    on_lapse: Callable[[str], None]  # every job must stop now, for this reason
+    on_restored: Callable[[], None]
+
+
+class Lease:
+    def __init__(
+        self, database: Database, presence: Presence, children: Children, listeners: Listeners
+    ) -> None:
+        self._database = database
+        self._children = children
+        self._listeners = listeners
+        self._presence = presence
+        self._stored_presence: Presence | None = None
+        self.daemon_id = secrets.randbits(62)
+        self.up = asyncio.Event()
+        self.problem: QueuedError | None = None
+        self.tried = asyncio.Event()
+        self._alarm = Alarm()
+        self._own = Link(database, self.up, self._alarm.ring)
+        self._links: list[Link] = []
+        self._listening: object = None
+        self._schema_checked = False
+        self._deadline: float | None = None  # on the boot clock
+        self._reconnected_at: float | None = None
+        self._clock = (datetime.now(UTC), time.monotonic())
+
+    def link(self) -> Link:
+        self._links.append(Link(self._database, self.up, self._alarm.ring))
+        return self._links[-1]
+
+    def describe(self, presence: Presence) -> None:
+        self._presence = presence
+        self._alarm.ring()
+
+    def database_time(self) -> datetime:
+        """Never ahead of the server's clock, whatever this host's says."""
+        then, at = self._clock
+        return then + timedelta(seconds=time.monotonic() - at)
+
+    @property
+    def connected_s(self) -> float | None:
+        """For how long since the last outage, or None if there has been none."""
+        return None if self._reconnected_at is None else time.monotonic() - self._reconnected_at
+
+    def holds(self) -> bool:
+        """The warden acts at the same deadline, even if this process is frozen."""
+        if self._deadline is not None and boot_clock() >= self._deadline:
+            self._lapse("its daemon was cut off from the database, or frozen, for too long")
+        return self._deadline is not None
+
+    def _lapse(self, reason: str) -> None:
+        self._deadline = None
+        log.error("daemon.lease_lost", error=reason)
+        self._listeners.on_lapse(reason)
+
+    async def run(self) -> None:
+        """Ends only with a SchemaError at the first contact, since waiting would not mend that."""
+        while True:
+            try:
+                await self._beat()
+            except QueuedError as error:
+                if isinstance(error, SchemaError) and not self._schema_checked:
+                    raise
+                self._lost(error)
+                self.tried.set()
+                await asyncio.sleep(_RECONNECT_GAP_S)
+            else:
+                self._found()
+                self.tried.set()
+                await self._listen(min(self._stale_after_s / 10, 6))
+
+    @property
+    def _stale_after_s(self) -> float:
+        return self._presence.stale_after.total_seconds()
+
+    async def _perform(self, operation: Operation[T], timeout_s: float | None = None) -> T:
+        timeout_s = timeout_s or min(max(self._stale_after_s / 5, 1), 10)
+        task = asyncio.ensure_future(self._own.perform(operation))
+        try:
+            if (await asyncio.wait([task], timeout=timeout_s))[0]:
+                return task.result()
+            raise DatabaseUnavailable(f"PostgreSQL did not answer within {timeout_s:g} s.")
+        finally:
+            if not task.done():
+                self._own.cut()
+                task.cancel()
+                await asyncio.gather(task, return_exceptions=True)
+
+    async def _beat(self) -> None:
+        if not self._schema_checked:
+            schema = self._database.schema
+            if found := await self._perform(migrate.version(schema), 10):
+                migrate.require_current(found)
+            else:
+                await self._perform(migrate.migrate(schema), 120)
+            self._schema_checked = True
+        if self._own.connection is None or self._listening is not self._own.connection:
+            await self._perform(leases.listen())
+            assert self._own.connection
+            self._own.connection.add_notify_handler(lambda n: self._listeners.on_wake(n.payload))
+            self._listening = self._own.connection
+        while not await self._renew():
+            if self._deadline is not None:
+                self._lapse("other daemons gave its daemon up for dead")
+            self.daemon_id = secrets.randbits(62)
+            self._stored_presence = None
+
+    async def _renew(self) -> bool:
+        presence = self._presence
+        if self._stored_presence is None:
+            await self._perform(leases.register(self.daemon_id, presence))
+        changed = None if presence is self._stored_presence else presence
+        sent = boot_clock()
+        now = await self._perform(leases.renew(self.daemon_id, changed))
+        if now is None:
+            return False
+        resumed = not self.holds()
+        self._stored_presence = presence
+        self._clock = (now, time.monotonic())
+        # Counted from the sending, and short of stale_after by time enough to kill the jobs.
+        stale_after_s = presence.stale_after.total_seconds()
+        self._deadline = sent + stale_after_s - min(stale_after_s / 10, 5)
+        self._children.extend_lease(self._deadline)
+        if resumed and self.up.is_set():  # after a freeze, others' silence proves nothing either
+            self._reconnected_at = time.monotonic()
+            self._listeners.on_restored()
+        return True
+
+    def _lost(self, error: QueuedError) -> None:
+        if self.problem is None or str(error) != str(self.problem):
+            log.error("database.lost", error=str(error))
+        self.problem = error
+        self.up.clear()
+        self._own.close()
+        for link in self._links:
+            link.cut()
+
+    def _found(self) -> None:
+        if self.problem:
+            log.info("database.restored")
+            self.problem = None
+            self._reconnected_at = time.monotonic()
+        if not self.up.is_set():
+            self.up.set()
+            self._listeners.on_restored()
+
+    async def _listen(self, seconds: float) -> None:
+        """psycopg's own `notifies()` would wake ten times a second."""
+        assert self._own.connection
+        pgconn, loop = self._own.connection.pgconn, asyncio.get_running_loop()
+        fd = pgconn.socket
+
+        def read() -> None:
+            try:
+                pgconn.consume_input()
+            except psycopg.OperationalError:
+                loop.remove_reader(fd)
+                self._alarm.ring()
+            while notification := pgconn.notifies():
+                self._listeners.on_wake(notification.extra.decode())
+
+        loop.add_reader(fd, read)
+        try:
+            await self._alarm.sleep(seconds)
+        finally:
+            loop.remove_reader(fd)
+        if self._own.connection.closed:
+            self._lost(DatabaseUnavailable("PostgreSQL closed the connection."))
+
+    def close(self) -> None:
+        for link in (self._own, *self._links):
+            link.cut()

@@ -1,0 +1,70 @@
+"""Carries progress from running jobs to the database, and cancellations the other way."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Mapping
+
+from queued.errors import QueuedError
+from queued.logs import log
+from queued.outcome import Kind, Outcome
+from queued.store import claims
+from queued.supervisor.alarm import Alarm
+from queued.supervisor.batch import Batch, Claimed
+from queued.supervisor.link import Link
+from queued.supervisor.queue import Queue
+from queued.supervisor.state_dir import StateDir
+
+_GAP_S = 0.4
+_SETTLED_S = 0.05  # a job that has run for less is not worth a write
+_FORCED = Outcome(Kind.CANCELLED, error="It was killed by a forced cancellation")
+
+
+async def watch(
+    queues: Mapping[str, Queue], link: Link, state_dir: StateDir, work_began: Alarm
+) -> None:
+    while True:
+        if not any(queue.batches for queue in queues.values()):
+            await work_began.sleep()
+        await asyncio.sleep(_GAP_S)
+        await link.available()
+        try:
+            await _exchange(queues, link, state_dir)
+        except QueuedError as error:
+            await link.rest_after(error, "watching running jobs")
+
+
+async def _exchange(queues: Mapping[str, Queue], link: Link, state_dir: StateDir) -> None:
+    now = time.monotonic()
+    running: list[tuple[Batch, Claimed]] = []
+    news = []
+    for batch in (batch for queue in queues.values() for batch in queue.batches):
+        if (job := batch.running) and (ran_s := now - (batch.since or now) - _SETTLED_S) > 0:
+            running.append((batch, job))
+            noticed = batch.notice()
+            if noticed.stored != (noticed.phase, noticed.percent):
+                item = claims.News(job.id, job.claim.token, ran_s, noticed.phase, noticed.percent)
+                news.append((noticed, item))
+    if not running:
+        return
+    ids = [job.id for _, job in running]
+    cancelled = await link.perform(claims.watch(ids, [item for _, item in news]))
+    for noticed, item in news:
+        noticed.stored = (item.phase, item.percent)
+    for batch, job in running:
+        if job.id in cancelled and batch.running is job and batch.worker:
+            _tell(batch, job, state_dir)
+            if cancelled[job.id]:
+                batch.worker.stop(batch, _FORCED)
+
+
+def _tell(batch: Batch, job: Claimed, state_dir: StateDir) -> None:
+    noticed = batch.notice()
+    if not noticed.told_to_cancel:
+        try:
+            state_dir.cancel_file(job.id).touch()
+        except OSError as error:
+            log.error("job.cancel_failed", job_id=job.id, handler=job.name, error=str(error))
+        else:
+            noticed.told_to_cancel = True

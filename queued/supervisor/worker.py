@@ -1,0 +1,232 @@
+"""One worker process, from the supervisor's side: what it is told, and what its events mean."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import time
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, Protocol
+
+import msgspec
+
+from queued import processes, wire
+from queued.outcome import Kind, Outcome
+from queued.supervisor import pipes
+from queued.supervisor.batch import Batch
+from queued.supervisor.children import BOOT, Children
+from queued.supervisor.transcript import Transcript
+
+_TERM_GRACE_S = 2.0
+_ON_THE_WIRE = attrgetter(
+    "id", "name", "attempt", "max_attempts", "run_at", "owner", "payload", "parents"
+)
+_decode_lines = msgspec.json.Decoder().decode_lines
+
+
+class Employer(Protocol):
+    def on_ready(self, worker: Worker, problems: dict[str, str]) -> None: ...
+    def on_batch_over(self, worker: Worker, batch: Batch, grown_bytes: int) -> None: ...
+    def before_blame(self) -> None: ...
+    def on_gone(self, worker: Worker, cause: str) -> None: ...
+
+
+class Worker:
+    def __init__(
+        self,
+        employer: Employer,
+        children: Children,
+        python: str,
+        variables: dict[str, str],
+        load_order: dict[str, Any],
+        log_output: bool,
+    ) -> None:
+        self._employer = employer
+        self._children = children
+        self.batches: dict[int, Batch] = {}
+        self.kinds: dict[str, bool] | None = None  # the handlers it has loaded: is each async?
+        self.is_async = False  # once it has run an async job, it runs no others
+        self.leaving = False  # it takes no more work
+        self.loaded_bytes = self.resident_bytes = 0
+        self.runs_commands = all(command for _, command, _ in load_order["handlers"].values())
+        self._blame: Outcome | None = None  # for batches without a verdict, if we kill it
+        self._unread = bytearray()
+        self._loop = asyncio.get_running_loop()
+
+        fds: list[int] = []
+        try:
+            for make in (pipes.pipe, pipes.pipe, os.pipe, os.pipe):
+                fds += make()
+            their_orders, orders, events, their_events, out, their_out, err, their_err = fds
+            self.pid = children.start_worker(
+                [python, "-u", BOOT, "queued.worker.main", str(their_orders), str(their_events)],
+                self._on_gone,
+                env=variables,
+                pass_fds=[their_orders, their_events],
+                stdout=their_out,
+                stderr=their_err,
+            )
+            fds = [their_orders, their_events, their_out, their_err]
+        finally:
+            for fd in fds:
+                os.close(fd)
+        self._orders = pipes.Outlet(orders)
+        self._events = pipes.Inlet(events, self._on_data)
+        self._transcript = Transcript(self.batches, out, err, enabled=log_output)
+        self._send(load_order)
+
+    def _send(self, order: object) -> None:
+        self._orders.write(msgspec.json.encode(order) + b"\n")
+
+    def run(self, batch: Batch) -> None:
+        batch.worker = self
+        self.is_async = batch.is_async
+        self.batches[batch.number] = batch
+        jobs = list(map(_ON_THE_WIRE, batch.jobs))
+        self._send([wire.RUN, batch.number, batch.deadline, batch.is_async, jobs])
+
+    def catch_up(self) -> None:
+        self._events.read()
+
+    def _on_data(self, data: bytes) -> None:
+        self._unread += data
+        if (end := data.rfind(b"\n")) < 0:
+            return
+        end += len(self._unread) - len(data) + 1
+        lines, self._unread = self._unread[:end], self._unread[end:]
+        self._transcript.catch_up()
+        now = time.monotonic()
+        try:
+            for event in _decode_lines(lines):
+                if event[0] == wire.DONE:
+                    batch = self.batches[event[1]]
+                    batch.slots.completed(batch, event[2], event[3])
+                    batch.since = now
+                else:
+                    _EVENTS[event[0]](self, *event[1:])
+        except (msgspec.MsgspecError, LookupError, TypeError, ValueError):
+            self._events.close()
+            self.kill(Outcome(Kind.CRASHED, error="Something wrote to the worker's own descriptor"))
+            return
+        for batch in self.batches.values():
+            # With about 2 ms of work still in hand, the worker will not miss us for one.
+            left = len(batch.jobs) - batch.position
+            if batch.position and left * (batch.spent_ms / batch.position + 0.005) > 1 and left > 4:
+                self._events.nap(0.001)
+            break
+
+    def _on_ready(self, kinds: dict[str, bool], problems: dict[str, str], resident: int) -> None:
+        self.kinds = kinds
+        self.loaded_bytes = self.resident_bytes = resident
+        self._employer.on_ready(self, problems)
+
+    def _on_begin(self, number: int) -> None:
+        batch = self.batches[number]
+        batch.since = time.monotonic()
+        if not batch.jobs[0].ahead:
+            batch.slots.announce(batch)
+
+    def _on_end(self, number: int, took_ms: float, fields: list[Any]) -> None:
+        batch = self.batches[number]
+        batch.slots.ended(batch, took_ms, Outcome(Kind(fields[0]), *fields[1:]))
+        batch.since = time.monotonic()
+
+    def _on_idle(self, number: int, resident_bytes: int) -> None:
+        self._transcript.close_lines()
+        batch = self.batches.pop(number)
+        grown_bytes, self.resident_bytes = resident_bytes - self.resident_bytes, resident_bytes
+        self._employer.on_batch_over(self, batch, grown_bytes)
+        batch.slots.release(batch)
+
+    def _on_aborted(self, number: int, stopped: bool) -> None:
+        batch = self.batches[number]
+        if stopped:
+            assert batch.verdict
+            self._end_running(batch, batch.verdict)
+            self._on_idle(number, self.resident_bytes)
+        else:
+            self.kill(Outcome(Kind.STOPPED, error="Its process was ended to stop another job"))
+
+    def _on_progress(self, job_id: int, phase: str | None, percent: float | None) -> None:
+        if batch := self._transcript.batch_of(job_id):
+            noticed = batch.notice()
+            noticed.phase, noticed.percent = phase, percent
+
+    def _on_output(self, job_id: int | None, stream: str, level: str, text: str) -> None:
+        self._transcript.log(job_id, stream, level, text)
+
+    def stop(self, batch: Batch, verdict: Outcome, *, at_once: bool = False) -> None:
+        """Ends the batch's running job with this outcome, at the least cost to other jobs."""
+        if batch.verdict:
+            return
+        batch.verdict = verdict
+        if at_once:
+            self.kill(verdict)
+        elif batch.is_async:
+            self._send([wire.ABORT, batch.number])
+            self._loop.call_later(_TERM_GRACE_S, self._on_no_answer, batch)
+        else:
+            self.leaving = True
+            self._children.signal_tree(self.pid, signal.SIGTERM)
+            self._loop.call_later(_TERM_GRACE_S, self.kill, verdict)
+
+    def _on_no_answer(self, batch: Batch) -> None:
+        """Some job is blocking the event loop, and it need not be the one that ran out of time."""
+        self.catch_up()
+        if batch.number not in self.batches or self._blame:
+            return
+        if sum(other.running is not None for other in self.batches.values()) > 1:
+            for other in self.batches.values():
+                if other.verdict and other.verdict.kind is Kind.TIMEOUT:
+                    other.verdict = other.verdict._replace(kind=Kind.INTERRUPTED)
+        self.kill(Outcome(Kind.INTERRUPTED, error="A job blocked the event loop that it shared"))
+
+    def kill(self, blame: Outcome) -> None:
+        self.leaving = True
+        self._blame = self._blame or blame
+        self._children.signal_tree(self.pid, signal.SIGKILL)
+
+    def dismiss(self) -> None:
+        """For a worker with no batch. It exits by itself, unless a thread holds it up."""
+        self.leaving = True
+        self._orders.close()
+        self._loop.call_later(_TERM_GRACE_S, self._children.signal_tree, self.pid, signal.SIGKILL)
+
+    def _on_gone(self, status: int) -> None:
+        self.leaving = True
+        self.catch_up()
+        self._employer.before_blame()
+        last_words = self._transcript.close()
+        self._events.close()
+        self._orders.close()
+        cause = processes.describe_exit(status)
+        self._employer.on_gone(self, f"{cause}: {last_words[-500:]}" if last_words else cause)
+        suspects = sum(batch.running is not None for batch in self.batches.values())
+        death = self._blame or Outcome(
+            Kind.CRASHED,
+            error=f"The worker {cause}",
+            diagnostics=f"The worker (pid {self.pid}) {cause}.\n{last_words}".strip(),
+        )
+        if death.kind is Kind.CRASHED and suspects > 1:
+            death = death._replace(kind=Kind.INTERRUPTED)
+        while self.batches:
+            batch = self.batches.pop(next(iter(self.batches)))
+            self._end_running(batch, batch.verdict or death)
+            batch.slots.release(batch)
+
+    def _end_running(self, batch: Batch, outcome: Outcome) -> None:
+        if batch.running and batch.since is not None:
+            batch.slots.ended(batch, (time.monotonic() - batch.since) * 1000, outcome)
+
+
+_EVENTS: dict[str, Callable[..., None]] = {
+    wire.READY: Worker._on_ready,
+    wire.BEGIN: Worker._on_begin,
+    wire.END: Worker._on_end,
+    wire.IDLE: Worker._on_idle,
+    wire.ABORTED: Worker._on_aborted,
+    wire.PROGRESS: Worker._on_progress,
+    wire.OUTPUT: Worker._on_output,
+}

@@ -1,0 +1,179 @@
+"""Runs a program as a handler: the payload on its standard input, its answers on descriptor 3."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import signal
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import IO, Any
+
+from queued import processes
+from queued.errors import InvalidValue
+from queued.outcome import Kind, Outcome, Response
+from queued.values import MAX_BYTES
+from queued.worker import responses
+from queued.worker.context import JobContext
+
+EX_TEMPFAIL = 75
+_STDERR_KEPT_BYTES = 8000
+_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores these, and a child inherits it
+
+
+class Command:
+    def __init__(self, arguments: list[str], say: Callable[[bytes, str], None]) -> None:
+        self.arguments = arguments
+        self._say = say
+        self._environment = dict(os.environ)
+
+    def __call__(self, payload: str, job: JobContext) -> Outcome:
+        """The payload is passed on as it was stored."""
+        answers = _Answers(job)
+        stderr = bytearray()
+
+        def on_stderr(data: bytes) -> None:
+            self._say(data, "stderr")
+            stderr[:] = (stderr + data)[-_STDERR_KEPT_BYTES:]
+
+        sinks = (lambda data: self._say(data, "stdout"), on_stderr, answers.feed)
+        with ExitStack() as stack:
+            readers: dict[int, Callable[[bytes], None]] = {}
+            with ExitStack() as theirs:
+                inherited = [_holding(payload, theirs).fileno()]
+                for sink in sinks:
+                    reading, writing = os.pipe()
+                    stack.callback(os.close, reading)
+                    theirs.callback(os.close, writing)
+                    readers[reading] = sink
+                    inherited.append(writing)
+                pid = os.posix_spawnp(
+                    self.arguments[0],
+                    self.arguments,
+                    self._environment_for(job, stack),
+                    file_actions=[(os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate(inherited)],
+                    setpgroup=0,
+                    setsigdef=_DEFAULT_SIGNALS,
+                )
+            status = _follow(pid, readers)
+        answers.feed(b"\n")
+        return _judge(status, answers, stderr.decode(errors="replace"))
+
+    def _environment_for(self, job: JobContext, stack: ExitStack) -> dict[str, str]:
+        environment = {
+            **self._environment,
+            "QUEUED_JOB_ID": str(job.id),
+            "QUEUED_JOB_NAME": job.name,
+            "QUEUED_ATTEMPT": str(job.attempt),
+            "QUEUED_CANCEL_FILE": job.cancel_file,
+        }
+        if job.results:
+            results = _holding(json.dumps(job.results), stack)
+            environment["QUEUED_RESULTS_FILE"] = f"/proc/{os.getpid()}/fd/{results.fileno()}"
+        return environment
+
+
+def _holding(text: str, stack: ExitStack) -> IO[bytes]:
+    """A file in memory. Unlike a pipe, it needs no reader."""
+    file = stack.enter_context(open(os.memfd_create("queued"), "w+b"))  # noqa: SIM115
+    file.write(text.encode() + b"\n")
+    file.seek(0)
+    return file
+
+
+def _follow(pid: int, readers: dict[int, Callable[[bytes], None]]) -> int:
+    """Reads until the program exits, ends what it has left behind, and returns its status."""
+    exited = os.pidfd_open(pid)
+    poller = select.poll()
+    for fd in (exited, *readers):
+        poller.register(fd, select.POLLIN)
+    status = None
+    try:
+        while ready := poller.poll(None if status is None else 0):
+            for fd, _ in ready:
+                if fd == exited:
+                    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+                    _end_leftovers()
+                elif data := os.read(fd, 65536):
+                    readers[fd](data)
+                    continue
+                poller.unregister(fd)
+    finally:
+        os.close(exited)
+    assert status is not None
+    return status
+
+
+def _end_leftovers() -> None:
+    """A worker for commands has no other children, and adopts every orphan."""
+    with suppress(ChildProcessError):
+        os.waitpid(-1, os.WNOHANG)
+        while True:
+            processes.send(processes.tree([os.getpid()])[1:], signal.SIGKILL)
+            os.waitpid(-1, 0)
+
+
+class _Answers:
+    def __init__(self, job: JobContext) -> None:
+        self._job = job
+        self._unread = bytearray()
+        self._lines = 0
+        self.outcome: Outcome | None = None
+        self.malformed: str | None = None
+
+    def feed(self, data: bytes) -> None:
+        if self.malformed:
+            return
+        self._unread += data
+        try:
+            if b"\n" in data:
+                *lines, self._unread = self._unread.split(b"\n")
+                for line in lines:
+                    if line.strip():
+                        self._take(json.loads(line))
+                    self._lines += 1
+            elif len(self._unread) > 2 * MAX_BYTES:
+                raise InvalidValue("it is longer than 32 MiB")
+        except (ValueError, TypeError, RecursionError) as error:
+            self.malformed = f"Line {self._lines + 1} on descriptor 3 is malformed: {error}"
+
+    def _take(self, answer: Any) -> None:
+        if not isinstance(answer, dict):
+            raise InvalidValue("it is not a JSON object")
+        if isinstance(answer.get("success"), bool):
+            self.outcome = responses.returned(answer)
+        elif "wait" in answer and answer.keys() <= {"wait", "message", "data"}:
+            delay = responses.delay_from(answer["wait"])
+            waiting = Response(Kind.WAITING, answer.get("message"), answer.get("data"), delay=delay)
+            self.outcome = responses.returned(waiting)
+        elif answer == {"cancelled": True}:
+            self.outcome = Outcome(Kind.CANCELLED)
+        elif answer and answer.keys() <= {"phase", "percent"}:
+            self._job.progress(**answer)
+        else:
+            raise InvalidValue("it needs a boolean success, wait, phase, percent or cancelled")
+
+
+def _judge(status: int, answers: _Answers, stderr: str) -> Outcome:
+    said = answers.outcome
+    if status == 0 and not answers.malformed and (said is None or said.kind is not Kind.FAILED):
+        return said or Outcome(Kind.COMPLETED)
+
+    def failure(error: str, **fields: Any) -> Outcome:
+        return responses.failure(error, f"{error}\n{stderr}".strip(), **fields)
+
+    ending = f"The command {processes.describe_exit(status)}"
+    if status < 0:
+        return failure(ending)._replace(kind=Kind.CRASHED)
+    if answers.malformed:
+        return failure(answers.malformed)
+    if said is None:
+        last_words = stderr.strip().rpartition("\n")[2]
+        error = f"{ending}: {last_words}" if last_words else ending
+        return responses.failure(error, f"{ending}\n{stderr}".strip(), retry=status == EX_TEMPFAIL)
+    if said.kind is Kind.FAILED:
+        return said._replace(diagnostics=failure(said.diagnostics or ending).diagnostics)
+    if said.kind is Kind.CANCELLED:
+        return said
+    return failure(f"{ending} after it had answered {said.kind.value}")

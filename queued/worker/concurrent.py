@@ -1,0 +1,112 @@
+"""Runs batches of async jobs side by side, on one event loop that lasts as long as the worker."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from queued import processes, wire
+from queued.worker import responses
+from queued.worker.runner import Runner, start
+
+_CLEANUP_S = 1.0
+
+
+class _Threads(ThreadPoolExecutor):
+    """Knows which jobs have work in threads, which cancelling their tasks does not stop."""
+
+    def __init__(self, current_job: Callable[[], int | None]) -> None:
+        super().__init__()
+        self._current_job = current_job
+        self.working: dict[Future[Any], int | None] = {}
+
+    def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future = super().submit(fn, *args, **kwargs)
+        self.working[future] = self._current_job()
+        future.add_done_callback(self.working.pop)
+        return future
+
+
+class Concurrent:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._current_job = runner.capture.async_job
+        self._threads = _Threads(lambda: self._current_job.get(None))
+        self._batches: dict[int, asyncio.Task[None]] = {}
+        self._jobs: dict[int, int] = {}
+        self._aborts: dict[int, asyncio.Task[None]] = {}
+        self._tasks: dict[asyncio.Future[Any], int] = {}  # that jobs have started
+
+    def serve(self, orders: list[Any]) -> None:
+        loop = self._loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(loop)
+        loop.set_default_executor(self._threads)
+        loop.set_task_factory(self._make_task)
+        loop.add_reader(self._runner.channel.orders_fd, self._read)
+        self._obey(orders)
+        self._open = True
+        while self._open:
+            try:
+                loop.run_forever()
+            except (SystemExit, KeyboardInterrupt):
+                continue  # from a task of some job, which gets it too when it awaits that task
+
+    def _make_task(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+        task = asyncio.Task(coroutine, loop=loop, **options)
+        if (job_id := self._current_job.get(None)) is not None:
+            self._tasks[task] = job_id
+            task.add_done_callback(self._tasks.pop)
+        return task
+
+    def _read(self) -> None:
+        if (orders := self._runner.channel.receive()) is None:
+            self._open = False
+            self._loop.stop()
+        else:
+            self._obey(orders)
+
+    def _obey(self, orders: list[Any]) -> None:
+        for order, batch, *rest in orders:
+            if order == wire.RUN:
+                self._batches[batch] = asyncio.Task(self._run(batch, *rest), loop=self._loop)
+            elif batch in self._batches:
+                self._aborts[batch] = asyncio.Task(self._abort(batch), loop=self._loop)
+
+    async def _run(self, batch: int, deadline: float, _: bool, jobs: list[list[Any]]) -> None:
+        runner = self._runner
+        try:
+            for job, began in runner.turns(batch, deadline, jobs):
+                self._jobs[batch] = job[0]
+                self._current_job.set(job[0])
+                handler = runner.handlers[job[1]]
+                try:
+                    value = await start(handler, job, runner.home)
+                except BaseException as error:
+                    value = responses.raised(error, handler.retry_on)
+                if batch in self._aborts:
+                    runner.capture.finish(job[0])
+                    return
+                runner.report(batch, job[0], began, value)
+        finally:
+            del self._batches[batch], self._jobs[batch]
+
+    async def _abort(self, batch: int) -> None:
+        """Stops one job without harming the others, if it can be shown to have stopped."""
+        if batch in self._batches:
+            job_id = self._jobs[batch]
+            self._batches[batch].cancel()
+            await asyncio.wait([self._batches[batch]], timeout=_CLEANUP_S)
+            await asyncio.sleep(0.02)  # for its clean-up to take effect
+            stopped = (
+                batch not in self._batches
+                and job_id not in self._tasks.values()
+                and job_id not in list(self._threads.working.values())
+                and not processes.children(os.getpid())
+            )
+            self._runner.channel.send(wire.ABORTED, batch, stopped)
+            if not stopped:
+                return
+        del self._aborts[batch]

@@ -1,0 +1,121 @@
+"""Turns whatever a handler returned or raised into an Outcome."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from collections.abc import Collection
+from datetime import timedelta
+from typing import Any
+
+from queued.errors import InvalidValue, JobCancelled
+from queued.outcome import UNSTORABLE, Kind, Outcome, Response
+from queued.values import MAX_DELAY, checked_delay, encode, storable
+
+_RESPONSE_KEYS = {"success", "message", "retry", "delay", "data"}
+_LONGEST_MESSAGE = 2000
+_LONGEST_ERROR = 500
+LONGEST_DIAGNOSTICS = 32_000
+_OWN_FOLDER = os.path.dirname(__file__)
+
+
+def failure(error: str, diagnostics: str | None = None, **fields: Any) -> Outcome:
+    return Outcome(
+        Kind.FAILED,
+        error=storable(error, _LONGEST_ERROR).strip().partition("\n")[0],
+        diagnostics=storable(diagnostics or error, LONGEST_DIAGNOSTICS),
+        **fields,
+    )
+
+
+def returned(value: object) -> Outcome:
+    try:
+        if isinstance(value, dict) and isinstance(value.get("success"), bool):
+            if value.keys() <= _RESPONSE_KEYS:
+                value = _from_dict(value)
+            elif not value["success"]:
+                return failure("The handler returned success: false", _result(value))
+        if not isinstance(value, Response):
+            return Outcome(Kind.COMPLETED, None, _result(value))
+        message = None if value.message is None else storable(str(value.message), _LONGEST_MESSAGE)
+        return Outcome(
+            value.kind,
+            message,
+            _result(value.data),
+            bool(value.retry),
+            None if value.delay is None else value.delay.total_seconds(),
+            (message or "The handler reported a failure") if value.kind is Kind.FAILED else None,
+        )
+    except Exception as error:  # also from the value's own methods
+        return failure(describe(error), message=UNSTORABLE)
+
+
+def _result(value: object) -> str | None:
+    return None if value is None else encode(value, "result", tuples=True)
+
+
+def _from_dict(answer: dict[str, Any]) -> Response:
+    if answer["success"]:
+        return Response(Kind.COMPLETED, answer.get("message"), answer.get("data"))
+    retry = answer.get("retry") in (None, True)
+    delay = None if answer.get("delay") is None else delay_from(answer["delay"])
+    return Response(Kind.FAILED, answer.get("message"), answer.get("data"), retry, delay)
+
+
+def delay_from(value: object) -> timedelta:
+    """In a dict, a bare number is minutes, as in PiecesPHP's queue."""
+    if isinstance(value, (int, float)) and not isinstance(value, bool):
+        if not 0 <= value <= MAX_DELAY / timedelta(minutes=1):
+            raise InvalidValue("delay must be from zero to 100 years.", "delay")
+        return timedelta(minutes=value)
+    return checked_delay(value)
+
+
+def raised(error: BaseException, retry_on: Collection[str] = ()) -> Outcome:
+    if _is_cancellation(error):
+        return Outcome(Kind.CANCELLED)
+    names = {
+        name
+        for base in type(error).__mro__
+        for name in (base.__name__, f"{base.__module__}.{base.__qualname__}")
+    }
+    retry = not names.isdisjoint(retry_on) or isinstance(error, _classes(retry_on))
+    return failure(describe(error), explain(error), retry=retry)
+
+
+def _is_cancellation(error: BaseException) -> bool:
+    """A task group wraps what its tasks raise."""
+    members = getattr(error, "exceptions", None)
+    if isinstance(members, tuple) and members:
+        return all(_is_cancellation(member) for member in members)
+    return isinstance(error, JobCancelled)
+
+
+def _classes(names: Collection[str]) -> tuple[type, ...]:
+    """Finds classes under the names that they are exported by, as `requests.ConnectionError`."""
+    found = []
+    for name in names:
+        module, _, attribute = name.rpartition(".")
+        found.append(getattr(sys.modules.get(module or "builtins"), attribute, None))
+    return tuple(member for member in found if isinstance(member, type))
+
+
+def describe(error: BaseException) -> str:
+    try:
+        text = storable(str(error), _LONGEST_ERROR)
+    except BaseException:
+        text = "(its text could not be made)"
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def explain(error: BaseException) -> str:
+    """The traceback, from the handler's own first frame."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith((_OWN_FOLDER, "<frozen")):
+        frames = frames.tb_next
+    try:
+        parts = traceback.format_exception(type(error), error, frames)
+    except BaseException:
+        parts = [describe(error)]
+    return "".join(storable(part, LONGEST_DIAGNOSTICS // 4) for part in parts)

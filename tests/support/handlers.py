@@ -1,0 +1,70 @@
+"""Handlers for the tests. Each works in its app's folder, and traces what it does there."""
+
+import asyncio
+import ctypes
+import json
+import os
+import time
+
+import queued
+
+
+def trace(event, job, **fields):
+    entry = {"event": event, "id": job.id, "attempt": job.attempt, "pid": os.getpid(), **fields}
+    fd = os.open("trace.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    os.write(fd, json.dumps({**entry, "name": job.name, "at": time.monotonic()}).encode() + b"\n")
+    os.close(fd)
+
+
+def pass_gate(name="gate"):
+    while not os.path.exists(name):
+        time.sleep(0.005)
+
+
+def hold_gil(seconds):
+    ctypes.PyDLL(None).sleep(seconds)
+
+
+def echo(payload):
+    return payload
+
+
+async def async_echo(payload):
+    return payload
+
+
+def work(payload, job):
+    """Waits at payload["gate"], sleeps payload["seconds"] and runs payload["code"], as given."""
+    trace("start", job, tag=payload.get("tag"))
+    if "gate" in payload:
+        pass_gate(payload["gate"])
+    time.sleep(payload.get("seconds", 0))
+    scope = {**globals(), "job": job, "result": None}
+    exec(payload.get("code", ""), scope)
+    trace("end", job, tag=payload.get("tag"))
+    return scope["result"]
+
+
+other_work = work
+
+
+async def async_work(payload, job):
+    """As `work`, and it awaits whatever the code leaves in `awaited`."""
+    trace("start", job, tag=payload.get("tag"))
+    while "gate" in payload and not os.path.exists(payload["gate"]):
+        await asyncio.sleep(0.005)
+    await asyncio.sleep(payload.get("seconds", 0))
+    scope = {**globals(), "job": job, "result": None, "awaited": None}
+    exec(payload.get("code", ""), scope)
+    if scope["awaited"]:
+        await scope["awaited"]
+    trace("end", job, tag=payload.get("tag"))
+    return scope["result"]
+
+
+class Greeter:
+    def __init__(self, name):
+        self.name = name
+
+    def handle(self):
+        return queued.success("Greeted", data=f"Hello, {self.name}")
