@@ -44,7 +44,7 @@ def unfinished(trial, first_id=0):
 
 def enqueue(connection, jobs, name="noop", payload=lambda n: {"n": n}, **options):
     """Add jobs in the connection's transaction, and return their ids."""
-    client, ids = queued.Client(connection.info.dsn), []
+    client, ids = queued.Client(connection.info.dsn), []  # It opens no connection of its own.
     for start in range(0, jobs, 5000):
         payloads = [payload(n) for n in range(start, min(start + 5000, jobs))]
         ids += client.enqueue_many(name, payloads, connection=connection, **options)

@@ -62,12 +62,13 @@ def _rates(lab, jobs, fill, config):
 def growth(jobs, fill, config, lab):
     jobs = lab.scaled(jobs, at_least=20)
     small_enqueue, small_run = _rates(lab, jobs // 10, fill, config)
+    tenth = {"enqueued/s, a tenth": small_enqueue, "jobs/s, a tenth": small_run}
+    if jobs / small_run > lab.limit_seconds:
+        return tenth  # The full size would only reach --limit and lose these figures too.
     full_enqueue, full_run = _rates(lab, jobs, fill, config)
-    return {
+    return tenth | {
         "enqueued/s": full_enqueue,
-        "enqueued/s, a tenth": small_enqueue,
         "jobs/s": full_run,
-        "jobs/s, a tenth": small_run,
         "growth": 10 * max(small_run / full_run, small_enqueue / full_enqueue),
     }
 
@@ -81,7 +82,8 @@ SECTIONS = [
     Section(
         "features",
         "Timed as in `shapes`, in one round. Growth is how many times longer ten times the jobs"
-        " take, to enqueue or to run, whichever is worse: 10 is linear and 100 is quadratic.",
+        " take, to enqueue or to run, whichever is worse: 10 is linear and 100 is quadratic."
+        " The full size is left out where the tenth shows that it would outlast --limit.",
         [
             _row("100,000 jobs over 10,000 serial keys", 100_000, ten_jobs_a_serial_key),
             _row("a fan-in of 10,000 jobs", 10_000, fan_in),

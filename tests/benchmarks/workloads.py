@@ -43,7 +43,7 @@ def fill_slots(function, slots, milliseconds, lab):
         f"[queues.default]\nconcurrency = {slots}\n" + handler("noop", function),
         jobs=round(2 * ideal),
         fill=partial(enqueue, payload=lambda n: {"seconds": seconds}),
-        warm_up=lab.scaled(ideal, at_least=slots),
+        warm_up=lab.scaled(1.5 * ideal, at_least=4 * slots),
     )
     return figures | {"% of ideal": 100 * figures["jobs/s"] / ideal}
 
