@@ -8,6 +8,11 @@ from .plan import Row, Section, Target
 
 ENQUEUE = "select queued.enqueue('noop', '{}')"
 BASELINE = "with a NOTIFY in every commit"
+# The first second is left out: in it, 16 new backends fill their caches and workers start.
+RATE = """
+    select count(*) / date_part('epoch', max(created_at) - min(created_at)) from queued.jobs
+    where created_at > (select min(created_at) + interval '1 second' from queued.jobs)
+"""
 
 
 def produce(statement, lab):
@@ -17,11 +22,11 @@ def produce(statement, lab):
         (trial.folder / "script.sql").write_text(statement)
         report = trial.run(
             *("pgbench", "--no-vacuum", "--protocol=prepared", "--client=16", "--jobs=2"),
-            *(f"--time={lab.scaled(3, at_least=1)}", "--file=script.sql"),
+            *(f"--time={1 + lab.scaled(3, at_least=1)}", "--file=script.sql"),
         )
         jobs = int(re.search(r"actually processed: (\d+)", report)[1])
         trial.wait_for_outcomes(jobs, partial(daemon.unfinished, trial))
-        return {"jobs/s": float(re.search(r"tps = ([\d.]+)", report)[1])}
+        return {"jobs/s": trial.value(RATE)}
 
 
 SECTIONS = [
