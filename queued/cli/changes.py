@@ -138,7 +138,7 @@ def _selection(
     if bool(ids) == (selection != Selection()):
         raise InvalidValue("Give either job ids or filters, such as --state or --name.")
     if selection.state and not allows(selection.state):
-        allowed = ", ".join(filter(allows, State))
+        allowed = ", ".join(state for state in State if allows(state))
         raise InvalidValue(f"A {selection.state} job cannot be {done}. --state takes: {allowed}.")
     return selection
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
 import signal
 import sys
 import threading
@@ -59,13 +60,22 @@ def dev(once: bool) -> None:
         _claim_environment(postgres.dsn)
         config = own_config or _load(demo.write_config(folder))
         database = find_database(config.path)
-        has_started = threading.Event()
+        problems: list[QueuedError] = []
+        stopped = threading.Event()
 
         def on_ready() -> None:
             """Whatever runs beside the daemon, such as the dashboard, starts here."""
-            if own_config is None and not has_started.is_set():
-                threading.Thread(target=_tour, args=(database, folder, once), daemon=True).start()
-            has_started.set()
+            if own_config is None:
+                threading.Thread(target=tour, daemon=True).start()
+
+        def tour() -> None:
+            try:
+                _show_demo(database, folder, once)
+            except QueuedError as error:
+                problems.append(error)
+            finally:
+                if (once or problems) and not stopped.is_set():
+                    os.kill(os.getpid(), signal.SIGTERM)
 
         # The demo has to outlast its delays, so it stops the daemon itself.
         supervisor.run(
@@ -75,6 +85,9 @@ def dev(once: bool) -> None:
             for_people=sys.stdout.isatty(),
             on_ready=on_ready,
         )
+        stopped.set()
+        for problem in problems:
+            raise QueuedError(f"The demo stopped: {problem}")
 
 
 def _load(path: Path) -> Config:
@@ -98,29 +111,21 @@ def _claim_environment(dsn: str) -> None:
     os.environ["STATE_DIRECTORY"] = str(DEV_STATE_DIR.absolute())
 
 
-def _tour(database: Database, folder: Path, once: bool) -> None:
-    try:
-        with Client(database.dsn, schema=database.schema) as client:
-            jobs = [client.wait(job_id) for job_id in demo.enqueue(client, folder)]
-        logs.flush(1)
-        queued = _how_to_call()
-        where = f"Start `{queued} dev`, and in" if once else "In"
-        steps = _NEXT_STEPS.format(
-            where=f"{where} another terminal in this folder, try", queued=queued, failed=jobs[-1].id
-        )
-        click.echo(f"\n{job_table(jobs)}\n{steps}", err=True)
-    except QueuedError as error:
-        complain(f"The demo stopped: {error}")
-    finally:
-        if once:
-            os.kill(os.getpid(), signal.SIGTERM)
+def _show_demo(database: Database, folder: Path, once: bool) -> None:
+    with Client(database.dsn, schema=database.schema) as client:
+        jobs = [client.wait(job_id) for job_id in demo.enqueue(client, folder)]
+    logs.flush(1)
+    queued = _how_to_call()
+    where = f"Start `{queued} dev`, and in" if once else "In"
+    steps = _NEXT_STEPS.format(
+        where=f"{where} another terminal in this folder, try", queued=queued, failed=jobs[-1].id
+    )
+    click.echo(f"\n{job_table(jobs)}\n{steps}", err=True)
 
 
 def _how_to_call() -> str:
     """`make dev` runs a queued that is not on the PATH."""
-    from shutil import which
-
-    if which("queued"):
+    if shutil.which("queued"):
         return "queued"
     if sys.argv[0].endswith("__main__.py"):
         return f"{shlex.quote(sys.executable)} -m queued"

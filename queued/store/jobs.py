@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -34,6 +34,7 @@ _CONDITIONS = {
     "before": "id < %(before)s",
     "retried": "(retried_as is not null) = %(retried)s",
 }
+_SHORT_WALK = 20_000
 _FIELDS = [field.name for field in fields(Job)]
 _AS_TEXT = {"state", "payload", "result", "history"}
 _COLUMNS = [f"{name}::text" if name in _AS_TEXT else name for name in _FIELDS]
@@ -100,6 +101,8 @@ class Selection:
 
 def find(selection: Selection, limit: int, *, diagnostics: bool) -> Operation[list[Job]]:
     """The newest first."""
+    if selection.ids is None and (selection.since or selection.name):
+        selection = replace(selection, ids=(yield from _newest_ids(selection, limit)))
     where, params = selection.where()
     columns = ", ".join(_COLUMNS if diagnostics else _COLUMNS[:-2])
     rows = yield from execute(
@@ -108,6 +111,32 @@ def find(selection: Selection, limit: int, *, diagnostics: bool) -> Operation[li
         **params,
     )
     return [_job(row) for row in rows]
+
+
+def _newest_ids(selection: Selection, limit: int) -> Operation[list[int]]:
+    """A search by what no index holds: a time, or the name of a live job.
+
+    Left alone, PostgreSQL walks back along the ids until it has enough jobs. Where few match, that
+    is several times slower than reading the table, so only a short walk is tried.
+    """
+    found: list[int] = []
+    # Live jobs first, so that one which finishes meanwhile is seen twice rather than never.
+    for final in (False, True):
+        if {selection.final, selection.state and selection.state.final} - {None, final}:
+            continue
+        where, params = replace(selection, final=final).where()
+        table, _ = Selection(before=selection.before, final=final).where()
+        search = f"select id from queued.jobs where {where} and id > %(floor)s::bigint"
+        params |= {"floor": found[-1] if len(found) == limit else 0, "limit": limit}
+        is_indexed = final and selection.since is None
+        near = f"and id > (select max(id) from queued.jobs where {table}) - {_SHORT_WALK}"
+        rows = yield from execute(
+            f"{search} {'' if is_indexed else near} order by id desc limit %(limit)s", **params
+        )
+        if len(rows) < limit and not is_indexed:
+            rows = yield from execute(f"{search} order by -id limit %(limit)s", **params)
+        found = sorted({*found, *(job_id for [job_id] in rows)}, reverse=True)[:limit]
+    return found
 
 
 def _job(row: Sequence[Any]) -> Job:

@@ -99,4 +99,4 @@ def unretried_failures() -> Operation[dict[str, int]]:
         "select name, count(*) from queued.history"
         " where state = 'failed' and retried_as is null group by name"
     )
-    return {name: count for name, count in rows}
+    return {name: int(count) for name, count in rows}

@@ -1,0 +1,55 @@
+import uuid
+
+import psycopg
+import pytest
+from psycopg.conninfo import make_conninfo
+
+import queued
+
+
+@pytest.fixture
+def role(shell):
+    name = f"Queued.app {uuid.uuid4().hex}"
+    shell.sql(f'create role "{name}" login')
+    return name
+
+
+def test_a_granted_role_enqueues_reads_waits_and_cancels(shell, role):
+    dsn = make_conninfo(shell.dsn, user=role)
+    with queued.Client(dsn) as app, psycopg.connect(dsn, autocommit=True) as connection:
+        with pytest.raises(queued.DatabaseError, match="queued grant"):
+            app.enqueue("ok")
+        shell.ok(f"grant '{role}'")
+        done = app.enqueue("ok", 5, unique_key="k")
+        shell.ok("run --once")
+        assert app.wait(done, 30).result == 5
+        assert app.cancel(app.enqueue("ok", after=[done])).cancel_requested_by == role
+        [by_sql] = connection.execute("select queued.enqueue('ok', '{}')").fetchone()
+        assert [job.id for job in app.jobs(name="ok", since="1h", state="pending")] == [by_sql]
+        assert app.jobs(state="running") == []
+        assert "pending" in shell.ok(f"show {by_sql}", env={"QUEUED_DSN": dsn})
+        assert connection.execute("select queued.cancel(%s)", [by_sql]).fetchone() == (True,)
+
+
+def test_a_granted_role_reaches_no_diagnostics_and_no_table(shell, role):
+    shell.ok(f"grant '{role}'")
+    failed = shell.client.enqueue("boom", "secret")
+    shell.ok("run --once")
+    dsn = make_conninfo(shell.dsn, user=role)
+    with queued.Client(dsn) as app, psycopg.connect(dsn, autocommit=True) as connection:
+        job = app.get(failed)
+        assert (job.state, job.last_error, job.history) == ("failed", None, None)
+        with pytest.raises(queued.DatabaseError, match="may not"):
+            app.jobs(error="secret")
+        for sql in (
+            "select * from queued.attempt",
+            "delete from queued.live",
+            f"select queued.purge('{{{failed}}}')",
+            "select queued.grant_to(current_user::text)",
+        ):
+            with pytest.raises(psycopg.errors.InsufficientPrivilege):
+                connection.execute(sql)
+
+
+def test_a_role_that_does_not_exist_is_named(shell):
+    assert "no database role public" in shell.fails("grant public", 2)
