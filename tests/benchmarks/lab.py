@@ -137,7 +137,7 @@ class Trial:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
+                process_group=0,  # not a session, which Linux may give its own share of CPU
             )
         self.logs[process] = log
         self.cleanup.callback(_stop, process, stop_with)
