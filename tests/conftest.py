@@ -60,7 +60,7 @@ def sql(dsn):
 
         def run(statement, *params):
             cursor = connection.execute(statement, params or None)
-            return cursor.fetchall() if cursor.description else None
+            return cursor.fetchall() if cursor.rownumber is not None else None
 
         yield run
 

@@ -134,6 +134,7 @@ def bury(leaving_id: int | None = None) -> Operation[None]:
     """Deletes the rows of condemned daemons, and of one that is leaving, once they hold no job."""
     yield from execute(
         "delete from queued.daemon where (condemned is not null or id = %(id)s)"
-        " and id <> all(array(select distinct daemon_id from queued.live where daemon_id is not null))",
+        " and id <> all(array(select distinct daemon_id from queued.live"
+        " where daemon_id is not null))",
         id=leaving_id,
     )

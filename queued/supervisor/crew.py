@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections import deque
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from queued import processes
 from queued.config.settings import Config, Handler
@@ -19,6 +20,7 @@ _MOST_STARTING = 4  # more would only slow each other, and a worker may come fre
 _LOAD_TIMEOUT_S = 300
 _LEAST_GROWTH_BYTES = 128 * 1024 * 1024
 _LONGEST_RETRY_S = 30
+_IS_ASYNC = attrgetter("is_async")
 
 
 @dataclass
@@ -103,7 +105,9 @@ class Crew:
         shared = self._shared.get(batch.slots.name) if batch.shares else None
         if shared and self._fits(shared, batch):
             return shared
-        fitting = (worker for worker in reversed(self.idle) if self._fits(worker, batch))
+        # An async job can use a sync worker, but never gives it back.
+        alike_last = sorted(self.idle, key=_IS_ASYNC) if batch.is_async else self.idle
+        fitting = (worker for worker in reversed(alike_last) if self._fits(worker, batch))
         if not (worker := next(fitting, None)):
             return None
         self.idle.remove(worker)

@@ -26,7 +26,7 @@ from queued.supervisor.state_dir import StateDir
 _OUTLOOK_GAP_S = 2  # the longest; each asks producers for wake-ups for a second longer than this
 # Above this rate wake-ups would cost producers more than polling costs us.
 _BUSY_WINDOW_S = 0.25
-_BUSY_JOBS = 200
+_BUSY_JOBS = 64
 _SKIP_LOG_GAP_S = 5
 
 

@@ -88,6 +88,7 @@ class Recorder:
         self._others: list[tuple[Claimed, Ending]] = []
         self._locked: list[tuple[Claimed, Ending]] = []
         self._characters = 0
+        self._giving_back = False
 
     def completed(self, job: Claimed, took_ms: float, result: str | None) -> None:
         if not self._plain:
@@ -111,6 +112,7 @@ class Recorder:
 
     def give_back(self, jobs: Iterable[Claimed]) -> None:
         for job in jobs:
+            self._giving_back = True
             self._add(job, _ending_of(job, _UNSTARTED, None))
 
     def _add(self, job: Claimed, end: Ending) -> None:
@@ -134,8 +136,10 @@ class Recorder:
 
     @property
     def is_behind(self) -> bool:
+        """Claims should wait: for room, or so as not to pass over jobs on their way back."""
         return (
-            len(self._plain) + len(self._others) > 2 * _MOST_JOBS_A_WRITE
+            self._giving_back
+            or len(self._plain) + len(self._others) > 2 * _MOST_JOBS_A_WRITE
             or self._characters > 4 * _MOST_CHARACTERS_A_WRITE
         )
 
@@ -211,6 +215,7 @@ class Recorder:
         entries = self._others[:count]
         answers = await self._link.perform(claims.settle([end for _, end in entries]))
         del self._others[:count]
+        self._giving_back = self._giving_back and any(not end.outcome for _, end in self._others)
         ready = set()
         for job, end in entries:
             answer = answers[job.id]

@@ -1,0 +1,142 @@
+"""Real applications: their own interpreters, settings, output and deploys."""
+
+import signal
+import subprocess
+import sys
+
+from psycopg.conninfo import make_conninfo
+
+from tests.support.processes import workers
+
+VERSIONED = """
+import handlers
+def run(payload, job):
+    handlers.work(payload, job)
+    return {}
+"""
+HANDLER = '[handlers.versioned]\ncall = "versioned:run"\n'
+
+
+def test_handlers_run_in_another_environment_that_lacks_queued(app, client):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", app.folder / "venv"], check=True)
+    app.run("work", "echo", daemon='python = "venv/bin/python"')
+    code = (
+        "import importlib.util, sys\n"
+        "found = [importlib.util.find_spec(name) for name in ('psycopg', 'wire')]\n"
+        "result = [sys.prefix, found, job.enqueue('echo', 7, after=[job.id])]"
+    )
+    prefix, found, child = client.wait(client.enqueue("work", {"code": code}), 30).result
+    assert (prefix, found) == (str(app.folder / "venv"), [None, None])
+    assert client.wait(child, 30).result == 7
+
+
+def test_directory_env_env_file_and_setup_apply(app, client):
+    app.write("sub/.env", "FROM_FILE=file\nBOTH=file\n")
+    app.write("sub/local.py", "import os\ndef setup(): os.environ['SETUP'] += 'x'")
+    settings = (
+        'directory = "sub"\nenv_file = "sub/.env"\nenv = { BOTH = "own" }\nsetup = "local:setup"'
+    )
+    app.run(f"work\n{settings}", defaults='env = { SETUP = "" }')
+    code = "result = [os.getcwd(), *map(os.getenv, ['FROM_FILE', 'BOTH', 'SETUP'])]"
+    for _ in range(2):
+        job = client.wait(client.enqueue("work", {"code": code}), 30)
+        assert job.result == [str(app.folder / "sub"), "file", "own", "x"]
+
+
+def test_a_handler_reaches_the_queue_without_the_daemons_password(app, client):
+    app.configure("work", "echo")
+    secrets = {"QUEUED_DSN": make_conninfo(app.dsn, password="hunter2"), "PGPASSWORD": "hunter2"}
+    daemon = app.start(env=secrets)
+    code = "result = [queued.Client().enqueue('echo', 1), open('/proc/self/environ').read().split('\\0')]"
+    child, environment = client.wait(client.enqueue("work", {"code": code}), 30).result
+    assert client.wait(child, 30).result == 1
+    assert "hunter2" not in repr(environment) + "".join(daemon.lines)
+
+
+def test_a_bad_enqueue_from_a_handler_raises_in_the_handler(app, client):
+    app.run("work")
+    job = client.wait(client.enqueue("work", {"code": "job.enqueue('x', after=[999])"}), 30)
+    assert job.last_error == "InvalidValue: after names job 999, which does not exist."
+
+
+def test_output_carries_the_right_job_id(app, client):
+    daemon = app.run("work", "async_work", toml="[queues.default]\nconcurrency = 20")
+    talk = (
+        "import logging\n"
+        "async def talk():\n"
+        " print('print', end=' '); await asyncio.sleep(0.01); print(job.id, end='')\n"
+        " logging.getLogger('app').warning('log %s', job.id); job.log.info('own', id=job.id)\n"
+        "awaited = talk()"
+    )
+    for job_id in client.enqueue_many("async_work", [{"code": talk}] * 20):
+        daemon.wait_for("job.completed", job_id=job_id)
+        said = {(e["level"], e["line"]) for e in daemon.events("job.output", job_id=job_id)}
+        assert said == {
+            ("info", f"print {job_id}"),
+            ("warning", f"log {job_id}"),
+            ("info", f"own id={job_id}"),
+        }
+    job_id = client.enqueue("work", {"code": "os.system('echo native >&2')"})
+    daemon.wait_for("job.output", job_id=job_id, stream="stderr", line="native")
+
+
+def test_handler_output_can_be_kept_out_of_the_log(app, client):
+    daemon = app.run("work", toml="[log]\nhandler_output = false")
+    client.enqueue("work", {"code": "print('a'); os.system('echo b')"})
+    daemon.wait_for("job.completed")
+    assert not daemon.events("job.output")
+
+
+def test_every_handler_that_does_not_load_is_named_at_the_start(app, client):
+    app.write("broken.py", "import missing_package")
+    app.write("odd.py", "def many(a, b): ...\ndef lazy(payload): yield")
+    calls = {"a": "broken:run", "b": "handlers:nothing", "c": "odd:many", "d": "odd:lazy"}
+    toml = "".join(f'[handlers.{name}]\ncall = "{call}"\n' for name, call in calls.items())
+    app.configure("echo", toml=toml + '[handlers.e]\ncommand = ["no-such-program"]')
+    job_id = client.enqueue("a")
+    for command in ("check", "run"):
+        result = app.cli(command)
+        assert result.returncode == 78
+        for word in ("missing_package", "nothing", "(a, b)", "generator", "no-such-program"):
+            assert word in result.stderr + result.stdout
+        assert "Traceback" not in result.stderr
+    assert client.get(job_id).attempts == 0
+
+
+def test_a_reload_gives_new_jobs_new_code_while_old_ones_finish(app, client):
+    app.write("versioned.py", VERSIONED.format(1))
+    daemon = app.run(toml=HANDLER)
+    old = client.enqueue("versioned", {"gate": "gate"})
+    app.wait_for_trace("start")
+    app.write("versioned.py", VERSIONED.format(2))
+    app.configure('echo\nqueue = "new"', toml=HANDLER + "[queues.new]")
+    assert app.cli("reload").returncode == 0
+    assert client.wait(client.enqueue("versioned"), 30).result == 2
+    assert client.wait(client.enqueue("echo"), 30).state == "completed"
+    app.write("versioned.py", VERSIONED.format(3))
+    daemon.signal(signal.SIGHUP)
+    daemon.wait_for("daemon.reloaded", count=2)
+    assert client.wait(client.enqueue("versioned"), 30).result == 3
+    app.open_gate()
+    job = client.wait(old, 30)
+    assert (job.result, len(job.history)) == (1, 1)
+    app.until(lambda: len(workers(daemon)) == 1)
+
+
+def test_a_broken_deploy_keeps_the_old_code_and_spends_no_attempt(app, client):
+    app.write("versioned.py", VERSIONED.format(1))
+    daemon = app.run(toml=HANDLER)
+    app.write("versioned.py", "def run(:")
+    reload = app.cli("reload")
+    assert reload.returncode != 0
+    assert "SyntaxError" in reload.stderr
+    ids = client.enqueue_many("versioned", [{"seconds": 0.05}] * 8)
+    assert {(job.result, job.attempts) for job in map(client.wait, ids)} == {(1, 1)}
+
+    last = client.enqueue("versioned", {"code": "if job.attempt == 1: os._exit(1)"})
+    daemon.wait_for("job.recovered")
+    daemon.wait_for("handler.broken", count=len(daemon.events("handler.broken")) + 1)
+    app.write("versioned.py", VERSIONED.format(2))
+    job = client.wait(last, 30)
+    assert (job.result, job.attempts) == (2, 2)
+    assert len(daemon.events("handler.broken")) < 8

@@ -1,0 +1,84 @@
+"""Timeouts and memory limits hold against any code, and cost other jobs nothing."""
+
+import psutil
+import pytest
+
+from tests.support.processes import is_dead
+
+STUBBORN = (
+    "import signal, subprocess; signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
+    "out = subprocess.check_output('env -i setsid sleep 99 >&- & echo $!', shell=True)\n"
+    "trace('child', job, child=int(out))\n"
+)
+
+
+def test_a_timeout_ends_native_code_and_escaped_grandchildren(app, client):
+    app.run('work\ntimeout = "1s"\nrecover = "fail"', "other_work")
+    bystander = client.enqueue("other_work", {"gate": "gate"})
+    job = client.wait(client.enqueue("work", {"code": STUBBORN + "hold_gil(99)"}), 30)
+    assert (job.state, job.message) == ("failed", "The job ran past its time limit.")
+    assert "timeout of 1s" in job.last_error
+    [entry] = app.trace("child")
+    assert not psutil.pid_exists(entry["child"])
+    assert not psutil.pid_exists(entry["pid"])
+    app.open_gate()
+    assert len(client.wait(bystander, 30).history) == 1
+
+
+def test_a_timeout_lets_the_handler_clean_up_and_is_retried(app, client):
+    app.run('work\ntimeout = "200ms"\nmax_attempts = 2')
+    code = "try: time.sleep(99)\nfinally: trace('cleaned', job)"
+    job = client.wait(client.enqueue("work", {"code": code}), 30)
+    assert [attempt.outcome for attempt in job.history] == ["timeout", "timeout"]
+    assert len(app.trace("cleaned")) == 2
+
+
+def async_pair(app):
+    toml = '[handlers.patient]\ncall = "handlers:async_work"'
+    app.run('async_work\ntimeout = "500ms"\nmax_attempts = 2', toml=toml)
+
+
+def test_an_async_timeout_leaves_its_neighbours_running(app, client):
+    async_pair(app)
+    neighbour = client.enqueue("patient", {"gate": "gate"}, max_attempts=1)
+    job = client.wait(client.enqueue("async_work", {"seconds": 99}), 30)
+    assert [attempt.outcome for attempt in job.history] == ["timeout", "timeout"]
+    assert len({entry["pid"] for entry in app.trace("start")}) == 1
+    app.open_gate()
+    assert client.wait(neighbour, 30).state == "completed"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "hold_gil(99)",
+        "awaited = asyncio.to_thread(time.sleep, 99)",
+        "asyncio.create_task(asyncio.sleep(99)); awaited = asyncio.sleep(99)",
+        STUBBORN + "awaited = asyncio.sleep(99)",
+    ],
+    ids=["blocks", "thread", "task", "child"],
+)
+def test_an_async_job_that_cancelling_cannot_stop_is_killed(app, client, code):
+    async_pair(app)
+    neighbour = client.enqueue("patient", {"gate": "gate"})
+    app.wait_for_trace("start")
+    job = client.wait(client.enqueue("async_work", {"code": code}, max_attempts=1), 30)
+    assert job.state == "failed"
+    assert "timeout" in job.last_error
+    assert all(is_dead(entry.get("child", entry["pid"])) for entry in app.trace(id=job.id))
+    app.open_gate()
+    assert client.wait(neighbour, 30).attempts == 1
+
+
+@pytest.mark.parametrize("name", ["work", "async_work"])
+def test_a_memory_limit_counts_children_and_spares_others(app, client, name):
+    app.run(f'{name}\nmemory_limit = "100M"\nmax_attempts = 1')
+    modest = client.enqueue(name, {"code": "kept = b'x' * 50_000_000; pass_gate()"})
+    hog = "x = b'x' * 200_000_000; __import__('time').sleep(99)"
+    in_child = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {hog!r}])"
+    for job_id in client.enqueue_many(name, [{"code": hog}, {"code": in_child}]):
+        job = client.wait(job_id, 30)
+        assert (job.state, job.message) == ("failed", "The job went over its memory limit.")
+        assert "100M" in job.last_error
+    app.open_gate()
+    assert client.wait(modest, 30).state == "completed"

@@ -1,0 +1,138 @@
+"""What the database itself guarantees, with no daemon."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+import queued
+from queued.store import migrate
+from tests.support.database import install_schema
+
+ALLOWED = {
+    "pending": {"running", "cancelled"},
+    "running": {"completed", "failed", "cancel_requested", "pending"},
+    "cancel_requested": {"completed", "failed", "cancelled"},
+    "completed": set(),
+    "failed": set(),
+    "cancelled": set(),
+}
+WAYS_TO = {
+    "pending": [],
+    "running": ["running"],
+    "cancel_requested": ["running", "cancel_requested"],
+    "completed": ["running", "completed"],
+    "failed": ["running", "failed"],
+    "cancelled": ["cancelled"],
+}
+
+
+def move(sql, job_id, state):
+    if sql("select from queued.history where id = %s", job_id):
+        sql("update queued.history set state = %s where id = %s", state, job_id)
+    elif ALLOWED[state]:
+        sql("update queued.live set state = %s where id = %s", state, job_id)
+    else:
+        sql("select queued.archive(%s, null, null, null, %s::queued.state[])", [job_id], [state])
+
+
+def test_the_database_allows_exactly_the_documented_moves(client, sql):
+    for start, end in itertools.permutations(ALLOWED, 2):
+        job_id = client.enqueue("a")
+        for state in WAYS_TO[start]:
+            move(sql, job_id, state)
+        if end in ALLOWED[start]:
+            move(sql, job_id, end)
+        else:
+            with pytest.raises(psycopg.errors.CheckViolation, match=f"from {start} to {end}"):
+                move(sql, job_id, end)
+        assert client.get(job_id).state == (end if end in ALLOWED[start] else start)
+
+
+@pytest.mark.parametrize(
+    "payload", ["'{\"a\": 1}'", "'{\"a\": 1}'::json", "jsonb_build_object('a', 1)"]
+)
+def test_enqueue_takes_any_kind_of_json_and_options_by_name(client, sql, payload):
+    [[job_id]] = sql(f"select queued.enqueue('a', {payload}, max_attempts => 5, delay => '1h')")
+    job = client.get(job_id)
+    assert (job.payload, job.max_attempts) == ({"a": 1}, 5)
+    assert (job.run_at - job.created_at).total_seconds() == 3600
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("''", "name must be"),
+        ("null", "name must be"),
+        ("'a', run_at => 'infinity'", "run_at must be"),
+        ("'a', max_attempts => 0", "max_attempts must be"),
+        ("'a', owner => ''", "owner must be"),
+        ("'a', after => '{7}'", "job 7"),
+        ("'a', 'not json'", "invalid input syntax"),
+        ("'a', repeat('9', 5000)", "too large"),
+        ("'a', '\"\\u0000\"'", "Unicode"),
+        ("'a', repeat('[', 201) || repeat(']', 201)", "200 levels"),
+        ("'a', to_json(repeat('x', 16 * 1024 * 1024))", "16 MiB"),
+    ],
+)
+def test_enqueue_refuses_bad_arguments_by_name(client, sql, arguments, words):
+    with pytest.raises(psycopg.DataError, match=words):
+        sql(f"select queued.enqueue({arguments})")
+    assert client.jobs() == []
+
+
+def test_enqueue_takes_payloads_right_at_the_limits(sql):
+    sql("select queued.enqueue('a', repeat('[', 200) || '1' || repeat(']', 200))")
+    sql("select queued.enqueue('a', to_json(repeat('x', 16 * 1024 * 1024 - 2)))")
+    assert sql("select count(*) from queued.jobs") == [(2,)]
+
+
+def test_a_failure_is_retried_once(client, sql):
+    job_id = client.enqueue("a", {"n": 1}, owner="ana", priority=3)
+    with pytest.raises(queued.WrongState, match="pending"):
+        client.retry(job_id)
+    client.cancel(job_id)
+    with ThreadPoolExecutor(5) as threads:
+        [new_id] = set(threads.map(client.retry, [job_id] * 5))
+    new = client.get(new_id)
+    assert (new.payload, new.owner, new.priority, new.retry_of) == ({"n": 1}, "ana", 3, job_id)
+    assert client.get(job_id).retried_as == new_id
+
+
+def test_ten_first_migrations_at_once_all_succeed(empty_dsn):
+    with ThreadPoolExecutor(10) as threads:
+        assert sorted(threads.map(install_schema, [empty_dsn] * 10)) == [0] + [migrate.LATEST] * 9
+
+
+def test_an_unmigrated_or_newer_database_is_named(empty_dsn, dsn, sql):
+    with pytest.raises(queued.SchemaError, match="queued migrate"):
+        queued.Client(empty_dsn).enqueue("a")
+    sql("insert into queued.migration values (999)")
+    with pytest.raises(queued.SchemaError, match="newer"):
+        install_schema(dsn)
+
+
+def test_queues_in_two_schemas_are_apart(app, client, dsn):
+    schema = "s" * 63
+    app.configure("echo")
+    app.start(env={"QUEUED_SCHEMA": schema})
+    unserved = client.enqueue("echo")
+    with queued.Client(dsn, schema=schema) as other:
+        assert other.wait(other.enqueue("echo"), 30).state == "completed"
+    assert client.get(unserved).state == "pending"
+
+
+def test_folding_the_tally_keeps_its_sums(sql):
+    sql(
+        "insert into queued.tally select date_trunc('minute', now()) - n * interval '37 min',"
+        " 'a', 'completed', 0, writer, 1, 2, 3 from generate_series(0, 999) n,"
+        " generate_series(0, 2) writer"
+    )
+    for _ in range(2):
+        sql("select queued.fold_tally()")
+    [[rows, *sums]] = sql(
+        "select count(*), sum(jobs), sum(duration_ms), sum(waited_ms) from queued.tally"
+    )
+    assert sums == [3000, 6000, 9000]
+    assert rows < 210
