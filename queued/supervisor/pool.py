@@ -61,10 +61,6 @@ class Pool:
         for crew in self._crews:
             crew.replace_untidy()
 
-    def drop_waiting(self) -> None:
-        for crew in self._crews:
-            crew.drop_waiting()
-
     def retire(self) -> None:
         for crew in self._crews:
             crew.retire()

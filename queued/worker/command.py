@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import IO, Any
 
-from queued import processes
+from queued import processes, sandbox
 from queued.errors import InvalidValue
 from queued.outcome import Kind, Outcome, Response
 from queued.values import MAX_BYTES
@@ -58,7 +58,7 @@ class Command:
                 )
             status = _follow(pid, readers)
         answers.feed(b"\n")
-        return _judge(status, answers, stderr.decode(errors="replace"))
+        return _judge(status, answers, stderr.decode(errors="replace"), self.arguments)
 
     def _environment_for(self, job: JobContext, stack: ExitStack) -> dict[str, str]:
         environment = {
@@ -155,13 +155,15 @@ class _Answers:
             raise InvalidValue("it needs a boolean success, wait, phase, percent or cancelled")
 
 
-def _judge(status: int, answers: _Answers, stderr: str) -> Outcome:
+def _judge(status: int, answers: _Answers, stderr: str, arguments: list[str]) -> Outcome:
     said = answers.outcome
     if status == 0 and not answers.malformed and (said is None or said.kind is not Kind.FAILED):
         return said or Outcome(Kind.COMPLETED)
 
+    hint = sandbox.for_output(stderr, arguments)
+
     def failure(error: str, **fields: Any) -> Outcome:
-        return responses.failure(error, f"{error}\n{stderr}".strip(), **fields)
+        return responses.failure(error, f"{error}\n{stderr}".strip(), hint, **fields)
 
     ending = f"The command {processes.describe_exit(status)}"
     if status < 0:
@@ -171,7 +173,8 @@ def _judge(status: int, answers: _Answers, stderr: str) -> Outcome:
     if said is None:
         last_words = stderr.strip().rpartition("\n")[2]
         error = f"{ending}: {last_words}" if last_words else ending
-        return responses.failure(error, f"{ending}\n{stderr}".strip(), retry=status == EX_TEMPFAIL)
+        diagnostics = f"{ending}\n{stderr}".strip()
+        return responses.failure(error, diagnostics, hint, retry=status == EX_TEMPFAIL)
     if said.kind is Kind.FAILED:
         return said._replace(diagnostics=failure(said.diagnostics or ending).diagnostics)
     if said.kind is Kind.CANCELLED:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from typing import Any, NamedTuple
 
+from queued import sandbox
 from queued.errors import ConfigError
 from queued.worker.command import Command
 
@@ -45,7 +46,8 @@ def resolve(path: str) -> Any:
 
 def load_command(command: Command) -> Loaded:
     if shutil.which(command.arguments[0]) is None:
-        raise ConfigError(f"the program {command.arguments[0]!r} is missing or not executable")
+        problem = f"the program {command.arguments[0]!r} is missing or not executable."
+        raise ConfigError((problem + sandbox.for_file(command.arguments[0])).removesuffix("."))
     return Loaded(command, wants_job=True, is_async=False)
 
 

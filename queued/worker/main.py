@@ -8,7 +8,7 @@ import signal
 import sys
 from typing import Any
 
-from queued import processes, wire
+from queued import processes, sandbox, wire
 from queued.errors import ConfigError
 from queued.worker import loading, responses
 from queued.worker.capture import Capture
@@ -51,7 +51,8 @@ def _load(
         if load["setup"]:
             loading.resolve(load["setup"])()
     except BaseException as error:
-        return {}, dict.fromkeys(load["handlers"], f"its set-up failed: {_problem(error)}")
+        problem = f"its set-up failed: {_problem(error, load['path'])}"
+        return {}, dict.fromkeys(load["handlers"], problem)
     for name, (call, arguments, retry_on) in load["handlers"].items():
         try:
             if call:
@@ -59,11 +60,11 @@ def _load(
             else:
                 handlers[name] = loading.load_command(Command(arguments, capture.say))
         except BaseException as error:
-            problems[name] = _problem(error)
+            problems[name] = _problem(error, load["path"])
     return handlers, problems
 
 
-def _problem(error: BaseException) -> str:
+def _problem(error: BaseException, folders: list[str]) -> str:
     if isinstance(error, ConfigError):
         return str(error)
     places = [
@@ -71,7 +72,10 @@ def _problem(error: BaseException) -> str:
         for line in responses.explain(error).splitlines()
         if line.startswith("  File ") and "importlib" not in line
     ]
-    return responses.describe(error) + (f" ({places[-1]})" if places else "")
+    problem = responses.describe(error) + (f" ({places[-1]})" if places else "")
+    missing = isinstance(error, ModuleNotFoundError)
+    hint = sandbox.for_code(*folders) if missing else sandbox.for_exception(error)
+    return f"{problem}.{hint}".removesuffix(".") if hint else problem
 
 
 def _serve(runner: Runner) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from datetime import timedelta
 from typing import Any
 
+from queued import sandbox
 from queued.errors import InvalidValue, JobCancelled
 from queued.outcome import UNSTORABLE, Kind, Outcome, Response
 from queued.values import MAX_DELAY, checked_delay, encode, storable
@@ -20,11 +21,12 @@ LONGEST_DIAGNOSTICS = 32_000
 _OWN_FOLDER = os.path.dirname(__file__)
 
 
-def failure(error: str, diagnostics: str | None = None, **fields: Any) -> Outcome:
+def failure(error: str, diagnostics: str | None = None, hint: str = "", **fields: Any) -> Outcome:
+    hint = storable(hint, 2 * _LONGEST_ERROR)
     return Outcome(
         Kind.FAILED,
-        error=storable(error, _LONGEST_ERROR).strip().partition("\n")[0],
-        diagnostics=storable(diagnostics or error, LONGEST_DIAGNOSTICS),
+        error=storable(error, _LONGEST_ERROR).strip().partition("\n")[0] + hint,
+        diagnostics=storable((diagnostics or error) + hint, LONGEST_DIAGNOSTICS),
         **fields,
     )
 
@@ -81,7 +83,7 @@ def raised(error: BaseException, retry_on: Collection[str] = ()) -> Outcome:
         for name in (base.__name__, f"{base.__module__}.{base.__qualname__}")
     }
     retry = not names.isdisjoint(retry_on) or isinstance(error, _classes(retry_on))
-    return failure(describe(error), explain(error), retry=retry)
+    return failure(describe(error), explain(error), sandbox.for_exception(error), retry=retry)
 
 
 def _is_cancellation(error: BaseException) -> bool:

@@ -5,9 +5,10 @@ from base64 import b64encode
 
 import psutil
 
+# The payload is the script to run, in base64.
 SCRIPT = """
 [handlers.sh]
-command = ["sh", "-c", "read -r payload; eval \\"$(printf %s \\"$payload\\" | cut -d'\\"' -f2 | base64 -d)\\""]
+command = ["sh", "-c", 'eval "$(base64 --decode --ignore-garbage)"']
 """
 
 
