@@ -11,6 +11,7 @@ import click
 
 from queued.cli.exits import exit_for
 from queued.cli.options import config_option
+from queued.cli.sudo import leave_root_before
 from queued.cli.terminal import complain
 from queued.errors import QueuedError
 
@@ -32,6 +33,10 @@ COMMANDS = {
     "pause": ("pauses", "Stop starting a handler's or a queue's jobs, on all hosts."),
     "resume": ("pauses", "End a pause."),
     "schedules": ("schedules", "Show when each schedule runs next."),
+    "doctor": ("doctor", "Find what is wrong with this installation, and the fix."),
+    "install": ("install", "Set up the systemd service, its user and its database."),
+    "completion": ("manuals", "Print the completion script for bash, zsh or fish."),
+    "man": ("manuals", "Print the manual page."),
 }
 
 
@@ -47,6 +52,7 @@ class _Commands(click.Group):
             command.help = f"{summary}\n\n    {command.help or ''}"
             for each in (command, *getattr(command, "commands", {}).values()):
                 config_option(each)
+                leave_root_before(each, cmd_name)
             self.add_command(command, cmd_name)
         return self.commands.get(cmd_name)
 

@@ -3,21 +3,42 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 
 from queued import control
+from queued.cli.exits import Exit, exit_for
 from queued.cli.options import load_config, named_config
 from queued.cli.terminal import complain, counted, say
 from queued.config import private
-from queued.config.locate import find_database
-from queued.config.settings import SYSTEM_STATE_DIR, Config
+from queued.config.locate import find_config, find_database
+from queued.config.settings import SYSTEM_STATE_DIR, Config, Daemon
 from queued.errors import ConfigError, QueuedError
 
 DEV_STATE_DIR = Path(private.FOLDER_NAME, "state")
-# Under systemd's 90 s for ExecReload, so that the message is ours.
-_RELOAD_TIMEOUT_S = 85
+# The daemon gives up on handlers that do not load long before this, and then answers.
+_RELOAD_TIMEOUT_S = 3600
+
+
+@contextmanager
+def _failure_logged_as(event: str) -> Iterator[None]:
+    """The journal files stderr as plain information, which `jq` and `-p err` would both miss."""
+    supervised = "JOURNAL_STREAM" in os.environ or "NOTIFY_SOCKET" in os.environ
+    try:
+        yield
+    except Exception as error:
+        if supervised:
+            from queued import logs
+
+            logs.last_words(event, error)
+            if logs.stdout_is_the_journal():
+                status = exit_for(error) if isinstance(error, QueuedError) else Exit.FAILED
+                raise click.exceptions.Exit(status) from None
+        raise
 
 
 @click.command()
@@ -26,17 +47,10 @@ _RELOAD_TIMEOUT_S = 85
 def run(queues: tuple[str, ...], once: bool) -> None:
     """It creates the schema when there is none. SIGTERM stops it gracefully."""
     from queued import supervisor
-    from queued.logs import log
 
-    try:
+    with _failure_logged_as("daemon.failed"):
         config = load_config()
         supervisor.run(config, find_database(named_config()), queues=queues, once=once)
-    except Exception as error:
-        # The journal files stderr as information, where `journalctl -p err` would miss it.
-        if "JOURNAL_STREAM" in os.environ or "NOTIFY_SOCKET" in os.environ:
-            foreseen = isinstance(error, QueuedError)
-            log.error("daemon.failed", error=str(error), exc_info=not foreseen)
-        raise
 
 
 @click.command()
@@ -55,30 +69,47 @@ def check() -> None:
 @click.command()
 def reload() -> None:
     """Running jobs finish on the old code. If the new is broken, this fails and changes nothing."""
-    config = load_config()
-    folders = _state_dirs(config)
-    reloaded = 0
+    if "MAINPID" in os.environ:  # as ExecReload, where the daemon's own log tells of a success
+        with _failure_logged_as("reload.failed"):
+            list(_reload_each())
+        return
+    for answer in _reload_each():
+        say(f"Reloaded: {counted(answer['handlers'], 'handler')}.")
+        if answer["needs_restart"]:
+            complain(f"Restart the daemon to change {', '.join(answer['needs_restart'])}.")
+
+
+def _reload_each() -> Iterator[dict[str, Any]]:
+    config = unreadable = None
+    try:
+        config = load_config()
+    except ConfigError as error:
+        unreadable = error  # The daemon is the judge: in its sandbox it may see other files.
+    path = config.path if config else find_config(named_config())
+    folders = _state_dirs(config) if path else []
+    reloaded = False
     for socket in (socket for folder in folders for socket in control.sockets(folder)):
-        answer = control.ask(socket, {"reload": str(config.path)}, _RELOAD_TIMEOUT_S)
+        answer = control.ask(socket, {"reload": str(path)}, _RELOAD_TIMEOUT_S)
         if answer is None or answer.get("other_config"):
             continue
         if "error" in answer:
             raise ConfigError(f"{answer['error']}\nThe daemon keeps its old config and code.")
-        reloaded += 1
-        say(f"Reloaded: {counted(answer['handlers'], 'handler')}.")
-        if answer["needs_restart"]:
-            complain(f"Restart the daemon to change {', '.join(answer['needs_restart'])}.")
+        reloaded = True
+        yield answer
     if not reloaded:
-        raise QueuedError(
-            f"No daemon of {config.path} answers in {' or '.join(map(str, folders))}: start one, "
+        raise unreadable or QueuedError(
+            f"No daemon of {path} answers in {' or '.join(map(str, folders))}: start one, "
             "or run this as the daemon's user or root."
         )
 
 
-def _state_dirs(config: Config) -> list[Path]:
+def _state_dirs(config: Config | None) -> list[Path]:
     """The default differs between the service and the shell of whoever reloads it."""
-    folders = [config.daemon.state_dir]
-    if "state_dir" not in config.daemon.model_fields_set:
+    default = Daemon().state_dir
+    folders = [config.daemon.state_dir if config else default]
+    if "STATE_DIRECTORY" in os.environ:
+        folders.append(default)
+    elif not config or "state_dir" not in config.daemon.model_fields_set:
         folders.append(SYSTEM_STATE_DIR)
     if os.path.isdir(DEV_STATE_DIR):
         folders.append(DEV_STATE_DIR)

@@ -43,6 +43,10 @@ def named_config() -> Path | None:
     return None if path is None else Path(path)
 
 
+def name_config(path: Path) -> None:
+    click.get_current_context().meta[_CONFIG] = path
+
+
 def load_config() -> Config:
     from queued.config.load import load
     from queued.config.locate import SYSTEM_CONFIG, find_config

@@ -29,11 +29,11 @@ _CONDITIONS = {
     "state": "state = %(state)s::queued.state",
     "name": "name = %(name)s",
     "owner": "owner = %(owner)s",
-    "since": "(finished_at >= %(since)s or finished_at is null and created_at >= %(since)s)",
     "error": "strpos(lower(last_error), lower(%(error)s)) > 0",
     "before": "id < %(before)s",
     "retried": "(retried_as is not null) = %(retried)s",
 }
+_LAST_NEWS = "coalesce(finished_at, created_at)"
 _SHORT_WALK = 20_000
 _FIELDS = [field.name for field in fields(Job)]
 _AS_TEXT = {"state", "payload", "result", "history"}
@@ -77,6 +77,12 @@ class Selection:
     final: bool | None = None
     retried: bool | None = None
 
+    @property
+    def finality(self) -> set[bool]:
+        """What it says of whether the jobs are final: nothing, one thing, or a contradiction."""
+        said = (self.final, None if self.state is None else self.state.final)
+        return {final for final in said if final is not None}
+
     def where(self) -> tuple[str, dict[str, Any]]:
         """A condition on the view `jobs`, and its parameters."""
         params = {key: value for key, value in vars(self).items() if value is not None}
@@ -86,8 +92,11 @@ class Selection:
         if self.state is not None:
             params["state"] = self.state.value
         # PostgreSQL sees from this that one of the view's two tables need not be read.
-        for final in {self.final, self.state and self.state.final} - {None}:
-            conditions.append(f"finished_at is {'not ' if final else ''}null")
+        conditions += [f"finished_at is {'not ' if final else ''}null" for final in self.finality]
+        if self.since is not None:
+            # A plain column where that will do, since PostgreSQL has statistics for it.
+            columns = ["finished_at" if final else "created_at" for final in self.finality]
+            conditions.append(f"{min(columns, default=_LAST_NEWS)} >= %(since)s")
         # These say nothing new either, but lead from a few rows to their jobs.
         if self.ids is None and self.state in (State.RUNNING, State.CANCEL_REQUESTED):
             conditions.append("id = any((select queued.running_ids())::bigint[])")
@@ -122,7 +131,7 @@ def _newest_ids(selection: Selection, limit: int) -> Operation[list[int]]:
     found: list[int] = []
     # Live jobs first, so that one which finishes meanwhile is seen twice rather than never.
     for final in (False, True):
-        if {selection.final, selection.state and selection.state.final} - {None, final}:
+        if selection.finality - {final}:
             continue
         where, params = replace(selection, final=final).where()
         table, _ = Selection(before=selection.before, final=final).where()
