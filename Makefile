@@ -3,14 +3,23 @@ BIN := .venv/bin
 # Debian puts pgbouncer where only root's PATH looks.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: dev test lint bench postgresql
+.PHONY: dev test test-system deb lint bench postgresql
 
 dev: postgresql
 	@$(BIN)/queued dev $(ARGS)
 
-test: postgresql lint
-	@.ci/install-missing php pgbouncer faketime chromium
+test: postgresql lint build/django/installed
+	@.ci/install-missing jq php php-pgsql pgbouncer faketime chromium
 	$(BIN)/pytest -n 3 --ignore tests/benchmarks --ignore tests/packaging $(ARGS)
+
+# Needs root: it boots systemd in a throw-away container, and installs the package there.
+test-system: deb
+	@.ci/install-missing systemd-nspawn debootstrap
+	$(BIN)/pytest tests/packaging $(ARGS)
+
+deb: .venv
+	@.ci/install-missing dpkg-deb /usr/bin/python3
+	packaging/build-deb
 
 lint: .venv
 	$(BIN)/ruff check .
@@ -23,6 +32,10 @@ bench: postgresql
 
 postgresql: .venv
 	@.ci/install-missing postgresql
+
+build/django/installed: pyproject.toml constraints.txt
+	@PYTHON=$(PYTHON) .ci/install-django
+	@touch $@
 
 .venv: .venv/installed
 	@touch $@

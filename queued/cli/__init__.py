@@ -33,6 +33,8 @@ COMMANDS = {
     "pause": ("pauses", "Stop starting a handler's or a queue's jobs, on all hosts."),
     "resume": ("pauses", "End a pause."),
     "schedules": ("schedules", "Show when each schedule runs next."),
+    "serve": ("serve", "Serve the HTTP API, the dashboard and metrics."),
+    "token": ("tokens", "Create, list and revoke the tokens of `queued serve`."),
     "doctor": ("doctor", "Find what is wrong with this installation, and the fix."),
     "install": ("install", "Set up the systemd service, its user and its database."),
     "completion": ("manuals", "Print the completion script for bash, zsh or fish."),

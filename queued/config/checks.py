@@ -15,6 +15,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import PlainValidator, ValidationInfo
 
+from queued import sandbox
 from queued.config.files import beside, suggest
 from queued.units import LONGEST_DURATION, format_duration, parse_duration, parse_size
 
@@ -184,7 +185,8 @@ def paths(value: object, file: Path) -> tuple[Path, ...]:
 
 def folder(value: object, file: Path) -> Path:
     if not os.path.isdir(found := path(value, file)):
-        raise ValueError(f"{found} is not a folder that this user can see: check the path.")
+        problem = f"{found} is not a folder that this user can see: check the path."
+        raise ValueError(problem + sandbox.for_code(found))
     return found
 
 
@@ -195,6 +197,7 @@ def interpreter(value: object, file: Path) -> Path:
         raise ValueError(
             f"{found} is not a program that this user can run: "
             "name a Python interpreter, such as a virtual environment's bin/python."
+            + sandbox.for_file(found)
         )
     return Path(program).absolute()
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import tomli
 
+from queued import sandbox
 from queued.errors import ConfigError
 
 Table = Mapping[str, Any]
@@ -25,7 +26,8 @@ def read_text(path: Path) -> str:
             text = file.read(_LARGEST_FILE + 1)
     except OSError as error:
         fix = "let this user read it" if isinstance(error, PermissionError) else "check the path"
-        raise ConfigError(f"{path}: cannot be read ({error.strerror}): {fix}.") from None
+        hint = sandbox.for_file(path)
+        raise ConfigError(f"{path}: cannot be read ({error.strerror}): {fix}.{hint}") from None
     except UnicodeError:
         raise ConfigError(f"{path}: is not UTF-8 text: save it as UTF-8.") from None
     if "\0" in text:

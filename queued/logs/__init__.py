@@ -12,10 +12,16 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
-from queued.logs.destinations import choose_destination
+from queued.errors import QueuedError
+from queued.logs.destinations import (
+    Stdout,
+    choose_destination,
+    stdout_is_the_journal,
+    with_priority,
+)
 from queued.logs.writer import Writer
 
-__all__ = ["configure", "flush", "log"]
+__all__ = ["configure", "flush", "last_words", "log", "stdout_is_the_journal"]
 
 _LEVELS = {name.lower(): number for name, number in logging.getLevelNamesMapping().items()}
 _writer = Writer(choose_destination(for_people=False))
@@ -54,6 +60,14 @@ def configure(level: str, *, for_people: bool = False) -> None:
     # Below warnings, libraries log what they send and receive, which may be a payload.
     logging.basicConfig(handlers=[_LibraryHandler(logging.WARNING)], force=True)
     logging.captureWarnings(True)
+
+
+def last_words(event: str, error: Exception) -> None:
+    """Log why this process is about to exit."""
+    if stdout_is_the_journal():
+        # journald looks up a datagram's unit by its sender's pid, which may be gone by then.
+        _writer.destination = Stdout(with_priority)
+    log.error(event, error=str(error), exc_info=not isinstance(error, QueuedError) and error)
 
 
 def flush(timeout_seconds: float) -> None:

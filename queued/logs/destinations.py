@@ -66,16 +66,21 @@ class Journal:
             self._transport.socket.sendto(record, str(self._transport.socket_path))
 
 
+def with_priority(event: Event) -> bytes:
+    """A line for the journal's end of standard output, which takes the prefix off."""
+    return b"<%d>%b" % (_PRIORITIES[event["level"]], as_json(event))
+
+
 def choose_destination(*, for_people: bool) -> Destination:
     if for_people:
         colour = os.isatty(_STDOUT) and not os.environ.get("NO_COLOR")
         return Stdout(partial(as_text, colour=colour))
-    if _stdout_is_the_journal() and os.access(JournaldTransport.SOCKET_PATH, os.W_OK):
+    if stdout_is_the_journal() and os.access(JournaldTransport.SOCKET_PATH, os.W_OK):
         return Journal()
     return Stdout(as_json)
 
 
-def _stdout_is_the_journal() -> bool:
+def stdout_is_the_journal() -> bool:
     """The variable alone proves nothing: it is inherited past a redirection."""
     try:
         stdout = os.fstat(_STDOUT)

@@ -1,0 +1,64 @@
+"""Finds what is wrong with an installation. It changes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from queued import supervisor
+from queued.config.load import load
+from queued.config.locate import find_config, find_database
+from queued.doctor import postgres, service
+from queued.doctor.finding import Finding, Verdict
+from queued.errors import ConfigError, QueuedError
+from queued.store import status
+from queued.store.session import Session
+
+__all__ = ["Finding", "Verdict", "examine"]
+
+
+def examine(named_config: Path | None) -> Iterator[Finding]:
+    """A check is left out when an earlier one has failed that it builds on."""
+    files = list(_files(named_config))
+    yield from files
+    try:
+        yield from _database(named_config)
+    except ConfigError as error:
+        if not any(finding.verdict is Verdict.PROBLEM for finding in files):
+            yield Finding("config", Verdict.PROBLEM, str(error))
+    except QueuedError as error:
+        yield Finding("connection", Verdict.PROBLEM, str(error))
+
+
+def _files(named_config: Path | None) -> Iterator[Finding]:
+    check = "config"
+    try:
+        if (path := find_config(named_config)) is None:
+            fix = "To check handlers too, name the daemon's config with --config."
+            yield Finding(check, Verdict.WARNING, "There is no config file.", fix)
+            return
+        config = load(path)
+        yield Finding(check, Verdict.OK, str(path))
+        check = "handlers"
+        if config.handlers:
+            supervisor.check(config)
+            yield Finding(check, Verdict.OK, f"All load: {', '.join(config.handlers)}")
+        else:
+            fix = f"Add a [handlers.NAME] table to {path}, and run `queued reload`."
+            yield Finding(check, Verdict.WARNING, "The config has no handlers.", fix)
+    except ConfigError as error:
+        yield Finding(check, Verdict.PROBLEM, str(error))
+
+
+def _database(named_config: Path | None) -> Iterator[Finding]:
+    with closing(Session(find_database(named_config))) as session:
+        yield from postgres.connection(session)
+        yield (schema := postgres.schema(session))
+        yield postgres.vacuum(session)
+        if schema.verdict is Verdict.OK:
+            current = session.perform(status.status())
+            yield from service.daemons(current)
+            yield from service.backlog(current)
+    # After the session has closed, since a pooler may have few connections to give.
+    yield postgres.wake_ups(session.database)

@@ -1,0 +1,86 @@
+"""Checks of the database server."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from queued.config.locate import Database
+from queued.doctor.finding import Finding, Verdict
+from queued.errors import SchemaError
+from queued.store import health, migrate
+from queued.store.session import Session
+from queued.units import format_duration
+
+_WAKE_UP_PATIENCE_S = 2
+_LONG_OPEN_S = 60
+_FAR_BEHIND = 10_000
+_COST_OF_OFF = {
+    "fsync": "a power cut can lose accepted jobs and corrupt the database",
+    "synchronous_commit": "a crash can lose accepted jobs and run finished ones again",
+    "full_page_writes": "a power cut can corrupt the database, on most file systems",
+    "autovacuum": "dead rows pile up and claims get slower",
+}
+
+
+def connection(session: Session) -> Iterator[Finding]:
+    server = session.perform(health.server())
+    where = f"PostgreSQL {server.version}, database {server.database}, role {server.role}"
+    if server.read_only:
+        fix = "Point the DSN at the primary, or turn default_transaction_read_only off."
+        yield Finding("connection", Verdict.PROBLEM, f"{where}: it is read-only.", fix)
+    else:
+        yield Finding("connection", Verdict.OK, where)
+    for name in server.switched_off:
+        fix = f"Set {name} = on wherever it was turned off, and reload PostgreSQL."
+        yield Finding("settings", Verdict.WARNING, f"{name} is off: {_COST_OF_OFF[name]}.", fix)
+    if not server.switched_off:
+        yield Finding("settings", Verdict.OK, "Commits are durable, and autovacuum is on")
+
+
+def schema(session: Session) -> Finding:
+    name = session.database.schema
+    found = session.perform(migrate.version(name))
+    try:
+        migrate.require_current(found)
+    except SchemaError as error:
+        return Finding("schema", Verdict.PROBLEM, str(error))
+    return Finding("schema", Verdict.OK, f"{name} is at version {found}")
+
+
+def wake_ups(database: Database) -> Finding:
+    if health.notifications_arrive(database, _WAKE_UP_PATIENCE_S):
+        return Finding("wake-ups", Verdict.OK, "Notifications arrive")
+    return Finding(
+        "wake-ups",
+        Verdict.PROBLEM,
+        "Wake-ups are not arriving, as happens behind a pooler such as PgBouncer in transaction "
+        "mode. Jobs still run, but each may wait for daemon.poll_interval.",
+        "Give the daemon a DSN that goes straight to PostgreSQL, or a pool in session mode. "
+        "Producers can stay behind the pooler.",
+    )
+
+
+def vacuum(session: Session) -> Finding:
+    holder = session.perform(health.oldest_holder(_LONG_OPEN_S, _FAR_BEHIND))
+    if holder is None:
+        return Finding("vacuum", Verdict.OK, "No old transaction holds it back")
+    quoted = "'" + holder.name.replace("'", "''") + "'"
+    what, ending = {
+        "session": (f"The transaction of pid {holder.name}", "select pg_terminate_backend({0})"),
+        "prepared": (f"The prepared transaction {quoted}", "rollback prepared {1}"),
+        "slot": (f"The replication slot {quoted}", "select pg_drop_replication_slot({1})"),
+    }[holder.kind]
+    facts = [
+        holder.role and f"role {holder.role}",
+        holder.application and f"application {holder.application}",
+        holder.open_s and f"open for {format_duration(timedelta(seconds=round(holder.open_s)))}",
+        f"{holder.transactions_behind:,} transactions behind",
+    ]
+    return Finding(
+        "vacuum",
+        Verdict.WARNING,
+        f"{what} ({', '.join(str(fact) for fact in facts if fact)}) holds back vacuum, so the "
+        "queue's tables grow.",
+        f"Let it finish, or if it is abandoned: {ending.format(holder.name, quoted)};",
+    )

@@ -1,0 +1,1 @@
+"""queued as a system service: installing it, and acting as it from root's shell."""
