@@ -61,6 +61,10 @@ def without_secrets(dsn: str) -> str:
     return make_conninfo(**{k: v for k, v in _parse(dsn).items() if k not in _SECRETS})
 
 
+def named_database(database: Database) -> str | None:
+    return _parse(database.dsn).get("dbname")
+
+
 def _options(database: Database) -> dict[str, Any]:
     given = _parse(database.dsn)
     if "@" in str(given.get("host", "")).lstrip("@") or not all(
@@ -163,7 +167,11 @@ class AsyncConnection(_Guarded, psycopg.AsyncConnection[Any]):
 def _is_lost(error: psycopg.Error) -> bool:
     if error.sqlstate is None:
         return isinstance(error, psycopg.OperationalError | psycopg.InterfaceError)
-    return error.sqlstate.startswith(("08", "57P"))
+    return is_lost_state(error.sqlstate)
+
+
+def is_lost_state(sqlstate: str) -> bool:
+    return sqlstate.startswith(("08", "57P"))
 
 
 def _reason(error: psycopg.Error, database: Database) -> str:
@@ -185,13 +193,17 @@ def unreachable(error: psycopg.Error, database: Database) -> DatabaseUnavailable
 def translate(error: psycopg.Error, database: Database, *, repeatable: bool) -> QueuedError:
     reason = _reason(error, database)
     if _is_lost(error):
-        if repeatable:
-            return DatabaseUnavailable(f"The connection to PostgreSQL was lost ({reason}).")
-        return CommitUnknown(
-            f"The connection to PostgreSQL was lost ({reason}) after the request was sent, so it "
-            "may have been committed. Look before you send it again, or use a unique_key."
-        )
+        return lost(reason, repeatable=repeatable)
     return refusal(error.sqlstate or "", reason, error.diag.column_name, database.schema)
+
+
+def lost(reason: str, *, repeatable: bool) -> QueuedError:
+    if repeatable:
+        return DatabaseUnavailable(f"The connection to PostgreSQL was lost ({reason}).")
+    return CommitUnknown(
+        f"The connection to PostgreSQL was lost ({reason}) after the request was sent, so it "
+        "may have been committed. Look before you send it again, or use a unique_key."
+    )
 
 
 def refusal(sqlstate: str, reason: str, column: str | None, schema: str) -> QueuedError:

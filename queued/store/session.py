@@ -64,6 +64,7 @@ class _Pool(Generic[C]):
     def __init__(self, database: Database, size: int = 10) -> None:
         self.database = database
         self._size = size
+        self._same_database = foreign.SameDatabase(database)
         self._idle: list[C] = []
         self._pid = os.getpid()
         self._reset()
@@ -126,6 +127,11 @@ class Session(_Pool[Connection]):
                 self._give_back(connection)
 
     def _run(self, statement: Statement) -> Rows:
+        if statement.connection is None:
+            return self._send(statement)
+        return drive(self._same_database.guard(statement), self._send)
+
+    def _send(self, statement: Statement) -> Rows:
         if statement.connection is not None:
             return foreign.run(statement, self.database)
         with self.connection() as connection:
@@ -141,6 +147,11 @@ class AsyncSession(_Pool[AsyncConnection]):
         return await drive_async(operation, self._run)
 
     async def _run(self, statement: Statement) -> Rows:
+        if statement.connection is None:
+            return await self._send(statement)
+        return await drive_async(self._same_database.guard(statement), self._send)
+
+    async def _send(self, statement: Statement) -> Rows:
         if statement.connection is not None:
             return await foreign.run_async(statement, self.database)
         self._notice_fork()
