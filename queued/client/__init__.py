@@ -13,7 +13,7 @@ from queued.client import calls
 from queued.config.locate import find_database
 from queued.store.session import AsyncSession, Session
 from queued.store.statement import Operation
-from queued.values import checked_text
+from queued.values import checked_integer, checked_text
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,6 +32,7 @@ class _Base(Generic[S]):
         max_connections: int = 10,
     ) -> None:
         """Connects on first use. Without a DSN: $QUEUED_DSN, then the config file."""
+        checked_integer(max_connections, "max_connections", 1, 10_000)
         database = find_database(None if config is None else Path(config), dsn, schema)
         self.session: S = self._session_type(database, max_connections)
         self.owner: str | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
+from math import isnan
 from typing import Any, Protocol, Unpack
 
 from queued.client.options import MAX_ID, Options, as_text, checked_priority, checked_time
@@ -128,8 +129,7 @@ def wait(
     caller: Caller, job_id: int, timeout: float | timedelta | str | None = None
 ) -> Operation[Job]:
     """The job, once it is final. `timeout` may be in seconds. It waits through an outage."""
-    if isinstance(timeout, str | timedelta):
-        timeout = checked_delay(timeout, "timeout").total_seconds()
+    timeout = None if timeout is None else _checked_seconds(timeout)
     began = time.monotonic()
     state: State | None = None
     while True:
@@ -179,6 +179,14 @@ def _state(caller: Caller, job_id: int) -> Operation[State]:
     if state is None:
         raise _not_found(job_id)
     return state
+
+
+def _checked_seconds(timeout: object) -> float:
+    if isinstance(timeout, str | timedelta):
+        return checked_delay(timeout, "timeout").total_seconds()
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or isnan(timeout):
+        raise InvalidValue('timeout must be seconds, a timedelta or a string, as "5m".', "timeout")
+    return timeout
 
 
 def _checked_id(job_id: object) -> int:
