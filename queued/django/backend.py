@@ -1,0 +1,129 @@
+"""Stores tasks and reads their results, over Django's own database connection."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from django.apps import apps
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.tasks import DEFAULT_TASK_QUEUE_NAME, Task, TaskResult, TaskResultStatus
+from django.tasks.backends.base import BaseTaskBackend
+from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
+from django.tasks.signals import task_enqueued
+from django.utils import timezone
+from django.utils.json import normalize_json
+from django.utils.module_loading import import_string
+
+from queued.client import calls
+from queued.config.locate import find_database
+from queued.django import results
+from queued.errors import JobNotFound
+from queued.store import foreign
+from queued.store.session import drive
+from queued.store.statement import Operation
+
+T = TypeVar("T")
+
+_HANDLER = "django"
+_OPTIONS = ("database", "schema", "packages")
+
+
+def handler_name(queue_name: str) -> str:
+    return _HANDLER if queue_name == DEFAULT_TASK_QUEUE_NAME else f"{_HANDLER}.{queue_name}"
+
+
+class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
+    supports_defer = True
+    supports_async_task = True
+    supports_get_result = True
+    supports_priority = True
+
+    owner: str | None = None  # as a caller of the client's operations, it is confined to nobody
+
+    def __init__(self, alias: str, params: Mapping[str, Any]) -> None:
+        super().__init__(alias, params)
+        where = f"TASKS[{alias!r}]['OPTIONS']"
+        for key in self.options.keys() - _OPTIONS:
+            raise ImproperlyConfigured(f"{where} has {key!r}, and takes {', '.join(_OPTIONS)}.")
+        if isinstance(self.options.get("packages"), str):
+            raise ImproperlyConfigured(f"{where}['packages'] must be a list of names.")
+        self._database = find_database(dsn="", schema=self.options.get("schema"))
+
+    def enqueue(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TaskResult:
+        self.validate_task(task)
+        self.find_task(task.module_path)  # what a worker would refuse is refused here
+        payload = {
+            "task": task.module_path,
+            "args": normalize_json(args),
+            "kwargs": normalize_json(kwargs),
+            "backend": self.alias,
+        }
+        job_id = self._perform(
+            calls.enqueue(
+                self,
+                handler_name(task.queue_name),
+                payload,
+                priority=int(task.priority),
+                # Without USE_TZ it may be naive, in the zone that Django has given the process.
+                run_at=task.run_after and task.run_after.astimezone(),
+            )
+        )
+        result = results.make(
+            task, job_id, payload, TaskResultStatus.READY, enqueued_at=timezone.now()
+        )
+        task_enqueued.send(type(self), task_result=result)
+        return result
+
+    def get_result(self, result_id: str) -> TaskResult:
+        try:
+            job = self._perform(calls.get(self, int(result_id)))
+            task = self.task_of(job.name, job.payload)
+        except (ValueError, JobNotFound, InvalidTask) as error:
+            raise TaskResultDoesNotExist(result_id) from error
+        return results.of_job(task, job)
+
+    def task_of(self, name: str, payload: object) -> Task:
+        """The task that a job names. Anyone who may enqueue can have written the payload."""
+        match payload:
+            case {"task": str(path), "args": list(), "kwargs": dict()}:
+                queue_name = name.removeprefix(f"{_HANDLER}.")
+                if name != handler_name(queue_name):
+                    queue_name = DEFAULT_TASK_QUEUE_NAME
+                return replace(self.find_task(path), backend=self.alias, queue_name=queue_name)
+        raise InvalidTask('The payload needs a "task", a list of "args" and "kwargs".')
+
+    def find_task(self, path: str) -> Task:
+        # Importing a module runs it, so a job must not be able to name just any.
+        if ".__main__." in path or not path.startswith(self._packages()):
+            raise InvalidTask(
+                f"{path} is outside the project's package and INSTALLED_APPS. If it is a task, "
+                f"name its package in TASKS[{self.alias!r}]['OPTIONS']['packages']."
+            )
+        try:
+            task = import_string(path)
+        except ImportError as error:
+            raise InvalidTask(f"{path} cannot be imported ({error}).") from error
+        if not isinstance(task, Task):
+            raise InvalidTask(f"{path} is not a task: only what @task has made can be run.")
+        return task
+
+    def _packages(self) -> tuple[str, ...]:
+        # override_settings() hides the first.
+        module = settings.SETTINGS_MODULE or os.environ.get("DJANGO_SETTINGS_MODULE", "")
+        names = [app.name for app in apps.get_app_configs()]
+        names += [module.partition(".")[0], *self.options.get("packages", ())]
+        return tuple(f"{name}." for name in names)
+
+    def _perform(self, operation: Operation[T]) -> T:
+        connection = connections[self.options.get("database", DEFAULT_DB_ALIAS)]
+        return drive(
+            operation,
+            lambda statement: foreign.run(
+                statement._replace(connection=connection), self._database
+            ),
+        )

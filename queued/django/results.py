@@ -1,0 +1,94 @@
+"""A job, as a TaskResult."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from django.conf import settings
+from django.tasks import Task, TaskResult, TaskResultStatus
+from django.tasks.base import TASK_MAX_PRIORITY, TASK_MIN_PRIORITY, TaskError
+from django.utils import timezone
+
+from queued.errors import JobCancelled, QueuedError
+from queued.job import Attempt, Job, State
+
+_STATUSES = {
+    State.PENDING: TaskResultStatus.READY,
+    State.RUNNING: TaskResultStatus.RUNNING,
+    State.CANCEL_REQUESTED: TaskResultStatus.RUNNING,
+    State.COMPLETED: TaskResultStatus.SUCCESSFUL,
+    State.FAILED: TaskResultStatus.FAILED,
+    State.CANCELLED: TaskResultStatus.FAILED,
+}
+_TIMES = ("enqueued_at", "started_at", "last_attempted_at", "finished_at")
+
+
+def make(
+    task: Task, job_id: int, payload: Mapping[str, Any], status: TaskResultStatus, **known: Any
+) -> TaskResult:
+    return TaskResult(
+        task=task,
+        id=str(job_id),
+        status=status,
+        args=payload["args"],
+        kwargs=payload["kwargs"],
+        backend=task.backend,
+        **{**dict.fromkeys(_TIMES), "errors": [], "worker_ids": [], **known},
+    )
+
+
+def returning(result: TaskResult, value: object) -> TaskResult:
+    object.__setattr__(result, "_return_value", value)  # as Django's own backends do
+    return result
+
+
+def error(kind: type[BaseException], traceback: str) -> TaskError:
+    path = f"{kind.__module__}.{kind.__qualname__}"
+    return TaskError(exception_class_path=path, traceback=traceback)
+
+
+def of_job(task: Task, job: Job) -> TaskResult:
+    history = job.history or []  # a role from `queued grant` may not read it
+    errors = [_error_of(attempt) for attempt in history if attempt.error]
+    if job.state is State.CANCELLED:
+        errors.append(error(JobCancelled, job.message or ""))
+    elif job.state is State.FAILED and not errors:
+        errors.append(error(QueuedError, job.message or ""))
+    hosts = {attempt.attempt: attempt.host for attempt in history}
+    task = replace(
+        task,
+        priority=max(TASK_MIN_PRIORITY, min(job.priority, TASK_MAX_PRIORITY)),
+        run_after=_for_django(job.run_at) if job.run_at > job.created_at else None,
+    )
+    result = make(
+        task,
+        job.id,
+        job.payload,
+        _STATUSES[job.state],
+        enqueued_at=_for_django(job.created_at),
+        started_at=_for_django(history[0].started_at if history else job.started_at),
+        last_attempted_at=_for_django(history[-1].started_at if history else job.started_at),
+        finished_at=_for_django(job.finished_at),
+        errors=errors,
+        # Django counts attempts by these.
+        worker_ids=[hosts.get(number, "") for number in range(1, job.attempts + 1)],
+    )
+    return returning(result, job.result)
+
+
+def _for_django(moment: datetime | None) -> datetime | None:
+    return moment if moment is None or settings.USE_TZ else timezone.make_naive(moment)
+
+
+def _error_of(attempt: Attempt) -> TaskError:
+    """`error` begins with the class's bare name, and the traceback gives its module."""
+    traceback = attempt.diagnostics or attempt.error or ""
+    name = re.escape((attempt.error or "").partition(":")[0])
+    modules = re.findall(rf"^(?:  \| )?((?:[\w<>]+\.)*){name}(?::|$)", traceback, re.MULTILINE)
+    if not modules or "Traceback" not in traceback:  # a timeout, a crash or `queued.fail`
+        return error(QueuedError, traceback)
+    return TaskError(exception_class_path=(modules[-1] or "builtins.") + name, traceback=traceback)

@@ -1,0 +1,85 @@
+"""The handler that runs tasks: `call = "queued.django.worker:run_task"`."""
+
+from __future__ import annotations
+
+import socket
+from dataclasses import dataclass, replace
+from traceback import format_exception
+from typing import Any
+
+from django.tasks import (
+    DEFAULT_TASK_BACKEND_ALIAS,
+    Task,
+    TaskContext,
+    TaskResult,
+    TaskResultStatus,
+    task_backends,
+)
+from django.tasks.exceptions import InvalidTask
+from django.tasks.signals import task_finished, task_started
+from django.utils import timezone
+from django.utils.json import normalize_json
+
+from queued.django import results
+from queued.django.backend import QueuedBackend
+from queued.django.connections import fresh_connections
+from queued.outcome import Kind, Response, success
+from queued.worker.context import JobContext
+
+_STATUSES = {
+    Kind.COMPLETED: TaskResultStatus.SUCCESSFUL,
+    Kind.FAILED: TaskResultStatus.FAILED,
+    Kind.WAITING: TaskResultStatus.READY,
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QueuedContext(TaskContext):  # type: ignore[misc]
+    job: JobContext  # for progress and cancellation
+
+
+@fresh_connections()
+def run_task(payload: Any, job: JobContext) -> Response:
+    backend = _backend_of(payload)
+    task = backend.task_of(job.name, payload)
+    # Only a task that asks for its context pays for reading the whole record.
+    running = backend.get_result(str(job.id)) if task.takes_context else _brief(task, payload, job)
+    context = [QueuedContext(task_result=running, job=job)] if task.takes_context else []
+
+    def finish(status: TaskResultStatus, value: object = None, **changes: Any) -> None:
+        ended = replace(running, status=status, finished_at=timezone.now(), **changes)
+        # A receiver's mistake must not fail a task that has done its work.
+        task_finished.send_robust(type(backend), task_result=results.returning(ended, value))
+
+    task_started.send(type(backend), task_result=running)
+    try:
+        value = task.call(*context, *running.args, **running.kwargs)
+        # Wrapped, or a dict that has the key "success" would be taken for a response.
+        response = value if isinstance(value, Response) else success(data=normalize_json(value))
+    except BaseException as error:
+        failure = results.error(type(error), "".join(format_exception(error)))
+        finish(TaskResultStatus.FAILED, errors=[*running.errors, failure])
+        raise
+    finish(_STATUSES[response.kind], response.data)
+    return response
+
+
+def _backend_of(payload: object) -> QueuedBackend:
+    alias = payload.get("backend", DEFAULT_TASK_BACKEND_ALIAS) if isinstance(payload, dict) else ""
+    backend = task_backends[alias] if alias in list(task_backends) else None
+    if not isinstance(backend, QueuedBackend):
+        raise InvalidTask('The payload\'s "backend" must name an entry of TASKS that uses queued.')
+    return backend
+
+
+def _brief(task: Task, payload: Any, job: JobContext) -> TaskResult:
+    now = timezone.now()
+    return results.make(
+        task,
+        job.id,
+        payload,
+        TaskResultStatus.RUNNING,
+        started_at=now,
+        last_attempted_at=now,
+        worker_ids=[""] * (job.attempt - 1) + [socket.gethostname()],
+    )
