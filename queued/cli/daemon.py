@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
 from queued import control
-from queued.cli.exits import Exit, exit_for
+from queued.cli.journal import failure_logged_as
 from queued.cli.options import load_config, named_config
 from queued.cli.terminal import complain, counted, say
 from queued.config import private
@@ -24,23 +23,6 @@ DEV_STATE_DIR = Path(private.FOLDER_NAME, "state")
 _RELOAD_TIMEOUT_S = 3600
 
 
-@contextmanager
-def _failure_logged_as(event: str) -> Iterator[None]:
-    """The journal files stderr as plain information, which `jq` and `-p err` would both miss."""
-    supervised = "JOURNAL_STREAM" in os.environ or "NOTIFY_SOCKET" in os.environ
-    try:
-        yield
-    except Exception as error:
-        if supervised:
-            from queued import logs
-
-            logs.last_words(event, error)
-            if logs.stdout_is_the_journal():
-                status = exit_for(error) if isinstance(error, QueuedError) else Exit.FAILED
-                raise click.exceptions.Exit(status) from None
-        raise
-
-
 @click.command()
 @click.option("--queue", "queues", metavar="NAME", multiple=True, help="Serve only these queues.")
 @click.option("--once", is_flag=True, help="Recover, run all that is due, and exit.")
@@ -48,7 +30,7 @@ def run(queues: tuple[str, ...], once: bool) -> None:
     """It creates the schema when there is none. SIGTERM stops it gracefully."""
     from queued import supervisor
 
-    with _failure_logged_as("daemon.failed"):
+    with failure_logged_as("daemon.failed"):
         config = load_config()
         supervisor.run(config, find_database(named_config()), queues=queues, once=once)
 
@@ -70,7 +52,7 @@ def check() -> None:
 def reload() -> None:
     """Running jobs finish on the old code. If the new is broken, this fails and changes nothing."""
     if "MAINPID" in os.environ:  # as ExecReload, where the daemon's own log tells of a success
-        with _failure_logged_as("reload.failed"):
+        with failure_logged_as("reload.failed"):
             list(_reload_each())
         return
     for answer in _reload_each():

@@ -172,7 +172,8 @@ def test_root_runs_commands_as_the_service_and_leaves_no_file_of_its_own(box):
 def test_the_web_service_answers(service):
     service.ok("systemctl start queued-web")
     ask = "from urllib.request import urlopen; urlopen('http://127.0.0.1:8470/healthz')"
-    service.until(lambda: service.run("python3", ask).returncode == 0, "an answer")
+    service.ok("python3", ask)
+    service.event("web.ready", unit="queued-web")
     assert service.ok("queued token create shop")
     service.ok("systemctl stop queued-web")
     assert service.show("Result", "queued-web") == "success"

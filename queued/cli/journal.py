@@ -1,0 +1,29 @@
+"""Errors of the commands that systemd runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+
+from queued.cli.exits import Exit, exit_for
+from queued.errors import QueuedError
+
+
+@contextmanager
+def failure_logged_as(event: str) -> Iterator[None]:
+    """The journal files stderr as plain information, which `jq` and `-p err` would both miss."""
+    supervised = "JOURNAL_STREAM" in os.environ or "NOTIFY_SOCKET" in os.environ
+    try:
+        yield
+    except Exception as error:
+        if supervised:
+            from queued import logs
+
+            logs.last_words(event, error)
+            if logs.stdout_is_the_journal():
+                status = exit_for(error) if isinstance(error, QueuedError) else Exit.FAILED
+                raise click.exceptions.Exit(status) from None
+        raise
