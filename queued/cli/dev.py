@@ -8,6 +8,7 @@ import shutil
 import signal
 import sys
 import threading
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import click
 
 from queued import demo, logs, supervisor
 from queued.cli.daemon import DEV_STATE_DIR
+from queued.cli.dev_dashboard import dashboard
 from queued.cli.jobs import job_table
 from queued.cli.options import named_config
 from queued.cli.terminal import complain
@@ -56,21 +58,24 @@ def dev(once: bool) -> None:
         path = None  # the service's handlers and schedules do real work
     own_config = None if path is None else _load(path)
     folder = Path(private.FOLDER_NAME).absolute()
-    with PrivatePostgres(folder) as postgres:
+    with PrivatePostgres(folder) as postgres, ExitStack() as beside:
         _claim_environment(postgres.dsn)
         config = own_config or _load(demo.write_config(folder))
         database = find_database(config.path)
+        where_to_look = None if once else beside.enter_context(dashboard(database))
         problems: list[QueuedError] = []
         stopped = threading.Event()
 
         def on_ready() -> None:
-            """Whatever runs beside the daemon, such as the dashboard, starts here."""
-            if own_config is None:
+            if own_config is None or where_to_look:
                 threading.Thread(target=tour, daemon=True).start()
 
         def tour() -> None:
             try:
-                _show_demo(database, folder, once)
+                if own_config is None:
+                    _show_demo(database, folder, once)
+                if where_to_look:
+                    complain(where_to_look())
             except QueuedError as error:
                 problems.append(error)
             finally:

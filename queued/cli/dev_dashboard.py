@@ -1,0 +1,59 @@
+"""The dashboard that runs beside `queued dev`."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from queued import web
+from queued.client import Client
+from queued.config.locate import Database
+from queued.errors import QueuedError
+from queued.store import tokens
+
+_TOKEN_NAME = "queued-dev"
+
+
+@contextmanager
+def dashboard(database: Database) -> Iterator[Callable[[], str]]:
+    """Gives what says where it is, to be called once the schema exists.
+
+    Enter it before the supervisor starts, which kills any child that it does not know.
+    """
+    note = ""
+    try:
+        web.require_extra()
+        try:
+            listener = web.listen(web.DEFAULT_BIND)
+        except QueuedError as taken:
+            note = f"{taken} The dashboard has taken another port.\n"
+            listener = web.listen("127.0.0.1:0")
+    except QueuedError as error:
+        note, listener = f"There is no dashboard. {error}", None
+    if listener is None:
+        yield lambda: note
+        return
+    with listener:
+        url = web.url_of(listener)
+        arguments = (str(listener.fileno()), database.schema, str(os.getpid()))
+        server = subprocess.Popen(
+            [sys.executable, "-m", "queued.web", *arguments],
+            stdin=subprocess.DEVNULL,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,  # it stays up while the daemon finishes after a Ctrl-C
+        )
+    try:
+        yield lambda: f"{note}Dashboard: {url}/login?key={_new_key(database)}"
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def _new_key(database: Database) -> str | None:
+    with Client(database.dsn, schema=database.schema) as client:
+        perform = client.session.perform
+        perform(tokens.revoke(_TOKEN_NAME))
+        return perform(tokens.sign_in(perform(tokens.create(_TOKEN_NAME, tokens.Role.OPERATOR))))

@@ -1,0 +1,59 @@
+"""`token create`, `token list` and `token revoke`."""
+
+from __future__ import annotations
+
+import click
+
+from queued.cli.options import connect, json_option
+from queued.cli.terminal import counted, local_time, print_json, say, table
+from queued.errors import InvalidValue, QueuedError
+from queued.store import tokens
+from queued.store.tokens import Role
+
+
+@click.group()
+def token() -> None:
+    """Tokens are stored as hashes, and changes hold at once."""
+
+
+@token.command()
+@click.argument("name")
+@click.option("--handlers", metavar="A,B", multiple=True, help="It may enqueue only these.")
+@click.option("--operator", is_flag=True, help="It sees and does everything, and signs in.")
+@click.option("--metrics", is_flag=True, help="It may only read /metrics.")
+def create(name: str, handlers: tuple[str, ...], operator: bool, metrics: bool) -> None:
+    """Print a new token, once. Its jobs are owned by NAME, and it sees no others."""
+    if bool(handlers) + operator + metrics > 1:
+        raise InvalidValue("Give only one of --handlers, --operator and --metrics.")
+    role = Role.OPERATOR if operator else Role.METRICS if metrics else Role.APPLICATION
+    names = [each.strip() for listed in handlers for each in listed.split(",")]
+    say(connect().session.perform(tokens.create(name, role, names or None)))
+
+
+@token.command("list")
+@json_option
+def list_tokens(as_json: bool) -> None:
+    """List the tokens, without their secrets."""
+    found = connect().session.perform(tokens.every())
+    if as_json:
+        print_json(found)
+    elif found:
+        rows = [
+            (t.id, t.name, t.role, local_time(t.created_at), t.handlers and ", ".join(t.handlers))
+            for t in found
+        ]
+        click.echo(table(("ID", "NAME", "ROLE", "CREATED", "HANDLERS"), rows, right=("ID",)))
+    else:
+        say("There are no tokens. Make one with `queued token create NAME`.")
+
+
+@token.command()
+@click.argument("name")
+@click.option("--id", "only_id", type=click.IntRange(1, 2**63 - 1), help="Only this one of them.")
+def revoke(name: str, only_id: int | None) -> None:
+    """Revoke NAME's tokens, and end their streams and sign-ins. Its jobs stay."""
+    count = connect().session.perform(tokens.revoke(name, only_id))
+    if not count:
+        which = "no token" if only_id is None else f"no token {only_id}"
+        raise QueuedError(f'"{name}" has {which}: `queued token list` shows them.')
+    say(f"Revoked {counted(count, 'token')} of {name}.")

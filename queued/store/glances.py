@@ -1,0 +1,69 @@
+"""Looks at many jobs that leave their payloads, which may be huge, in the database."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from queued.job import State
+from queued.store.jobs import Selection, _newest_ids
+from queued.store.statement import Operation, Rows, execute, number_array
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    id: int
+    name: str
+    state: State
+    owner: str | None
+    attempts: int
+    max_attempts: int | None
+    percent: float | None
+    retried_as: int | None
+    news_at: datetime  # when it finished, started or was created
+    news: str | None  # its error, phase or message
+
+
+def summaries(selection: Selection, limit: int) -> Operation[list[Summary]]:
+    """The newest first. For operators, since it has errors."""
+    rows = yield from _newest(
+        """id, name, state::text, owner, attempts, max_attempts, percent, retried_as,
+        coalesce(finished_at, started_at, created_at), left(coalesce(
+            case when state in ('failed', 'pending') then last_error
+                when finished_at is null then phase end, message), 300)""",
+        selection,
+        limit,
+    )
+    return [Summary(job_id, name, State(state), *rest) for job_id, name, state, *rest in rows]
+
+
+def sizes(selection: Selection, limit: int) -> Operation[dict[int, int]]:
+    """The bytes of each job's payload and result, the newest first."""
+    columns = "id, octet_length(payload::text) + coalesce(octet_length(result::text), 0)"
+    rows = yield from _newest(columns, selection, limit)
+    return {job_id: int(size) for job_id, size in rows}
+
+
+def _newest(columns: str, selection: Selection, limit: int) -> Operation[Rows]:
+    if selection.since or selection.name:
+        selection = replace(selection, ids=(yield from _newest_ids(selection, limit)))
+    where, params = selection.where()
+    return (
+        yield from execute(
+            f"select {columns} from queued.jobs where {where} order by id desc limit %(limit)s",
+            limit=limit,
+            **params,
+        )
+    )
+
+
+def fingerprints(ids: Collection[int]) -> Operation[dict[int, bytes]]:
+    """For each job that exists, a value that changes whenever the job does."""
+    rows = yield from execute(
+        """select id, sha256(convert_to(
+            row(state, attempts, phase, percent, message, run_at, started_at)::text, 'UTF8'))
+        from queued.jobs where id = any(%(ids)s::bigint[])""",
+        ids=number_array(ids),
+    )
+    return {job_id: bytes(fingerprint) for job_id, fingerprint in rows}

@@ -1,0 +1,172 @@
+"""The routes under /api."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing
+from dataclasses import replace
+from itertools import accumulate
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from queued.client import calls
+from queued.errors import InvalidValue, QueuedError, WrongState
+from queued.job import Job, State
+from queued.store import glances, jobs
+from queued.values import MAX_BYTES
+from queued.web.access import Calling
+from queued.web.limits import read_body
+from queued.web.services import Shared
+from queued.web.shapes import Error, Filters, NewJob, Stored
+from queued.web.streams import MOST_FOR_A_TOKEN
+
+MAX_BODY_BYTES = MAX_BYTES + 1024 * 1024
+_MEANINGS = {
+    400: "The body is not JSON.",
+    401: "The token is missing, unknown or revoked.",
+    403: "The token may not do that.",
+    404: "There is no such job, or it is another's.",
+    409: "The job's state forbids it.",
+    413: "The body is too large.",
+    422: "A field is wrong, and nothing was stored.",
+    429: "The token reads too often, or has too many streams open. See Retry-After.",
+    503: "The database is unavailable.",
+}
+
+
+def _errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Error, "description": _MEANINGS[status]} for status in statuses}
+
+
+router = APIRouter(prefix="/api/jobs", responses=_errors(401, 403, 422, 503))
+
+
+def json_response(
+    value: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    """Past FastAPI's encoder, which is slow over a large payload and may change it."""
+    return Response(json.dumps(value), status, headers, "application/json")
+
+
+# The body is read here rather than by FastAPI, which would read all of it, for anyone.
+@router.post(
+    "",
+    status_code=202,
+    response_model=Job | Stored,
+    responses=_errors(400, 413),
+    openapi_extra={
+        "requestBody": {
+            "required": True,
+            "content": {"application/json": {"schema": NewJob.model_json_schema()}},
+        }
+    },
+)
+async def enqueue(request: Request, caller: Calling) -> Response:
+    """Stores a job. The answer is 202 only once it is committed."""
+    body = await read_body(request, MAX_BODY_BYTES)
+    try:
+        parsed = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(400, f"The body cannot be read as JSON: {error}.") from None
+    if not isinstance(parsed, dict):
+        raise InvalidValue('The body must be an object, as {"name": ..., "payload": ...}.', "body")
+    given = dict(NewJob.model_validate(parsed))
+    caller.require_handler(given["name"])
+    given["owner"] = given["owner"] or caller.token.name
+    job_id = await caller.client.enqueue(**given)
+    try:
+        job = (await caller.client.get(job_id)).to_dict()
+    except QueuedError:  # it is stored, so an error now would lead to a second job
+        job = {"id": job_id}
+    return json_response(job, 202, _location(job_id))
+
+
+@router.get("", response_model=list[Job], responses=_errors(429))
+async def list_jobs(
+    request: Request, caller: Calling, services: Shared, filters: Annotated[Filters, Query()]
+) -> Response:
+    """The newest first. A page ends early at 16 MiB; the header `Link` leads to the next one."""
+    services.polls.spend(caller.token.id)
+    is_operator = caller.client.owner is None
+    if filters.error is not None and not is_operator:
+        raise HTTPException(403, "error: only operators can search errors.")
+    owner = calls.own(caller.client, filters.owner)
+    selection = calls.select(**filters.model_dump(exclude={"limit", "owner"}), owner=owner)
+    sizes = await services.perform(glances.sizes(selection, filters.limit + 1))
+    fitting = sum(total <= MAX_BYTES for total in accumulate(sizes.values()))
+    ids = list(sizes)[: min(max(fitting, 1), filters.limit)]
+    page = jobs.find(replace(selection, ids=ids), len(ids), diagnostics=is_operator)
+    headers = {}
+    if len(ids) < len(sizes):
+        query = request.url.include_query_params(before=ids[-1]).query
+        headers["Link"] = f'<{router.prefix}?{query}>; rel="next"'
+    return json_response([job.to_dict() for job in await services.perform(page)], 200, headers)
+
+
+@router.get("/{id}", response_model=Job, responses=_errors(404, 429))
+async def get_job(id: int, caller: Calling, services: Shared) -> Response:
+    """Only operators get `last_error` and `history`."""
+    services.polls.spend(caller.token.id)
+    return json_response((await caller.client.get(id)).to_dict())
+
+
+@router.get(
+    "/{id}/events",
+    response_model=None,
+    responses={
+        200: {"content": {"text/event-stream": {}}},
+        204: {"description": "The stream that is being resumed had reached its end."},
+        **_errors(404, 429),
+    },
+)
+async def follow_job(
+    id: int,
+    caller: Calling,
+    services: Shared,
+    last_event_id: Annotated[str | None, Header()] = None,
+) -> Response:
+    """Server-sent events: the job now, then the job after each change, until it is final."""
+    if services.streams.open_for(caller.token) >= MOST_FOR_A_TOKEN:
+        raise HTTPException(
+            429, f"A token may have {MOST_FOR_A_TOKEN:,} streams open.", {"Retry-After": "5"}
+        )
+    job = await caller.client.get(id)
+    if job.state.final and last_event_id == job.state:
+        return Response(status_code=204)  # which stops an EventSource from reconnecting
+
+    async def events() -> AsyncIterator[str]:
+        async with aclosing(services.streams.follow(job, caller.token)) as changes:
+            async for now in changes:
+                yield f"id: {now.state}\ndata: {json.dumps(now.to_dict())}\n\n" if now else ":\n\n"
+
+    # The header keeps nginx from holding events back.
+    return StreamingResponse(events(), 200, {"X-Accel-Buffering": "no"}, "text/event-stream")
+
+
+@router.post("/{id}/cancel", response_model=Job, responses=_errors(404, 409))
+async def cancel_job(id: int, caller: Calling) -> Response:
+    """Cancels a pending job, or asks a running one to stop. Asking again does no harm."""
+    job = await caller.client.cancel(id, caller.token.name)
+    return json_response(stopped(job).to_dict())
+
+
+@router.post("/{id}/retry", response_model=Job, responses=_errors(404, 409))
+async def retry_job(id: int, caller: Calling) -> Response:
+    """Runs a failed or cancelled job again, and answers with the new job. It does so once."""
+    caller.require_handler((await caller.client.get(id)).name)
+    job = await caller.client.get(await caller.client.retry(id))
+    return json_response(job.to_dict(), 200, _location(job.id))
+
+
+def stopped(job: Job) -> Job:
+    """The job after a cancellation, unless that came too late."""
+    if job.state in (State.COMPLETED, State.FAILED):
+        raise WrongState(f"Job {job.id} has already {job.state}, so it cannot be cancelled.")
+    return job
+
+
+def _location(job_id: int) -> dict[str, str]:
+    return {"Location": f"{router.prefix}/{job_id}"}

@@ -1,0 +1,1 @@
+"""The pages for operators. They are rendered here, and work without their script."""

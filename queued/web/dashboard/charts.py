@@ -1,0 +1,124 @@
+"""Lays out the charts, in a box of 100 by 100 that the page stretches."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from heapq import nlargest
+
+from queued.store.trends import Step
+from queued.web.dashboard.rendering import compact, span
+
+_COLOURS = 6  # as many as the style sheet has
+_ROUND_TIMES_S = (0.01, 0.1, 0.5, 1, 4, 10, 30, 60, 120, 600, 1800, 3600, 7200, 21600, 86400)
+
+Figure = Sequence[Mapping[str, float]]  # for each step, by handler
+
+
+@dataclass(frozen=True)
+class Period:
+    words: str
+    step: timedelta
+    step_words: str
+    steps: int
+
+    @property
+    def length_s(self) -> float:
+        return self.step.total_seconds() * self.steps
+
+
+PERIODS = {
+    "1h": Period("hour", timedelta(minutes=1), "minute", 60),
+    "24h": Period("24 hours", timedelta(hours=1), "hour", 24),
+    "7d": Period("7 days", timedelta(hours=3), "3 hours", 56),
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    colour: int  # 0 is for the handlers that have none of their own
+    path: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    shapes: list[Shape]
+    is_lines: bool
+    scale: list[str]  # the top, the middle and the bottom
+    hints: list[str]  # each step in words
+
+
+def colours_for(steps: Sequence[Step]) -> dict[str, int]:
+    """For the handlers that stand out in any chart. In name order, so that they rarely change."""
+    shares: dict[str, float] = defaultdict(float)
+    for figure in zip(*((s.due, s.completed, s.failed) for s in steps), strict=True):
+        total = sum(sum(values.values()) for values in figure)
+        for values in figure:
+            for name, value in values.items():
+                shares[name] += value / total
+    chosen = sorted(nlargest(_COLOURS, shares, shares.__getitem__))
+    return {name: colour for colour, name in enumerate(chosen, 1)}
+
+
+def bars(times: Sequence[datetime], figure: Figure, colours: Mapping[str, int]) -> Chart:
+    """Counts, stacked."""
+    top = _round_count(max(sum(values.values()) for values in figure))
+    width = 100 / len(figure)
+    paths: dict[int, str] = {}
+    for place, values in enumerate(figure):
+        heights: dict[int, float] = {}
+        for name, value in values.items():
+            colour = colours.get(name, 0)
+            heights[colour] = heights.get(colour, 0) + 100 * value / top
+        # One failure beside thousands must still be seen.
+        stretch = max(1, 1.5 / (sum(heights.values()) or 1))
+        floor = 100.0
+        for colour, height in sorted(heights.items()):
+            floor -= height * stretch
+            paths[colour] = paths.get(colour, "") + (
+                f"M{(place + 0.12) * width:.2f} {floor:.2f}h{0.76 * width:.2f}"
+                f"v{height * stretch:.2f}h{-0.76 * width:.2f}z"
+            )
+    return Chart(
+        [Shape(*each) for each in sorted(paths.items())],
+        False,
+        [compact(top), compact(top / 2), "0"],
+        _hints(times, figure, lambda count: f"{count:,.0f}"),
+    )
+
+
+def lines(times: Sequence[datetime], figure: Figure, colours: Mapping[str, int]) -> Chart:
+    """Seconds, with gaps where a handler finished nothing."""
+    highest = max((value for values in figure for value in values.values()), default=0)
+    top = next((s for s in _ROUND_TIMES_S if s >= highest), math.ceil(highest / 86400) * 86400)
+    shapes = []
+    for name in sorted({name for values in figure for name in values}):
+        path, joined = "", False
+        for place, values in enumerate(figure):
+            if name in values:
+                point = (
+                    f"{(place + 0.5) * 100 / len(figure):.2f} {100 - 100 * values[name] / top:.2f}"
+                )
+                path += f"L{point}" if joined else f"M{point}h0"  # a lone point becomes a dot
+            joined = name in values
+        shapes.append(Shape(colours.get(name, 0), path))
+    return Chart(shapes, True, [span(top), span(top / 2), "0"], _hints(times, figure, span))
+
+
+def _round_count(highest: float) -> float:
+    unit = 10 ** math.floor(math.log10(max(highest, 1)))
+    factors = (2, 4, 6, 8, 10) if unit == 1 else (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10)
+    return float(next(unit * factor for factor in factors if unit * factor >= highest))
+
+
+def _hints(times: Sequence[datetime], figure: Figure, write: Callable[[float], str]) -> list[str]:
+    return [
+        "\n".join(
+            [f"{at:%a %H:%M} UTC"]
+            + [f"{name}: {write(values[name])}" for name in nlargest(8, values, values.__getitem__)]
+        )
+        for at, values in zip(times, figure, strict=True)
+    ]

@@ -1,0 +1,142 @@
+"""The pages that only read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from fastapi import APIRouter, Request, Response
+
+from queued.client import calls
+from queued.config.settings import Schedule
+from queued.errors import InvalidValue
+from queued.job import State
+from queued.store import daemons, glances, pauses, timetable, trends, waiting
+from queued.store.jobs import Selection
+from queued.store.status import HandlerStatus
+from queued.web.dashboard import charts
+from queued.web.dashboard.rendering import render
+from queued.web.dashboard.sign_in import SignedIn
+from queued.web.dashboard.verdict import BEHIND_S, verdicts
+from queued.web.services import FAILURE_GROUPS, Services, Shared
+from queued.web.shapes import Filters
+
+router = APIRouter()
+
+
+@router.get("/")
+async def overview(
+    request: Request, _: SignedIn, services: Shared, period: str = "1h", handler: str = ""
+) -> Response:
+    if period not in charts.PERIODS:
+        raise InvalidValue(f"period must be one of: {', '.join(charts.PERIODS)}.", "period")
+    shown = charts.PERIODS[period]
+    reading = await services.status.latest()
+    groups = (await services.failures.latest()).value
+    paused = await _paused(services)
+    handlers = [
+        _with_pause(each, paused) for each in reading.value.handlers if handler in ("", each.name)
+    ]
+    steps = await services.perform(trends.trends(shown.step, shown.steps, handler or None))
+    due = {each.name: float(each.backlog.due) for each in handlers if each.backlog.due}
+    steps[-1] = replace(steps[-1], due=due)
+    times = [step.at for step in steps]
+    colours = charts.colours_for(steps)
+    return render(
+        request,
+        "overview.html",
+        period=period,
+        periods=charts.PERIODS,
+        handler=handler,
+        handlers=handlers,
+        paused=paused,
+        age_s=reading.age_s,
+        behind_s=BEHIND_S,
+        verdicts=verdicts(handlers, await services.perform(daemons.daemons())),
+        groups=[group for group in groups if handler in ("", group.name)],
+        colours=colours,
+        completed=sum(sum(step.completed.values()) for step in steps),
+        failed=sum(sum(step.failed.values()) for step in steps),
+        backlog=charts.bars(times, [step.due for step in steps], colours),
+        throughput=charts.bars(times, [step.completed for step in steps], colours),
+        failures=charts.bars(times, [step.failed for step in steps], colours),
+        waits=charts.lines(times, [step.mean_wait_s for step in steps], colours),
+    )
+
+
+async def _paused(services: Services) -> set[str]:
+    return {pause.name for pause in await services.perform(pauses.pauses())}
+
+
+def _with_pause(handler: HandlerStatus, paused: set[str]) -> HandlerStatus:
+    """A pause must show at once, though the survey may be seconds old."""
+    by_queue = bool(handler.queues) and paused.issuperset(handler.queues)
+    return replace(handler, paused=handler.name in paused or by_queue)
+
+
+@router.get("/failures")
+async def failures(request: Request, _: SignedIn, services: Shared) -> Response:
+    reading = await services.failures.latest()
+    return render(
+        request, "failures.html", groups=reading.value, age_s=reading.age_s, most=FAILURE_GROUPS
+    )
+
+
+def selected(fields: Mapping[str, str]) -> Selection:
+    """The filters of a form, which sends its empty fields too."""
+    filters = Filters.model_validate({key: value for key, value in fields.items() if value})
+    return calls.select(**filters.model_dump(exclude={"limit"}))
+
+
+@router.get("/jobs")
+async def jobs(request: Request, _: SignedIn, services: Shared) -> Response:
+    filters, page_size = dict(request.query_params), 50
+    try:
+        found = await services.perform(glances.summaries(selected(filters), page_size + 1))
+        problem = None
+    except InvalidValue as error:  # shown beside the form, which keeps what was typed
+        found, problem = [], str(error)
+    return render(
+        request,
+        "jobs.html",
+        422 if problem else 200,
+        jobs=found[:page_size],
+        has_more=len(found) > page_size,
+        is_first=not filters.pop("before", None),
+        filters={key: filters.get(key, "") for key in ("state", "name", "owner", "since", "error")},
+        problem=problem,
+        states=list(State),
+    )
+
+
+@router.get("/jobs/{job_id}")
+async def job(request: Request, job_id: int, _: SignedIn, services: Shared) -> Response:
+    found = await services.client.get(job_id)
+    waits = await services.perform(waiting.waits_for(job_id))
+    return render(request, "job.html", job=found, waits=waits)
+
+
+@router.get("/daemons")
+async def daemons_and_schedules(request: Request, _: SignedIn, services: Shared) -> Response:
+    known = await services.perform(daemons.daemons())
+    living = [daemon for daemon in known if daemon.alive]
+    slots: dict[str, int] = {}
+    for daemon in living:
+        for queue, concurrency in daemon.queues.items():
+            slots[queue] = slots.get(queue, 0) + concurrency
+    schedules = []
+    for entry in await services.perform(timetable.timetable()):
+        times = Schedule.model_construct(
+            name=entry.name, handler="", cron=entry.cron, every=entry.every, timezone=entry.timezone
+        )
+        is_kept = any(entry.name in daemon.schedules for daemon in living)
+        schedules.append((entry, times.describe(), is_kept and times.next_after(datetime.now(UTC))))
+    return render(
+        request,
+        "daemons.html",
+        daemons=known,
+        slots=slots,
+        paused=await _paused(services),
+        schedules=schedules,
+    )

@@ -1,0 +1,87 @@
+"""Templates, which escape everything, and the ways in which they write values."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from urllib.parse import urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from queued.units import format_duration
+
+FOLDER = Path(__file__).parent
+_MOST_CHARACTERS_SHOWN = 50_000
+
+
+def span(seconds: float) -> str:
+    return format_duration(timedelta(seconds=seconds))
+
+
+def compact(number: float) -> str:
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if number >= size:
+            return f"{number / size:.3g}{suffix}"
+    return f"{number:.3g}"
+
+
+def _relative(moment: datetime) -> str:
+    seconds = round((moment - datetime.now(UTC)).total_seconds())
+    return (
+        "now" if seconds == 0 else f"in {span(seconds)}" if seconds > 0 else f"{span(-seconds)} ago"
+    )
+
+
+def _pretty(value: object) -> str:
+    text = ""
+    for piece in json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(value):
+        text += piece
+        if len(text) > _MOST_CHARACTERS_SHOWN:
+            return f"{text[:_MOST_CHARACTERS_SHOWN]}\n[cut here: `queued show --json` has it all]"
+    return text
+
+
+def link(path: str, **parameters: object) -> str:
+    query = urlencode({key: value for key, value in parameters.items() if value})
+    return f"{path}?{query}" if query else path
+
+
+_templates = Environment(
+    loader=FileSystemLoader(FOLDER / "templates"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals["link"] = link
+_templates.filters |= {
+    "span": span,
+    "relative": _relative,
+    "pretty": _pretty,
+    "number": lambda number: f"{number:,.0f}",
+    "utc": lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
+}
+
+
+def render(
+    request: Request,
+    template: str,
+    status: int = 200,
+    headers: Mapping[str, str] | None = None,
+    /,
+    **values: object,
+) -> HTMLResponse:
+    operator = getattr(request.state, "operator", None)
+    page = _templates.get_template(template).render(
+        operator=operator, path=request.url.path, here=address(request), **values
+    )
+    return HTMLResponse(page, status, headers)
+
+
+def address(request: Request) -> str:
+    return f"{request.url.path}?{request.url.query}".removesuffix("?")

@@ -1,0 +1,111 @@
+"""Who is at the dashboard, and whether a form came from one of its own pages."""
+
+from __future__ import annotations
+
+import hmac
+import re
+from dataclasses import dataclass
+from typing import Annotated
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.responses import RedirectResponse
+
+from queued.store import tokens
+from queued.web.access import bearer_token
+from queued.web.dashboard.rendering import address, link, render
+from queued.web.limits import read_body
+from queued.web.services import Shared
+
+router = APIRouter()
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    form_key: str  # only this sign-in's pages have it; empty for a bearer, who needs none
+
+
+def _cookie_name(request: Request) -> str:
+    """Browsers share cookies among a host's ports, where several queues may be tunnelled."""
+    return f"queued_{request.url.port or 0}"
+
+
+async def _operator(request: Request, services: Shared) -> Operator:
+    key = request.cookies.get(_cookie_name(request))
+    if key and (token := await services.perform(tokens.signed_in(key))):
+        operator = Operator(token.name, hmac.digest(key.encode(), b"form", "sha256").hex())
+    elif request.headers.get("authorization", "").lower().startswith("bearer"):
+        operator = Operator((await bearer_token(request, services, tokens.Role.OPERATOR)).name, "")
+    else:
+        wanted = address(request) if request.method == "GET" else "/"
+        login = link("/login", next=wanted != "/" and wanted)
+        raise HTTPException(303, "Sign in first.", {"Location": login})
+    request.state.operator = operator
+    return operator
+
+
+SignedIn = Annotated[Operator, Depends(_operator)]
+
+
+async def _fields(request: Request) -> dict[str, str]:
+    if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
+        raise HTTPException(403, "That form came from another site, so nothing was done.")
+    return dict(parse_qsl((await read_body(request, 64 * 1024)).decode(errors="replace")))
+
+
+async def _own_form(request: Request, operator: SignedIn) -> dict[str, str]:
+    fields = await _fields(request)
+    if not hmac.compare_digest(fields.pop("form_key", "").encode(), operator.form_key.encode()):
+        raise HTTPException(403, "That form is not from this sign-in. Reload its page.")
+    return fields
+
+
+OwnForm = Annotated[dict[str, str], Depends(_own_form)]
+
+
+def go_to(path: str | None) -> Response:
+    """Only ever to this site."""
+    is_ours = path and re.fullmatch(r"/(?![/\\])[!-~]*", path)
+    return RedirectResponse(path if path and is_ours else "/", 303)
+
+
+@router.get("/login")
+async def login_page(request: Request, services: Shared, key: str = "", next: str = "") -> Response:
+    """`key` is in the link that `queued dev` prints."""
+    if not key:
+        return render(request, "login.html", next=next, problem=None)
+    if await services.perform(tokens.signed_in(key)):
+        return _welcome(request, key, next)
+    return render(request, "login.html", 401, next=next, problem="That link has expired.")
+
+
+@router.post("/login")
+async def login(request: Request, services: Shared) -> Response:
+    fields = await _fields(request)
+    wanted = fields.get("next", "")
+    if key := await services.perform(tokens.sign_in(fields.get("token", "").strip())):
+        return _welcome(request, key, wanted)
+    problem = "That is not an operator's token, or it was revoked."
+    return render(request, "login.html", 401, next=wanted, problem=problem)
+
+
+def _welcome(request: Request, key: str, wanted: str) -> Response:
+    response = go_to(wanted)
+    response.set_cookie(
+        _cookie_name(request),
+        key,
+        max_age=int(tokens.SIGN_IN_LASTS.total_seconds()),
+        secure=request.url.scheme == "https",
+        httponly=True,
+        samesite="lax",  # so that a link in an alert opens signed in
+    )
+    return response
+
+
+@router.post("/logout")
+async def logout(request: Request, services: Shared, _: OwnForm) -> Response:
+    await services.perform(tokens.sign_out(request.cookies.get(_cookie_name(request), "")))
+    response = go_to("/login")
+    response.delete_cookie(_cookie_name(request))
+    return response

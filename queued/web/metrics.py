@@ -1,0 +1,146 @@
+"""/metrics and /healthz."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from queued.store import daemons, migrate, tally
+from queued.store.daemons import Daemon
+from queued.store.status import HandlerStatus, Status
+from queued.store.tally import Finished
+from queued.store.tokens import Role
+from queued.web.access import bearer_token
+from queued.web.services import Shared
+from queued.web.shapes import Error
+from queued.web.survey import Reading
+
+router = APIRouter(responses={503: {"model": Error, "description": "The database is unavailable."}})
+
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-proto", "x-real-ip")
+
+
+@router.get("/healthz")
+async def health(services: Shared) -> dict[str, str]:
+    """Whether the queue's database answers. It needs no token, and so tells nothing else."""
+    migrate.require_current(
+        await services.perform(migrate.version(services.client.session.database.schema))
+    )
+    return {"status": "ok"}
+
+
+@router.get(
+    "/metrics",
+    response_model=None,
+    responses={200: {"content": {"text/plain": {}}}, 401: {"model": Error}, 403: {"model": Error}},
+)
+async def metrics(request: Request, services: Shared) -> Response:
+    """For Prometheus. From another host or through a proxy, it needs a metrics token."""
+    if services.settings.private_metrics or not _is_from_this_host(request):
+        await bearer_token(request, services, Role.METRICS, Role.OPERATOR)
+    figures = _Figures(
+        await services.status.latest(),
+        await services.perform(tally.totals()),
+        await services.perform(daemons.daemons()),
+    )
+    return Response(generate_latest(figures), media_type="text/plain; version=0.0.4")
+
+
+def _is_from_this_host(request: Request) -> bool:
+    """The name counts too, since any web page can point a name of its own at the loopback."""
+    return (
+        request.client is not None
+        and request.client.host in _LOOPBACK
+        and request.url.hostname in _LOOPBACK
+        and not any(header in request.headers for header in _PROXY_HEADERS)
+    )
+
+
+@dataclass(frozen=True)
+class _Figures(Collector):
+    status: Reading[Status]
+    totals: Mapping[str, Finished]
+    daemons: list[Daemon]
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._backlog()
+        yield from self._finished()
+        yield from self._daemons()
+
+    def _backlog(self) -> Iterator[Metric]:
+        handlers = self.status.value.handlers
+        live = GaugeMetricFamily(
+            "queued_jobs", "Jobs that are not final.", labels=["handler", "state"]
+        )
+        for each in handlers:
+            for state in ("due", "scheduled", "blocked", "running"):
+                live.add_metric([each.name, state], getattr(each.backlog, state))
+        yield live
+        gauges: dict[tuple[str, str], Callable[[HandlerStatus], float]] = {
+            ("oldest_due_seconds", "How long the oldest due job has waited."): (
+                lambda each: each.backlog.oldest_due_s or 0
+            ),
+            ("oldest_running_seconds", "How long the oldest running job has run."): (
+                lambda each: each.backlog.oldest_running_s or 0
+            ),
+            ("unretried_failures", "Failed jobs that are kept and were not retried."): (
+                lambda each: each.unretried_failures
+            ),
+            ("handler_paused", "1 while it is paused."): lambda each: each.paused,
+            ("handler_served", "1 while a living daemon serves it."): (
+                lambda each: bool(each.queues)
+            ),
+        }
+        for (name, meaning), read in gauges.items():
+            gauge = GaugeMetricFamily(f"queued_{name}", meaning, labels=["handler"])
+            for each in handlers:
+                gauge.add_metric([each.name], read(each))
+            yield gauge
+        yield GaugeMetricFamily(
+            "queued_backlog_age_seconds", "The age of the gauges by handler.", self.status.age_s
+        )
+
+    def _finished(self) -> Iterator[Metric]:
+        outcomes = CounterMetricFamily(
+            "queued_jobs_finished", "Jobs that became final.", labels=["handler", "state"]
+        )
+        waits = CounterMetricFamily(
+            "queued_job_wait_seconds", "From due to the last start, summed.", labels=["handler"]
+        )
+        durations = HistogramMetricFamily(
+            "queued_job_duration_seconds", "Finished jobs' last attempts.", labels=["handler"]
+        )
+        # Zeros for a new handler, or increase() would miss its first failure.
+        idle = {each.name: Finished() for each in self.status.value.handlers}
+        for name, finished in {**idle, **self.totals}.items():
+            for state in ("completed", "failed", "cancelled"):
+                outcomes.add_metric([name, state], getattr(finished, state))
+            waits.add_metric([name], finished.waited_ms / 1000)
+            if finished.histogram:
+                bounds = [*(str(bound / 1000) for bound in finished.bounds_ms), "+Inf"]
+                buckets = list(zip(bounds, finished.histogram, strict=True))
+                durations.add_metric([name], buckets, finished.duration_ms / 1000)
+        yield from (outcomes, waits, durations)
+
+    def _daemons(self) -> Iterator[Metric]:
+        alive = sum(daemon.alive for daemon in self.daemons)
+        yield GaugeMetricFamily("queued_daemons", "Daemons whose heartbeat is on time.", alive)
+        silences = GaugeMetricFamily(
+            "queued_daemon_heartbeat_age_seconds",
+            "The time since a daemon's last heartbeat.",
+            labels=["host", "daemon"],
+        )
+        for daemon in self.daemons:
+            silences.add_metric([daemon.host, str(daemon.id)], daemon.silent_s)
+        yield silences

@@ -1,0 +1,83 @@
+"""What all requests share."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+from fastapi import Depends, Request
+
+from queued.client import AsyncClient
+from queued.config.locate import Database
+from queued.errors import QueuedError
+from queued.logs import log
+from queued.store import failures, status, trends
+from queued.store.jobs import Selection
+from queued.store.statement import Operation
+from queued.web.limits import PollLimit
+from queued.web.streams import Streams
+from queued.web.survey import Survey
+
+T = TypeVar("T")
+
+CONNECTIONS = 5
+FAILURE_GROUPS = 200
+_SAMPLE_EVERY_S = 20
+
+
+@dataclass(frozen=True)
+class Settings:
+    poll_rate: int = 20
+    private_metrics: bool = False
+
+
+class Services:
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self.settings = settings
+        self.client = AsyncClient(database.dsn, schema=database.schema, max_connections=CONNECTIONS)
+        self.polls = PollLimit(settings.poll_rate)
+        self.streams = Streams(self.client.session)
+        self.status = Survey(lambda: self.perform(status.status()))
+        self.failures = Survey(
+            lambda: self.perform(failures.by_error(Selection(retried=False), FAILURE_GROUPS))
+        )
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def perform(self, operation: Operation[T]) -> T:
+        return await self.client.session.perform(operation)
+
+    def start(self) -> None:
+        self._tasks = [asyncio.create_task(each) for each in (self.streams.run(), self._sample())]
+
+    def stop(self) -> None:
+        self.streams.close()
+        for task in self._tasks:
+            task.cancel()
+
+    async def _sample(self) -> None:
+        """Feeds the backlog's chart, and keeps the surveys recent while nobody asks."""
+        failing = False
+        while True:
+            try:
+                handlers = (await self.status.renewed()).value.handlers
+                await self.failures.renewed()
+                due = {each.name: each.backlog.due for each in handlers if each.backlog.due}
+                await self.perform(trends.record_backlog(due))
+            except QueuedError as error:
+                if not failing:
+                    log.warning("database.lost", error=str(error))
+                failing = True
+            else:
+                if failing:
+                    log.info("database.restored")
+                failing = False
+            await asyncio.sleep(2 if failing else _SAMPLE_EVERY_S)
+
+
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+Shared = Annotated[Services, Depends(_services)]

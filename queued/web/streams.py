@@ -1,0 +1,93 @@
+"""Follows jobs for all open event streams at once, so that streams hold no connection."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from queued.errors import QueuedError
+from queued.job import Job
+from queued.store import glances, jobs, tokens
+from queued.store.session import AsyncSession
+from queued.store.tokens import Role, Token
+
+MOST_FOR_A_TOKEN = 1000
+_LOOK_EVERY_S = 0.25
+_KEEP_ALIVE_S = 15
+
+
+@dataclass(eq=False)
+class _Follower:
+    token: Token
+    job: Job  # only the latest, so a slow reader skips changes and nothing piles up
+    fingerprint: bytes | None = None
+    ended: bool = False
+    news: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def show(self, job: Job, fingerprint: bytes) -> None:
+        if self.token.role is not Role.OPERATOR:
+            job = replace(job, last_error=None, history=None)
+        self.fingerprint = fingerprint
+        if job != self.job:
+            self.job = job
+            self.news.set()
+
+    def end(self) -> None:
+        self.ended = True
+        self.news.set()
+
+
+class Streams:
+    def __init__(self, session: AsyncSession) -> None:
+        self._session = session
+        self._followers: set[_Follower] = set()
+        self._closed = False
+
+    def open_for(self, token: Token) -> int:
+        return sum(follower.token.id == token.id for follower in self._followers)
+
+    async def follow(self, job: Job, token: Token) -> AsyncGenerator[Job | None, None]:
+        """The job, then its changes until it is final. None stands for a quiet stretch."""
+        follower = _Follower(token, job, ended=self._closed)
+        self._followers.add(follower)
+        try:
+            yield job
+            while not (job.state.final or follower.ended):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(follower.news.wait(), _KEEP_ALIVE_S)
+                follower.news.clear()
+                seen, job = job, follower.job
+                yield None if job is seen else job
+        finally:
+            self._followers.remove(follower)
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_EVERY_S)
+            if self._followers:
+                with suppress(QueuedError):  # streams wait through an outage
+                    await self._look(list(self._followers))
+
+    async def _look(self, followers: list[_Follower]) -> None:
+        perform = self._session.perform
+        allowed = await perform(tokens.unrevoked({each.token.id for each in followers}))
+        prints = await perform(glances.fingerprints({each.job.id for each in followers}))
+        behind = []
+        for follower in followers:
+            if follower.token.id not in allowed or follower.job.id not in prints:
+                follower.end()
+            elif follower.fingerprint != prints[follower.job.id]:
+                behind.append(follower)
+        if ids := list({follower.job.id for follower in behind}):
+            found = await perform(jobs.find(jobs.Selection(ids=ids), len(ids), diagnostics=True))
+            by_id = {job.id: job for job in found}
+            for follower in behind:
+                if job := by_id.get(follower.job.id):
+                    follower.show(job, prints[job.id])
+
+    def close(self) -> None:
+        self._closed = True
+        for follower in self._followers:
+            follower.end()

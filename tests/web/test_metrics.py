@@ -1,0 +1,79 @@
+import asyncio
+import re
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from queued.store import bulk
+from queued.web.survey import Survey
+from tests.support.waiting import eventually
+from tests.web.server import Server
+
+ODD_NAME = 'a"b\\c\n} 1'
+
+
+def scrape(server):
+    families = text_string_to_metric_families(server.anyone.get("/metrics").text)
+    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+
+
+def test_metrics_count_jobs_and_do_not_fall_when_jobs_are_deleted(server, app, client):
+    app.run("work")
+    ids = client.enqueue_many("work", [{}, {}, {"code": "1 / 0"}])
+    for job_id in ids:
+        client.wait(job_id)
+    client.enqueue("work", {"gate": "gate"})
+    client.enqueue("work", delay="1h")
+    client.enqueue(ODD_NAME)
+    assert client.session.perform(bulk.purge(ids)) == 3
+    expected = {
+        ("queued_jobs", "work", "running"): 1,
+        ("queued_jobs", "work", "scheduled"): 1,
+        ("queued_jobs", ODD_NAME, "due"): 1,
+        ("queued_handler_served", ODD_NAME): 0,
+        ("queued_jobs_finished_total", "work", "completed"): 2,
+        ("queued_jobs_finished_total", "work", "failed"): 1,
+        ("queued_jobs_finished_total", ODD_NAME, "failed"): 0,
+        ("queued_job_duration_seconds_bucket", "work", "+Inf"): 3,
+        ("queued_daemons",): 1,
+    }
+    eventually(lambda: expected.items() <= scrape(server).items(), story=lambda: scrape(server))
+    figures = scrape(server)
+    assert figures["queued_oldest_due_seconds", ODD_NAME] > 0
+    assert figures["queued_oldest_running_seconds", "work"] > 0
+    manual = (Path(__file__).parents[2] / "docs/http.md").read_text()
+    names = {re.sub("_(bucket|count|sum)$", "", name) for name, *_ in figures}
+    assert set(re.findall(r"\bqueued_[a-z_]+", manual)) == names
+
+
+@pytest.mark.parametrize("headers", [{"X-Forwarded-For": "127.0.0.1"}, {"Host": "q.example"}])
+def test_metrics_need_a_token_through_a_proxy_or_by_another_name(server, ana, operator, headers):
+    callers = (server.anyone, ana, server.as_("prometheus", "metrics"), operator)
+    statuses = [caller.get("/metrics", headers=headers).status_code for caller in callers]
+    assert statuses == [401, 403, 200, 200]
+
+
+def test_private_metrics_need_a_token_on_this_host_too(dsn):
+    with Server(dsn, "--private-metrics") as server:
+        assert server.anyone.get("/metrics").status_code == 401
+
+
+def test_a_slow_survey_holds_up_no_request_and_hides_no_outage():
+    async def story():
+        answers = asyncio.Queue()
+
+        async def read():
+            return 1 / await answers.get()
+
+        survey = Survey(read)
+        answers.put_nowait(1)
+        assert (await survey.latest()).value == 1
+        assert (await survey.latest()).value == 1  # while the second reading hangs
+        answers.put_nowait(0)
+        with pytest.raises(ZeroDivisionError):
+            await survey.renewed()
+        answers.put_nowait(2)
+        assert (await survey.latest()).value == 0.5
+
+    asyncio.run(story())

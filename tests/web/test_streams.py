@@ -1,0 +1,46 @@
+from queued.store import tokens
+from queued.web.services import CONNECTIONS
+from tests.web.server import Server, enqueue
+
+
+def test_a_stream_tells_of_progress_and_ends_with_the_job(server, ana, app):
+    code = "job.progress('importing', percent=40); pass_gate(); result = 7"
+    job_id = enqueue(ana, payload={"code": code})
+    stream = server.follow(ana, job_id)
+    assert next(stream)["state"] == "pending"
+    app.run("work")
+    assert next(job for job in stream if job["phase"])["percent"] == 40
+    app.open_gate()
+    assert [(job["state"], job["result"]) for job in stream] == [("completed", 7)]
+    resumed = ana.get(f"/api/jobs/{job_id}/events", headers={"Last-Event-ID": "completed"})
+    assert resumed.status_code == 204
+
+
+def test_200_streams_share_a_few_connections_and_outlive_them(server, ana, client, sql):
+    ids = client.enqueue_many("work", range(200), owner="ana")
+    streams = [server.follow(ana, job_id) for job_id in ids]
+    client.close()
+    ended = sql(
+        "select pg_terminate_backend(pid) from pg_stat_activity"
+        " where datname = current_database() and application_name = 'queued'"
+    )
+    assert 0 < len(ended) <= CONNECTIONS
+    sql("select queued.cancel_many(%s::bigint[])", ids)
+    for job_id, stream in zip(ids, streams, strict=True):
+        seen = [(job["id"], job["state"]) for job in stream]
+        assert seen == [(job_id, "pending"), (job_id, "cancelled")]
+
+
+def test_revoking_a_token_ends_its_streams(server, ana, client):
+    stream = server.follow(ana, enqueue(ana))
+    client.session.perform(tokens.revoke("ana"))
+    assert [job["state"] for job in stream] == ["pending"]
+
+
+def test_sigterm_ends_open_streams_cleanly(dsn):
+    with Server(dsn) as server:
+        ana = server.as_("ana")
+        stream = server.follow(ana, enqueue(ana))
+        assert server.process.stop() == 0
+        assert len(list(stream)) == 1
+        assert not server.process.events("library.log")
