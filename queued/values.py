@@ -27,7 +27,8 @@ class _Refused(Exception):
 def encode(value: object, what: str = "payload", *, tuples: bool = False) -> str:
     """The value as one line of JSON, or InvalidValue that names the place that cannot be stored."""
     try:
-        _measure(value, 0, MAX_BYTES, (list, tuple) if tuples else (list,))
+        if _measure(value, 0, MAX_BYTES, (list, tuple) if tuples else (list,)) < -1:
+            raise _Refused(_TOO_BIG)
         text = _encode(value)
         if len(text) > MAX_BYTES // 4 and len(text.encode()) > MAX_BYTES:
             raise _Refused(_TOO_BIG)
@@ -44,11 +45,13 @@ def _measure(value: object, depth: int, room: int, sequences: tuple[type, ...]) 
         if problem := _text_problem(value):
             raise _Refused(problem)
         return room - len(value) - 2
-    if value is None or isinstance(value, int):
+    if isinstance(value, int):
+        return room - 1 - (value.bit_length() >> 3)
+    if value is None:
         return room - 1
     if isinstance(value, float):
         if not isfinite(value):
-            raise _Refused(f"is {value}, which JSON cannot carry. Send None or a string.")
+            raise _Refused(f"is {value}, which JSON cannot carry. Send null or a string.")
         return room - 3
     is_dict = isinstance(value, dict)
     if not is_dict and not isinstance(value, sequences):

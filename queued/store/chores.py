@@ -6,18 +6,18 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from queued.job import State
-from queued.store.statement import Operation, execute
+from queued.store.statement import Operation, call, execute
 
 
 def promote(most: int) -> Operation[int]:
     """Makes jobs whose time has come ready, and returns how many."""
-    [[promoted]] = yield from execute("select queued.promote(%(most)s)", most=most)
+    [[promoted]] = yield from call("select queued.promote(%(most)s)", most=most)
     return int(promoted)
 
 
 def unblock(most: int) -> Operation[tuple[int, list[tuple[int, str, str]]]]:
     """How much it did, and the id, name and message of each job that it had to cancel."""
-    [[done, ids]] = yield from execute("select * from queued.unblock(%(most)s)", most=most)
+    [[done, ids]] = yield from call("select * from queued.unblock(%(most)s)", most=most)
     if not ids:
         return done, []
     rows = yield from execute(

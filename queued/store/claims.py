@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.json import encode
 
-from queued.store.statement import Operation, execute, number_array
+from queued.store.statement import Operation, call, number_array
 
 HEAD = (-(2**31), 0)
 
@@ -62,7 +62,7 @@ class Supply(NamedTuple):
 
 
 def claim(daemon_id: int, epoch: int, demands: Sequence[Demand]) -> Operation[list[Supply]]:
-    rows = yield from execute(
+    rows = yield from call(
         "select c.* from json_to_recordset(%(demands)s::json)"
         " as d(queue text, free integer, room integer, wants json),"
         " queued.claim(%(daemon)s, %(epoch)s, d.queue, d.free, d.room, d.wants) c",
@@ -82,7 +82,7 @@ class Outlook(NamedTuple):
 
 
 def outlook(daemon_id: int, sleep_s: float | None, rated: list[str]) -> Operation[Outlook]:
-    [row] = yield from execute(
+    [row] = yield from call(
         "select due_in_s, unblocks, stale_in_s, oldest_permits_s, was_heard"
         " from queued.outlook(%(daemon)s, %(sleep)s, %(rated)s::text[])",
         daemon=daemon_id,
@@ -96,7 +96,7 @@ def complete(
     ids: list[int], claims: list[int], durations_ms: list[float], results: list[str | None]
 ) -> Operation[tuple[list[int], bool]]:
     """`ids` ascend. Returns those that were not stored, and whether other jobs were waiting."""
-    [[refused, unblocks]] = yield from execute(
+    [[refused, unblocks]] = yield from call(
         "select * from queued.complete(%(ids)s::bigint[], %(claims)s::bigint[],"
         " %(durations)s::real[], string_to_array(%(results)s::text, chr(10), '')::json[])",
         ids=_numbers(ids),
@@ -126,7 +126,7 @@ class Ending(Struct, omit_defaults=True):
 
 def settle(endings: Sequence[Ending]) -> Operation[dict[int, str]]:
     """For each job, which may appear once: its new state, "busy", "stored" or "refused"."""
-    rows = yield from execute(
+    rows = yield from call(
         "select * from queued.settle(%(endings)s::json)",
         endings=_json(sorted(endings, key=lambda ending: ending.id)),
     )
@@ -143,7 +143,7 @@ class News(Struct):
 
 def watch(running: Sequence[int], news: Sequence[News]) -> Operation[dict[int, bool]]:
     """The jobs that should stop, and for each whether it is to be killed."""
-    rows = yield from execute(
+    rows = yield from call(
         "select * from queued.watch(%(running)s::bigint[], %(news)s::json)",
         running=number_array(running),
         news=_json(news),

@@ -37,6 +37,7 @@ _DEFAULTS = {
 _SECRETS = ("password", "passfile", "sslpassword", "sslkey", "oauth_client_secret")
 _MISSING = ("3F000", "42P01", "42883", "42704")  # no such schema, table, function or type
 _READ_ONLY = "25006"
+_BACKEND = Statement("select pg_backend_pid()", timeout_s=10)
 
 
 class LockBusy(DatabaseError):
@@ -77,7 +78,6 @@ def _options(database: Database) -> dict[str, Any]:
     options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
     if "," in options.get("host", ""):
         options.setdefault("target_session_attrs", "read-write")
-    # Named prepared statements break behind PgBouncer. Our functions cache their plans instead.
     return {**options, "autocommit": True, "prepare_threshold": None}
 
 
@@ -98,11 +98,17 @@ class _Guarded:
     """What the blocking and the async connection share."""
 
     pgconn: psycopg.pq.abc.PGconn
+    prepare_threshold: int | None
     database: Database
     deadline = float("inf")
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         return super().wait(_until(self.deadline, gen), *args, **kwargs)  # type: ignore[misc]
+
+    def _prepare_if_direct(self, backend: Rows) -> None:
+        """Prepared statements can break behind a pooler, which makes up the pid that it tells."""
+        if backend[0][0] == self.pgconn.backend_pid:
+            self.prepare_threshold = 2**31  # only those that ask for it
 
     def _begin(self, statement: Statement) -> Any:
         self.deadline = time.monotonic() + statement.timeout_s
@@ -130,12 +136,15 @@ class Connection(_Guarded, psycopg.Connection[Any]):
         except psycopg.Error as error:
             raise unreachable(error, database) from None
         connection.database = database
+        connection._prepare_if_direct(connection.run(_BACKEND))
         return connection
 
     def run(self, statement: Statement) -> Rows:
         try:
             sql = self._begin(statement)
-            cursor = self.execute(sql, statement.params, binary=bool(statement.params))
+            cursor = self.execute(
+                sql, statement.params, binary=bool(statement.params), prepare=statement.frequent
+            )
             return cursor.fetchall() if cursor.rownumber is not None else []
         except psycopg.Error as error:
             raise self._failed(error, statement) from None
@@ -151,12 +160,15 @@ class AsyncConnection(_Guarded, psycopg.AsyncConnection[Any]):
         except psycopg.Error as error:
             raise unreachable(error, database) from None
         connection.database = database
+        connection._prepare_if_direct(await connection.run(_BACKEND))
         return connection
 
     async def run(self, statement: Statement) -> Rows:
         try:
             sql = self._begin(statement)
-            cursor = await self.execute(sql, statement.params, binary=bool(statement.params))
+            cursor = await self.execute(
+                sql, statement.params, binary=bool(statement.params), prepare=statement.frequent
+            )
             return await cursor.fetchall() if cursor.rownumber is not None else []
         except psycopg.Error as error:
             raise self._failed(error, statement) from None
@@ -213,7 +225,7 @@ def refusal(sqlstate: str, reason: str, column: str | None, schema: str) -> Queu
             f"This database has no usable queue in the schema {schema!r} ({reason}). "
             "Run `queued migrate`, or connect to the database that holds the queue."
         )
-    if sqlstate.startswith("22"):
+    if sqlstate.startswith(("22", "23", "54")):  # bad data, a broken constraint, a limit passed
         return InvalidValue(f"{reason}.", column)
     if sqlstate == "42501":
         return DatabaseError(

@@ -59,6 +59,7 @@ def submit(
         repeatable=False,
         connection=connection,
         timeout_s=30 + len(payloads) / 1000,
+        frequent=True,
     )
     return [int(job_id) for job_id in ids.split(",")]
 

@@ -18,6 +18,7 @@ class Statement(NamedTuple):
     repeatable: bool = True  # running it twice does no harm
     connection: Any = None  # the caller's own, to run it in their transaction
     timeout_s: float = 60
+    frequent: bool = False  # worth preparing, and its plan is the same for any parameters
 
 
 class Pause(NamedTuple):
@@ -29,6 +30,11 @@ Operation: TypeAlias = Generator[Statement | Pause, Rows, T]
 
 def execute(sql: str, **params: Any) -> Operation[Rows]:
     return (yield Statement(sql, params or None))
+
+
+def call(sql: str, **params: Any) -> Operation[Rows]:
+    """As `execute`, for a frequent call of one of our functions."""
+    return (yield Statement(sql, params, frequent=True))
 
 
 @lru_cache(maxsize=256)

@@ -76,6 +76,7 @@ class Batch:
     is_async: bool
     shares: bool  # its process may run other batches at the same time
     deadline: float
+    expected_ms: float  # for each job
     number: int = field(default_factory=lambda: next(_numbers))
     position: int = 0
     worker: Worker | None = None
@@ -90,6 +91,12 @@ class Batch:
         if self.since is None or self.position >= len(self.jobs):
             return None
         return self.jobs[self.position]
+
+    def expected_ms_left(self) -> float:
+        """Not counting the current job, which may be about to end."""
+        if (later := len(self.jobs) - self.position - 1) < 1 or self.verdict:
+            return 0
+        return later * (self.spent_ms / self.position if self.position else self.expected_ms / 2)
 
     def notice(self) -> Noticed:
         self.noticed = self.noticed or Noticed()

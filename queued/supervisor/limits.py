@@ -41,7 +41,9 @@ def _check(queue: Queue, batch: Batch, now: float) -> None:
         queue.announce(batch, insist=ran_s > 1)
     if handler.timeout and ran_s > handler.timeout.total_seconds():
         error = f"It ran past its timeout of {format_duration(handler.timeout)}"
-        worker.stop(batch, Outcome(Kind.TIMEOUT, error=error))
+        worker.catch_up()
+        if batch.running is job and batch in queue.batches:
+            worker.stop(batch, Outcome(Kind.TIMEOUT, error=error))
     elif handler.memory_limit and _exceeds(worker, handler.memory_limit):
         error = f"It went over its memory_limit of {format_size(handler.memory_limit)}"
         worker.stop(batch, Outcome(Kind.MEMORY, error=error), at_once=True)

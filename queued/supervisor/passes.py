@@ -76,7 +76,8 @@ class Passes:
         self.look_soon()
 
     def look_soon(self) -> None:
-        self._outlook_at = min(self._outlook_at, self._last_outlook + 0.005)
+        gap_s = BUSY_POLL_S if time.monotonic() < self._busy_until else 0.005
+        self._outlook_at = min(self._outlook_at, self._last_outlook + gap_s)
         self.alarm.ring()
 
     def on_stored(self, stored: Stored) -> None:
@@ -187,9 +188,10 @@ class Passes:
         demands = [d for _, q in sorted(self._queues.items()) if (d := q.demand(now))]
         if not demands:
             return []
-        supplies = await self._link.perform(
-            claims.claim(self._lease.daemon_id, self._recovery.epoch, demands)
-        )
+        daemon_id = self._lease.daemon_id
+        supplies = await self._link.perform(claims.claim(daemon_id, self._recovery.epoch, demands))
+        if daemon_id != self._lease.daemon_id:  # given up meanwhile: others may have these jobs
+            raise DatabaseUnavailable("The daemon's lease has ended.")
         return list(zip(demands, supplies, strict=True))
 
     def _hand_out(self, claimed: list[tuple[Demand, Supply]]) -> int:

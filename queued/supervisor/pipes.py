@@ -44,11 +44,12 @@ class Inlet:
         """Lets data gather, rather than waking for each write."""
         if self._fd is not None and self._nap is None:
             self._loop.remove_reader(self._fd)
-            self._nap = self._loop.call_later(seconds, self._wake)
+            self._nap = self._loop.call_later(seconds, self.wake)
 
-    def _wake(self) -> None:
-        self._nap = None
-        if self._fd is not None:
+    def wake(self) -> None:
+        if self._nap and self._fd is not None:
+            self._nap.cancel()
+            self._nap = None
             self._loop.add_reader(self._fd, self.read)
 
     def close(self) -> None:

@@ -64,6 +64,8 @@ class Queue:
             free = 0
         if self._needs_free_slot and not free:
             return 0, 0
+        if self.appetite.quick_ms == inf:
+            return free, free
         flowing = free + sum(
             batch.worker is not None and now - (batch.since or now) < _FLOWING_S
             for batch in self.batches
@@ -140,7 +142,9 @@ class Queue:
                 del jobs[place:]
                 break
         shares = is_async and not first.solo and not first.handler.memory_limit
-        return Batch(self, jobs, is_async, shares, first.claim.at + START_WITHIN_S)
+        return Batch(
+            self, jobs, is_async, shares, first.claim.at + START_WITHIN_S, self.appetite.quick_ms
+        )
 
     def announce(self, batch: Batch, *, insist: bool = False) -> None:
         noticed = batch.notice()

@@ -24,6 +24,7 @@ from queued.supervisor.link import Link
 
 _MOST_JOBS_A_WRITE = 4000
 _MOST_CHARACTERS_A_WRITE = 8 * 1024 * 1024
+_FLOOD_GAP_S = 0.04
 _UNSTARTED = Outcome(Kind.UNSTARTED)
 
 
@@ -151,17 +152,19 @@ class Recorder:
             self._locked = []
             try:
                 await self._link.available()
-                stored = await self._store_plain() + await self._store_others()
+                flooding = await self._store_plain()
+                await self._store_others()
             except QueuedError as error:
                 await self._link.rest_after(error, "storing outcomes")
                 continue
             # In a flood, a few large writes cost far less than many small ones.
-            if stored > 50 and len(self._plain) < _MOST_JOBS_A_WRITE // 4:
-                await asyncio.sleep(0.01)
+            if flooding and len(self._plain) < _MOST_JOBS_A_WRITE // 4:
+                await asyncio.sleep(_FLOOD_GAP_S)
 
-    async def _store_plain(self) -> int:
+    async def _store_plain(self) -> bool:
+        """Returns whether they look like part of a flood for which no other job is waiting."""
         if not self._plain:
-            return 0
+            return False
         count = min(len(self._plain), _MOST_JOBS_A_WRITE)
         if self._characters > _MOST_CHARACTERS_A_WRITE:
             count = _first_write(len(entry[3] or "") for entry in self._plain)
@@ -186,9 +189,9 @@ class Recorder:
             durations = [entry[2] for entry in entries if entry[0] not in doubtful]
         self.report.completed(jobs, durations)
         self._on_stored(Stored(unblocks=unblocks))
-        return count
+        return count > 2 and not unblocks and entries[-1][1].ahead
 
-    async def _store_others(self) -> int:
+    async def _store_others(self) -> None:
         sizes = (len(end.result or "") + len(end.diagnostics or "") for _, end in self._others)
         count = _first_write(sizes)
         if len({end.id for _, end in self._others[:count]}) < count:
@@ -201,7 +204,6 @@ class Recorder:
                 if count == 1:
                     self._replace_unstorable(error)
                 count //= 2
-        return count
 
     def _replace_unstorable(self, error: InvalidValue) -> None:
         job, end = self._others[0]

@@ -6,7 +6,7 @@ import asyncio
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any, Protocol
 
@@ -20,10 +20,19 @@ from queued.supervisor.children import BOOT, Children
 from queued.supervisor.transcript import Transcript
 
 _TERM_GRACE_S = 2.0
+_LONGEST_NAP_MS = 25
+_MOST_BATCHES_FOR_A_NAP = 8
 _ON_THE_WIRE = attrgetter(
     "id", "name", "attempt", "max_attempts", "run_at", "owner", "payload", "parents"
 )
 _decode_lines = msgspec.json.Decoder().decode_lines
+
+
+def _events_in(lines: bytearray) -> Iterable[Any]:
+    try:
+        return _decode_lines(lines)
+    except msgspec.MsgspecError:  # the events before the bad line say which job has started
+        return map(msgspec.json.decode, lines.splitlines())
 
 
 class Employer(Protocol):
@@ -82,6 +91,7 @@ class Worker:
 
     def run(self, batch: Batch) -> None:
         batch.worker = self
+        self._events.wake()
         self.is_async = batch.is_async
         self.batches[batch.number] = batch
         jobs = list(map(_ON_THE_WIRE, batch.jobs))
@@ -99,7 +109,7 @@ class Worker:
         self._transcript.catch_up()
         now = time.monotonic()
         try:
-            for event in _decode_lines(lines):
+            for event in _events_in(lines):
                 if event[0] == wire.DONE:
                     batch = self.batches[event[1]]
                     batch.slots.completed(batch, event[2], event[3])
@@ -110,12 +120,14 @@ class Worker:
             self._events.close()
             self.kill(Outcome(Kind.CRASHED, error="Something wrote to the worker's own descriptor"))
             return
-        for batch in self.batches.values():
-            # With about 2 ms of work still in hand, the worker will not miss us for one.
-            left = len(batch.jobs) - batch.position
-            if batch.position and left * (batch.spent_ms / batch.position + 0.005) > 1 and left > 4:
-                self._events.nap(0.001)
-            break
+        self._nap_while_it_works()
+
+    def _nap_while_it_works(self) -> None:
+        """Reading each outcome as it comes would cost more than many a job does."""
+        if 0 < len(self.batches) <= _MOST_BATCHES_FOR_A_NAP:
+            left_ms = min(batch.expected_ms_left() for batch in self.batches.values())
+            if left_ms > 1:
+                self._events.nap(min(left_ms * 0.9, _LONGEST_NAP_MS) / 1000)
 
     def _on_ready(self, kinds: dict[str, bool], problems: dict[str, str], resident: int) -> None:
         self.kinds = kinds

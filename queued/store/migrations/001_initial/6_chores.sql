@@ -15,6 +15,27 @@ begin
     return promoted;
 end $$;
 
+-- A claim commits only once its reply is sent. So one too large for the sockets, to a daemon that
+-- is frozen or cut off, would keep its locks for as long as its connection lasts. This undoes it.
+create function queued.evict() returns void language plpgsql as $$
+begin
+    perform pg_terminate_backend(a.pid) from pg_stat_activity a
+    where a.wait_event = 'ClientWrite' and a.usename = session_user
+        and a.datname = current_database()
+        and a.xact_start < now() - (select min(stale_after) / 2 from queued.daemon)
+        and a.pid in (select pid from pg_locks
+                      where relation = 'queued.daemon'::regclass and mode = 'RowShareLock');
+end $$;
+
+-- Waits for the daemon's claims that are still on their way, and bars later ones of earlier epochs.
+create function queued.begin_epoch(daemon_id bigint, new_epoch integer) returns void
+language plpgsql set lock_timeout = '2s' as $$
+begin
+    perform queued.evict();
+    update queued.daemon set epoch = greatest(epoch, new_epoch)
+    where id = (select id from queued.daemon where id = daemon_id for update);
+end $$;
+
 -- Decides what an unchecked job with `after` waits for. The job's row must be locked. Returns
 -- 'after', 'unchecked' (a parent is finishing right now), 'key' (they have all completed) or NULL
 -- (one cannot, so the job is cancelled).
@@ -64,6 +85,8 @@ begin
     if not pg_try_advisory_xact_lock('queued.ended'::regclass::oid::integer, 0) then
         return;
     end if;
+    -- If a crash loses this, it is done again. The claim that relies on it makes it durable.
+    set local synchronous_commit = off;
 
     for parent in select * from queued.ended order by id limit most loop
         children := array(
@@ -120,6 +143,9 @@ begin
             insert into queued.ended values (-job.id, false, line) on conflict do nothing;
         end if;
     end loop;
+    if cardinality(cancelled) > 0 then  -- final is final, so users must not see it undone
+        set local synchronous_commit to default;
+    end if;
     if done > 0 then
         perform queued.wake('');
     end if;
@@ -156,6 +182,7 @@ begin
                 when period < now() - interval '2 hours' then date_bin('1 hour', period, 'epoch')
                 else period end as coarse
             from queued.tally where period < now() - interval '2 minutes'
+            for update skip locked  -- an application's open transaction may have cancelled a job
         ), folded as (
             delete from queued.tally t using old
             where t.ctid = old.ctid and (t.writer <> 0 or t.period <> old.coarse)
