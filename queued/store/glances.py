@@ -10,6 +10,16 @@ from queued.job import State
 from queued.store.jobs import Selection, _newest_ids
 from queued.store.statement import Operation, Rows, execute, number_array
 
+_FEW = 5000
+# Each is the condition of a partial index, and every live job meets one of them.
+_INDEXED_PARTS = (
+    "gate = 'ready'",
+    "gate = 'scheduled'",
+    "daemon_id is not null",
+    "serial_key is not null",
+    "after is not null",
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Summary:
@@ -47,7 +57,7 @@ def sizes(selection: Selection, limit: int) -> Operation[dict[int, int]]:
 
 def _newest(columns: str, selection: Selection, limit: int) -> Operation[Rows]:
     if selection.since or selection.name:
-        selection = replace(selection, ids=(yield from _newest_ids(selection, limit)))
+        selection = replace(selection, ids=(yield from _candidates(selection, limit)))
     where, params = selection.where()
     return (
         yield from execute(
@@ -56,6 +66,20 @@ def _newest(columns: str, selection: Selection, limit: int) -> Operation[Rows]:
             **params,
         )
     )
+
+
+def _candidates(selection: Selection, limit: int) -> Operation[list[int]]:
+    """Spares a handler with few live jobs the reading of every other handler's backlog."""
+    if selection.name and True not in selection.finality:
+        search = "select id from queued.live where name = %(name)s and"
+        rows = yield from execute(
+            " union all ".join(f"{search} {part}" for part in _INDEXED_PARTS) + f" limit {_FEW}",
+            name=selection.name,
+        )
+        if len(rows) < _FEW:
+            finished = yield from _newest_ids(replace(selection, final=True), limit)
+            return [*(job_id for [job_id] in rows), *finished]
+    return (yield from _newest_ids(selection, limit))
 
 
 def fingerprints(ids: Collection[int]) -> Operation[dict[int, bytes]]:

@@ -135,6 +135,17 @@ def test_pages_are_bounded_in_jobs_and_bytes_and_lead_to_every_job(ana, client):
         assert ana.get(f"/api/jobs?{query}").json()["field"] == field
 
 
+def test_a_search_by_name_finds_jobs_wherever_they_wait(ana, app):
+    daemon = app.run("work")
+    done, running = enqueue(ana), enqueue(ana, payload={"gate": "gate"}, serial_key="s")
+    daemon.wait_for("job.completed", job_id=done)
+    daemon.wait_for("job.started", job_id=running)
+    ids = [done, running, enqueue(ana, payload={"gate": "gate"})]
+    ids += [enqueue(ana, **o) for o in ({"delay": "1h"}, {"serial_key": "s"}, {"after": [running]})]
+    enqueue(ana, "other")
+    assert [job["id"] for job in ana.get("/api/jobs?name=work").json()] == ids[::-1]
+
+
 def test_a_token_that_polls_too_fast_is_told_to_wait_and_others_are_not(dsn):
     with Server(dsn, "--poll-rate", "1") as server:
         ana = server.as_("ana")

@@ -51,9 +51,9 @@ class Chart:
     hints: list[str]  # each step in words
 
 
-def colours_for(steps: Sequence[Step]) -> dict[str, int]:
+def colours_for(steps: Sequence[Step], handlers: Sequence[str]) -> dict[str, int]:
     """For the handlers that stand out in any chart. In name order, so that they rarely change."""
-    shares: dict[str, float] = defaultdict(float)
+    shares: dict[str, float] = defaultdict(float, dict.fromkeys(handlers, 0.0))
     for figure in zip(*((s.due, s.completed, s.failed) for s in steps), strict=True):
         total = sum(sum(values.values()) for values in figure)
         for values in figure:

@@ -42,7 +42,8 @@ async def overview(
     due = {each.name: float(each.backlog.due) for each in handlers if each.backlog.due}
     steps[-1] = replace(steps[-1], due=due)
     times = [step.at for step in steps]
-    colours = charts.colours_for(steps)
+    colours = charts.colours_for(steps, [each.name for each in handlers])
+    known = await services.perform(daemons.daemons())
     return render(
         request,
         "overview.html",
@@ -53,7 +54,8 @@ async def overview(
         paused=paused,
         age_s=reading.age_s,
         behind_s=BEHIND_S,
-        verdicts=verdicts(handlers, await services.perform(daemons.daemons())),
+        verdicts=verdicts(handlers, known),
+        living=sum(daemon.alive for daemon in known),
         groups=[group for group in groups if handler in ("", group.name)],
         colours=colours,
         completed=sum(sum(step.completed.values()) for step in steps),

@@ -1,0 +1,117 @@
+"""How long the dashboard and /metrics take over huge tables, a busy daemon and many streams."""
+
+import json
+import signal
+import statistics
+import time
+
+import httpx
+
+from . import daemon
+from .plan import Row, Section, Target
+
+STREAMS = 200
+ROUNDS = 10
+PATHS = (
+    "/",
+    "/?period=7d",
+    "/jobs",
+    "/jobs?state=failed",
+    "/jobs?state=running",
+    "/jobs?name=noop",
+    "/jobs?name=fail",
+    "/jobs?state=failed&name=fail&error=code+7",
+    "/jobs/ID",
+    "/failures",
+    "/daemons",
+    "/metrics",
+)
+# Running five million jobs would take longer than all the rest, so their rows are written.
+HISTORY = """
+insert into queued.history (id, created_at, run_at, started_at, finished_at, claim, state,
+    left_state, priority, attempts, max_attempts, duration_ms, name, host, payload)
+select n, at, at, at, at, n, case when failed then 'failed' else 'completed' end::queued.state,
+    'running', 0, 1, 3, n %% 200, case when failed then 'fail' else 'past-' || n %% 10 end, 'host',
+    ('{"n":' || n || '}')::json
+from generate_series(1, %(jobs)s) n, lateral (
+    select now() - interval '6 days' * (1 - n::float8 / %(jobs)s), n %% 167 = 0) job(at, failed)
+"""
+THEIR_TRACES = """
+insert into queued.attempt (job_id, claim, started_at, finished_at, number, outcome, error, host)
+select id, claim, started_at, finished_at, 1, 'failed', 'ValueError: code ' || id % 20, host
+from queued.history where state = 'failed';
+insert into queued.tally
+select date_bin('1 hour', finished_at, 'epoch'), name, state,
+    width_bucket(duration_ms, queued.duration_bounds_ms()), 0, count(*), sum(duration_ms), 0
+from queued.history group by 1, 2, 3, 4;
+select setval(pg_get_serial_sequence('queued.live', 'id'), max(id)) from queued.history
+"""
+CONNECTIONS = "select count(*) from pg_stat_activity where application_name = 'web'"
+
+
+def seed(trial):
+    daemon.install(trial)
+    trial.sql.execute(HISTORY, {"jobs": trial.lab.scaled(5_000_000, 1000)})
+    trial.sql.execute(THEIR_TRACES)
+    daemon.enqueue(trial.sql, trial.lab.scaled(2_000_000, STREAMS))
+
+
+def serve(trial):
+    """A client of a new server, as an operator."""
+    token = trial.run(*daemon.QUEUED, "token", "create", "bench", "--operator").strip()
+    command = ("env", "PGAPPNAME=web", *daemon.QUEUED, "serve", "--bind", "127.0.0.1:0")
+    log = trial.logs[trial.start(*command, stop_with=signal.SIGTERM)]
+    trial.wait_until("the server was ready", lambda: "web.ready" in log.read_text())
+    client = httpx.Client(
+        base_url=json.loads(log.read_text().split("\n")[0])["url"],
+        headers={"Authorization": f"Bearer {token}"},
+        limits=httpx.Limits(),
+        timeout=60,
+        trust_env=False,
+    )
+    return trial.cleanup.enter_context(client)
+
+
+def pages(lab):
+    with lab.trial() as trial:
+        seed(trial)
+        trial.settle()
+        web = serve(trial)
+        failed = trial.value("select max(job_id) from queued.attempt")
+        last = trial.value("select max(id) from queued.live")
+        for job_id in range(last, last - STREAMS, -1):
+            stream = web.stream("GET", f"/api/jobs/{job_id}/events")
+            trial.cleanup.enter_context(stream).raise_for_status()
+        web.get("/").raise_for_status()
+        daemon.start(trial)
+        times = {path: [] for path in PATHS}
+        connections = 0
+        for _ in range(ROUNDS):
+            for path in PATHS:
+                began = time.monotonic()
+                web.get(path.replace("ID", str(failed))).raise_for_status()
+                times[path].append(1000 * (time.monotonic() - began))
+            connections = max(connections, trial.value(CONNECTIONS))
+        return {
+            **{f"{path} ms": statistics.median(each) for path, each in times.items()},
+            "slowest answer ms": max(map(max, times.values())),
+            "connections": connections,
+            "pending at the end": trial.value("select count(*) from queued.live"),
+        }
+
+
+SECTIONS = [
+    Section(
+        "web",
+        f"The median of {ROUNDS} requests each, with 2,000,000 pending and 5,000,000 finished jobs"
+        f" (30,000 failed), a daemon draining at full speed and {STREAMS} event streams open.",
+        [
+            Row(
+                "queued serve",
+                pages,
+                tuple(Target(f"{path} ms", 300, at_most=True) for path in PATHS),
+                once=True,
+            )
+        ],
+    )
+]
