@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from queued.job import State
-from queued.store.jobs import Selection, _newest_ids
+from queued.store.jobs import Selection, newest_ids
 from queued.store.statement import Operation, Rows, execute, number_array
 
 _FEW = 5000
@@ -77,9 +77,9 @@ def _candidates(selection: Selection, limit: int) -> Operation[list[int]]:
             name=selection.name,
         )
         if len(rows) < _FEW:
-            finished = yield from _newest_ids(replace(selection, final=True), limit)
+            finished = yield from newest_ids(replace(selection, final=True), limit)
             return [*(job_id for [job_id] in rows), *finished]
-    return (yield from _newest_ids(selection, limit))
+    return (yield from newest_ids(selection, limit))
 
 
 def fingerprints(ids: Collection[int]) -> Operation[dict[int, bytes]]:

@@ -112,7 +112,7 @@ class Selection:
 def find(selection: Selection, limit: int, *, diagnostics: bool) -> Operation[list[Job]]:
     """The newest first."""
     if selection.ids is None and (selection.since or selection.name):
-        selection = replace(selection, ids=(yield from _newest_ids(selection, limit)))
+        selection = replace(selection, ids=(yield from newest_ids(selection, limit)))
     where, params = selection.where()
     columns = ", ".join(_COLUMNS if diagnostics else _COLUMNS[:-2])
     rows = yield from execute(
@@ -123,7 +123,7 @@ def find(selection: Selection, limit: int, *, diagnostics: bool) -> Operation[li
     return [_job(row) for row in rows]
 
 
-def _newest_ids(selection: Selection, limit: int) -> Operation[list[int]]:
+def newest_ids(selection: Selection, limit: int) -> Operation[list[int]]:
     """A search by what no index holds: a time, or the name of a live job.
 
     Left alone, PostgreSQL walks back along the ids until it has enough jobs. Where few match, that
