@@ -30,6 +30,9 @@ _decode = json.JSONDecoder(object_pairs_hook=_object).decode
 
 def encoded(text: str) -> str:
     """JSON text, checked and in the form in which it is stored."""
+    # Each of these is stored as it is, and may take a hundred bytes to parse.
+    if len(text) > MAX_BYTES and sum(map(text.count, "[]{},:")) > MAX_BYTES:
+        raise InvalidValue("payload is larger than 16 MiB.")
     try:
         text.encode()
         value = _decode(text)

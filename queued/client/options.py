@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from typing import Any, TypedDict
 
 from queued.errors import InvalidValue
@@ -50,7 +51,7 @@ def _label(value: object, what: str) -> str:
 def _parents(value: object, what: str) -> str:
     if not isinstance(value, Iterable) or isinstance(value, str | bytes):
         raise InvalidValue("after must be a list of job ids.", what)
-    ids = list(value)
+    ids = list(islice(value, MAX_PARENTS + 1))
     if len(ids) > MAX_PARENTS:
         raise InvalidValue(f"after takes at most {MAX_PARENTS:,} jobs.", what)
     return number_array(int(checked_integer(job_id, what, 1, MAX_ID)) for job_id in ids)

@@ -91,12 +91,7 @@ _HELD = (
 
 def begin_epoch(daemon_id: int, epoch: int) -> Operation[list[Held]]:
     """Ends earlier claims, even ones still on their way, and returns the jobs that they took."""
-    yield from execute(
-        "update queued.daemon set epoch = greatest(epoch, %(epoch)s)"
-        " where id = (select id from queued.daemon where id = %(id)s for update)",
-        id=daemon_id,
-        epoch=epoch,
-    )
+    yield from execute("select queued.begin_epoch(%(id)s, %(epoch)s)", id=daemon_id, epoch=epoch)
     return [Held(*row) for row in (yield from execute(_HELD + "d.id = %(id)s", id=daemon_id))]
 
 
@@ -107,6 +102,7 @@ def condemn(
 
     Silence counts only while the judge and the server were there to hear it.
     """
+    yield from execute("select queued.evict()")
     yield from execute(
         "update queued.daemon set condemned = format(case when instance = any(%(dead)s::text[])"
         "  then 'its daemon (pid %%s on %%s) died'"

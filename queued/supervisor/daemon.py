@@ -59,7 +59,7 @@ class Daemon:
         self._notifier = Notifier()
         self._children = Children()
         self._state_dir = state_dir = StateDir(config.daemon.state_dir)
-        listeners = Listeners(self._on_wake, self._on_lapse, lambda: self._on_wake(""))
+        listeners = Listeners(self._on_wake, self._on_lapse, self._on_restored)
         self._lease = lease = Lease(database, self._presence(config), self._children, listeners)
         self._surroundings = Surroundings(self._children, state_dir.folder, database, lease.holds)
         self._floor = Floor(Pool(config, handlers, self._surroundings), self._make_queue)
@@ -110,6 +110,11 @@ class Daemon:
             self._passes.wake_all()
         elif handler := self._floor.pool.handlers.get(name):
             self._floor.queues[handler.queue].wake()
+
+    def _on_restored(self) -> None:
+        # After a failover, the table may still show jobs as ours whose outcomes we had stored.
+        self._recovery.in_doubt = True
+        self._passes.wake_all()
 
     def _on_lapse(self, reason: str) -> None:
         self._floor.abandon(reason)

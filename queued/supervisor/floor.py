@@ -58,6 +58,8 @@ class Floor:
     def abandon(self, reason: str) -> None:
         for queue in self.queues.values():
             queue.give_back()
+        for crew in set(self.pool.crew_of.values()):
+            crew.drop_waiting()
         for batch in self.batches():
             if batch.worker:
                 batch.worker.kill(Outcome(Kind.ABANDONED, error=reason))

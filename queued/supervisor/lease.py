@@ -118,6 +118,9 @@ class Lease:
         finally:
             if not task.done():
                 self._own.cut()
+                # It fails by itself now, unless it is connecting. Cancelled in mid-statement,
+                # psycopg would spend five seconds more on telling the silent server.
+                await asyncio.wait([task], timeout=0.1)
                 task.cancel()
                 await asyncio.gather(task, return_exceptions=True)
 
@@ -145,21 +148,26 @@ class Lease:
         if self._stored_presence is None:
             await self._perform(leases.register(self.daemon_id, presence))
         changed = None if presence is self._stored_presence else presence
-        sent = boot_clock()
+        # Counted from the sending, and short of stale_after by time enough to kill the jobs.
+        stale_after_s = presence.stale_after.total_seconds()
+        deadline = boot_clock() + stale_after_s - min(stale_after_s / 10, 5)
+        if self._deadline is not None and deadline < self._deadline:
+            self._set_deadline(deadline)  # a shorter stale_after counts even if no reply comes
         now = await self._perform(leases.renew(self.daemon_id, changed))
         if now is None:
             return False
         resumed = not self.holds()
         self._stored_presence = presence
         self._clock = (now, time.monotonic())
-        # Counted from the sending, and short of stale_after by time enough to kill the jobs.
-        stale_after_s = presence.stale_after.total_seconds()
-        self._deadline = sent + stale_after_s - min(stale_after_s / 10, 5)
-        self._children.extend_lease(self._deadline)
+        self._set_deadline(deadline)
         if resumed and self.up.is_set():  # after a freeze, others' silence proves nothing either
             self._reconnected_at = time.monotonic()
             self._listeners.on_restored()
         return True
+
+    def _set_deadline(self, deadline: float) -> None:
+        self._deadline = deadline
+        self._children.extend_lease(deadline)
 
     def _lost(self, error: QueuedError) -> None:
         if self.problem is None or str(error) != str(self.problem):

@@ -42,6 +42,8 @@ class Link:
                 self.close()
             if not self.connection:
                 self.connection = await AsyncConnection.open(self._database)
+                # Behind a pooler any connection may get wake-ups, and psycopg keeps unheard ones.
+                self.connection.add_notify_handler(lambda _: None)
                 await drive_async(leases.prepare_session(), self.connection.run)
             result = await drive_async(operation, self.connection.run)
         self._failures = 0

@@ -90,7 +90,7 @@ class JobContext:
         elif isinstance(percent, (str, bool)) or percent != percent:
             raise InvalidValue("percent must be a number from 0 to 100.", "percent")
         else:
-            percent = max(round(float(min(percent, 100)), 2), self._percent or 0.0)
+            percent = max(round(float(min(max(percent, 0), 100)), 2), self._percent or 0.0)
         phase = self._phase if phase is None else str(phase)
         if phase != self._phase or percent != self._percent:
             self._phase, self._percent = phase, percent

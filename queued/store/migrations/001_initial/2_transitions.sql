@@ -160,6 +160,14 @@ begin
             steps[place].message := 'The job was cancelled.';
         end if;
     end loop;
+    -- Only a request can cancel a job, so one that claims to have honoured none has failed.
+    for job in select id from unnest(steps) where state = 'cancelled' and id <> all(cancelling) loop
+        place := width_bucket(job, ids);
+        steps[place].state := 'failed';
+        steps[place].message := 'The job failed.';
+        steps[place].error := 'The handler stopped as if cancelled, but nobody had asked it to';
+        steps[place].diagnostics := steps[place].error;
+    end loop;
 
     insert into queued.attempt
     select l.id, l.claim, l.started_at, statement_timestamp(), l.attempts, s.duration_ms, l.host,

@@ -174,6 +174,11 @@ begin
         perform queued.archive(pending, null, null, null,
             array_fill('cancelled'::queued.state, array[cardinality(pending)]),
             array_fill('The job was cancelled.'::text, array[cardinality(pending)]));
+        -- The caller's snapshot may be older than the blockers of jobs that wait for these.
+        if current_setting('transaction_isolation') <> 'read committed' then
+            insert into queued.ended (id, completed) select unnest(pending), false
+            on conflict do nothing;
+        end if;
         perform queued.wake('');
     end if;
     return asked;

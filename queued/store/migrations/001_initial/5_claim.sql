@@ -4,9 +4,10 @@ create type queued.want as (
     from_rank integer, from_id bigint, max_running integer, rate integer, rate_window_s float8
 );
 
--- How many jobs a limited handler may start now. Holds the handler's turn until the commit.
+-- How many jobs a limited handler may start now. Holds the handler's turn until the commit. If the
+-- turn does not come, the pass fails, and the next one calls queued.evict.
 create function queued.allowance(want queued.want) returns integer language plpgsql
-set enable_seqscan = off set enable_bitmapscan = off as $$
+set enable_seqscan = off set enable_bitmapscan = off set lock_timeout = '2s' as $$
 declare
     used integer;
     expired integer;
