@@ -3,14 +3,44 @@ BIN := .venv/bin
 # Debian puts pgbouncer where only root's PATH looks.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: dev test test-system deb lint bench postgresql
+SUITE := -n 3 -m 'not slow' --ignore tests/benchmarks --ignore tests/packaging
+SUITE_NEEDS := jq php php-pgsql pgbouncer faketime chromium
+CORE := -n 3 -m 'not slow' tests/store tests/daemon tests/chaos
+# Under root, PostgreSQL runs as another user, who must be able to read this folder.
+VERSIONS ?= $(CURDIR)/.versions
+
+.PHONY: dev test test-slow test-versions chaos test-system deb lint bench postgresql
 
 dev: postgresql
 	@$(BIN)/queued dev $(ARGS)
 
 test: postgresql lint build/django/installed
-	@.ci/install-missing jq php php-pgsql pgbouncer faketime chromium
-	$(BIN)/pytest -n 3 --ignore tests/benchmarks --ignore tests/packaging $(ARGS)
+	@.ci/install-missing $(SUITE_NEEDS)
+	$(BIN)/pytest $(SUITE) $(ARGS)
+
+test-slow: postgresql
+	$(BIN)/pytest -m slow tests/chaos $(ARGS)
+
+chaos: postgresql
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+# The oldest and newest PostgreSQL, the oldest Python for workers, and the newest for everything.
+test-versions: postgresql build/django/installed $(addsuffix /installed,$(addprefix $(VERSIONS)/,\
+		postgresql-14 postgresql-18 python-3.9 venv))
+	@.ci/install-missing $(SUITE_NEEDS)
+	QUEUED_POSTGRES_BIN=$(VERSIONS)/postgresql-14/bin $(BIN)/pytest $(CORE) $(ARGS)
+	QUEUED_POSTGRES_BIN=$(VERSIONS)/postgresql-18/bin $(BIN)/pytest $(CORE) $(ARGS)
+	WORKER_PYTHON=$(VERSIONS)/python-3.9/bin/python $(BIN)/pytest -n 3 tests/daemon $(ARGS)
+	$(VERSIONS)/venv/bin/pytest $(SUITE) $(ARGS)
+
+$(VERSIONS)/venv/installed: $(VERSIONS)/python/installed pyproject.toml constraints.txt
+	$(VERSIONS)/python/bin/python -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[web,dev]'
+	@touch $@
+
+$(VERSIONS)/%/installed:
+	.ci/install-version $(@D) $(subst -,=,$*)
+	@touch $@
 
 # Needs root: it boots systemd in a throw-away container, and installs the package there.
 test-system: deb

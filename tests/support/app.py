@@ -105,6 +105,8 @@ class App:
             name, _, settings = entry.partition("\n")
             tables.append(f'[handlers.{name}]\ncall = "handlers:{name}"\n{settings}\n')
         state_dir = "" if "state_dir" in daemon else 'state_dir = "state"'
+        if (python := os.environ.get("WORKER_PYTHON")) and "python =" not in daemon:
+            daemon += f"\npython = {json.dumps(python)}"  # as `make test-versions` asks
         return self.write(
             file or self.config.name,
             f"[database]\ndsn = {json.dumps(self.dsn)}\n[daemon]\n{state_dir}\n{daemon}\n"

@@ -1,0 +1,174 @@
+"""Tests each promise against the producers' ledger, the handlers' traces and the final tables.
+
+It uses none of queued's code, and reads only the public view.
+"""
+
+from collections import Counter, defaultdict
+from itertools import pairwise
+from typing import NamedTuple
+
+import psycopg
+
+PROMISES = {
+    1: "Accepted means stored",
+    2: "No job is lost or stranded",
+    3: "A job never runs in two places at once",
+    4: "At most once on request",
+    5: "Attempts are honest",
+    6: "One job cannot take down another, nor the daemon",
+    7: "Final is final",
+    "order": "Keys, limits, parents, delays and schedules hold",
+}
+_INTERRUPTIONS = {"crashed", "abandoned", "interrupted", "stopped"}
+_FINAL = {"completed", "failed", "cancelled"}
+
+
+class Row(NamedTuple):
+    id: int
+    name: str
+    state: str
+    n: int | None
+    act: str | None
+    attempts: int
+    max_attempts: int | None
+    result: object
+    run_at: float
+    finished_at: float | None
+    retry_of: int | None
+    serial_key: str | None
+    after: list[int] | None
+    history: list[dict] | None  # None where all there is to tell is one completed attempt
+
+
+class Note(NamedTuple):
+    event: str
+    attempt: int
+    run: str
+    at: float
+
+
+def read_rows(dsn):
+    with psycopg.connect(dsn) as connection, connection.cursor("jobs") as cursor:
+        cursor.itersize = 20_000
+        cursor.execute(
+            "select id, name, state::text, (payload ->> 'n')::bigint, payload ->> 'act', attempts,"
+            " max_attempts, result, date_part('epoch', run_at), date_part('epoch', finished_at),"
+            " retry_of, serial_key, after,"
+            " case when state <> 'completed' or history -> 1 is not null then history end"
+            " from queued.jobs"
+        )
+        return [Row(*row) for row in cursor]
+
+
+def read_notes(path):
+    notes = defaultdict(list)
+    with path.open() as lines:
+        for event, job_id, attempt, run, at in map(str.split, lines):
+            notes[int(job_id)].append(Note(event, int(attempt), run, float(at)))
+    return notes
+
+
+def check(ledger, rows, notes):
+    """Yields each promise that was broken, with the evidence."""
+    jobs = {row.id: row for row in rows}
+    if len(jobs) < len(rows):
+        yield 7, "A job is both live and final."
+    yield from _check_ledger(ledger, jobs)
+    for job_id in notes.keys() - jobs.keys():
+        yield 2, f"Job {job_id} ran, and is in no table."
+    for job in rows:
+        own = notes.get(job.id, [])
+        for promise, problem in _check_job(job, own, ledger, jobs):
+            yield promise, f"Job {job.id} {problem}: {job} {own}"
+    yield from _check_lines(rows, notes)
+
+
+def _check_ledger(ledger, jobs):
+    for n, job_id in ledger.accepted.items():
+        if job_id not in jobs or jobs[job_id].n != n:
+            yield 1, f"Job {job_id} was accepted, and is not stored."
+    for job_id in ledger.shared - jobs.keys():
+        yield 1, f"Job {job_id} was returned for a unique key, and is not stored."
+    stored = Counter(job.n for job in jobs.values() if job.n is not None and not job.retry_of)
+    for n, count in stored.items():
+        if count > (n not in ledger.refused):
+            yield 1, f"Payload {n} is stored {count} times. Refused: {n in ledger.refused}."
+    for job_id, state in ledger.seen_final.items():
+        if job_id not in jobs or jobs[job_id].state != state:
+            yield 7, f"Job {job_id} was {state} once, and is no longer."
+    for job_id, count in Counter(job.retry_of for job in jobs.values()).items():
+        if job_id and count > 1:
+            yield 7, f"Job {job_id} was retried {count} times."
+
+
+def _check_job(job, notes, ledger, jobs):
+    starts = [note for note in notes if note.event == "start"]
+    events = [note.event for note in notes]
+    history = job.history or []
+    outcomes = [attempt["outcome"] for attempt in history]
+    parents = [jobs[parent] for parent in job.after or () if parent in jobs]
+    at_most_once = job.name == "once" or job.max_attempts == 1
+
+    if job.name == "unserved":
+        if (job.state, job.attempts) != ("pending", 0):
+            yield 2, "did not wait for a daemon that knows it"
+        return
+    if job.state not in _FINAL:
+        # The schedule's last slot may have come just as the daemons stopped.
+        if job.name != "tick" or job.id < max(j.id for j in jobs.values() if j.name == "tick"):
+            yield 2, "is stranded"
+        return
+    if job.state == "completed":
+        if not any(note.event == "end" and note.run == job.result for note in notes):
+            yield 2, "is completed, and no run ended with its result"
+        elif job.result != starts[-1].run:
+            yield 3, "took the outcome of a run that had lost it"
+    unhappy_parent = any(parent.state != "completed" for parent in parents)
+    if job.state == "cancelled" and job.id not in ledger.cancelled and not unhappy_parent:
+        yield 2, "was cancelled unasked"
+    if "overlap" in events:
+        yield 3, "started while it was running"
+    if at_most_once and len(starts) > 1:
+        yield 4, f"started {len(starts)} times"
+
+    let_off = min(outcomes.count("interrupted"), 1)
+    free = events.count("wait") + outcomes.count("stopped") + let_off
+    unseen = sum(outcome in _INTERRUPTIONS or outcome == "timeout" for outcome in outcomes)
+    if job.attempts > (job.max_attempts or 0) or len(starts) > job.attempts + free:
+        yield 5, "started more often than it was charged for, or than it may"
+    if job.attempts > len(starts) - outcomes.count("waiting") + unseen + outcomes.count(
+        "cancelled"
+    ):
+        yield 5, "was charged for a wait, or for an attempt that never was"
+    may_fail = at_most_once or job.act in ("raise", "unstorable")
+    if job.state == "failed" and not may_fail and job.attempts < job.max_attempts:
+        yield 5, "failed with attempts left"
+
+    if job.act is None:
+        for attempt in history:
+            crash = attempt["outcome"] == "crashed" and "SIGKILL" not in attempt["error"]
+            if crash or attempt["outcome"] in ("failed", "timeout", "memory_limit"):
+                yield 6, "was blamed for what another job did"
+    if starts and starts[-1].at > job.finished_at:
+        yield 7, "started after it was final"
+
+    if "crowded" in events:
+        yield "order", "ran beside another with its key, or over max_running"
+    if starts and job.history is None and starts[0].at < job.run_at:
+        yield "order", "started before its time"
+    if starts and (unhappy_parent or any(p.finished_at > starts[0].at for p in parents)):
+        yield "order", "started before its parents had completed"
+
+
+def _check_lines(rows, notes):
+    lines = defaultdict(list)
+    for job in rows:
+        if job.serial_key and not job.retry_of:
+            lines[job.serial_key] += [(note.at, job.id) for note in notes.get(job.id, ())]
+    for key, line in lines.items():
+        for (_, earlier), (_, later) in pairwise(sorted(line)):
+            if later < earlier:
+                yield "order", f"Job {earlier} ran ahead of job {later}, with the key {key}."
+    for slot, count in Counter(job.run_at for job in rows if job.name == "tick").items():
+        if count > 1:
+            yield "order", f"The slot at {slot} has {count} jobs."

@@ -1,0 +1,102 @@
+"""What the chaos run acts on: one PostgreSQL, and three daemons that each reach it by a proxy."""
+
+import shutil
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import psycopg
+
+import queued
+from queued.devdb import PrivatePostgres
+from tests.chaos.proxy import Proxy
+from tests.support.app import App, Daemon
+
+STALE_AFTER_S = 3
+_CONFIG = """
+[retention]
+completed = "forever"
+[queues.default]
+concurrency = 2
+[queues.mixed]
+concurrency = 4
+[queues.async]
+concurrency = 16
+[queues.bait]
+concurrency = 1
+[handlers]
+quick = { call = "workload:blocking" }
+quick_async = { call = "workload:awaiting" }
+blocking = { call = "workload:blocking", queue = "mixed" }
+built = { call = "workload:Built", queue = "mixed" }
+once = { call = "workload:blocking", queue = "mixed", recover = "fail" }
+timed = { call = "workload:blocking", queue = "mixed", timeout = "200ms", max_attempts = 2 }
+two_at_once = { call = "workload:blocking", queue = "mixed", max_running = 2 }
+rated = { call = "workload:blocking", queue = "mixed", rate_limit = "20/1s" }
+command = { command = ["sh", "command.sh"], queue = "mixed" }
+awaiting = { call = "workload:awaiting", queue = "async" }
+bait = { call = "workload:bait", queue = "bait", max_attempts = 100 }
+tick = { call = "workload:blocking", queue = "mixed" }
+[schedules.tick]
+handler = "tick"
+every = "1s"
+"""
+
+
+@dataclass
+class Host:
+    name: str
+    proxy: Proxy
+    daemon: Daemon | None = None
+
+
+class Cluster(ExitStack):
+    """The first two daemons share a state_dir, as on one host. The first is never restarted."""
+
+    def __init__(self, folder, product=None):
+        """`product` is a folder with another copy of the package, to run in place of this one."""
+        super().__init__()
+        self.folder = folder
+        self._env = {"PYTHONPATH": str(product)} if product else {}
+        self.surprises = []  # daemons that ended unasked, or badly
+
+    def start(self):
+        # Only processes are killed, never the machine, so fsync would change nothing but the pace.
+        self.server = self.enter_context(PrivatePostgres(self.folder / "db", {"fsync": "off"}))
+        self.client = self.enter_context(queued.Client(self.server.dsn))
+        self.producers_proxy = self.enter_context(Proxy(self.server.dsn))
+        self.hosts = [Host(name, self.enter_context(Proxy(self.server.dsn))) for name in "abc"]
+        self.app = app = App(self.folder / "app", self.server.dsn)
+        self.callback(self._end_daemons)
+        (app.folder / "gates").mkdir()
+        for name in ("workload.py", "command.sh"):
+            shutil.copy(Path(__file__).with_name(name), app.folder)
+        for host, state_dir in zip(self.hosts, ("one", "one", "two"), strict=True):
+            app.dsn = host.proxy.dsn
+            settings = f'stale_after = "{STALE_AFTER_S}s"\nshutdown_grace = "500ms"'
+            app.configure(
+                toml=_CONFIG, daemon=f'{settings}\nstate_dir = "{state_dir}"', file=host.name
+            )
+        app.cli("migrate", "--config", "a", env=self._env).check_returncode()
+        for host in self.hosts:
+            self.launch(host)
+        for host in self.hosts:
+            host.daemon.wait_for("daemon.ready")
+
+    def launch(self, host):
+        host.daemon = self.app.start("--config", host.name, ready=False, env=self._env)
+
+    def revive(self):
+        for host in self.hosts:
+            if (status := host.daemon.process.poll()) is not None:
+                self.surprises.append(f"Exit status {status}:\n{host.daemon.story()}")
+                self.launch(host)
+
+    def ask(self, statement):
+        with psycopg.connect(self.server.dsn) as connection:
+            return connection.execute(statement).fetchall()
+
+    def _end_daemons(self):
+        for daemon in self.app.daemons:
+            daemon.kill()
+            (self.folder / f"daemon-{daemon.pid}.log").write_text("".join(daemon.lines))

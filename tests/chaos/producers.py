@@ -1,0 +1,139 @@
+"""The producers of the chaos run, and their own record of what they were told."""
+
+import itertools
+import random
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import psycopg
+
+import queued
+
+_BULK = 500
+_ODD_A_TURN = 8
+# Handler, payload, options, and how often.
+_ODD_JOBS = [
+    ("blocking", {"seconds": 0.05}, {}, 10),
+    ("blocking", {"seconds": 0.05}, {"max_attempts": 1}, 10),
+    ("blocking", {"act": "raise"}, {}, 4),
+    ("blocking", {"act": "flaky"}, {}, 6),
+    ("blocking", {"act": "wait"}, {}, 6),
+    ("blocking", {"act": "crash"}, {}, 1),
+    ("blocking", {"act": "crash"}, {"max_attempts": 1}, 1),
+    ("blocking", {"act": "unstorable"}, {}, 2),
+    ("blocking", {"act": "talk"}, {"owner": "ana"}, 3),
+    ("blocking", {"act": "patient"}, {}, 3),
+    ("blocking", {"filler": "x" * 300_000}, {}, 1),
+    ("quick", {}, {"priority": 5}, 4),
+    ("quick", {}, {"delay": "500ms"}, 6),
+    ("quick", {}, {"max_attempts": 1}, 6),
+    ("built", {}, {}, 4),
+    ("once", {"seconds": 0.05}, {}, 10),
+    ("timed", {"act": "hang"}, {}, 0.3),
+    ("two_at_once", {"seconds": 0.02, "keys": [0, 1]}, {}, 5),
+    ("rated", {}, {}, 3),
+    ("command", {}, {}, 4),
+    ("awaiting", {"seconds": 0.3}, {}, 12),
+    ("awaiting", {"seconds": 0.3}, {"max_attempts": 1}, 4),
+    ("awaiting", {"seconds": 0.1, "act": "crash"}, {}, 0.5),
+    ("unserved", {}, {}, 1),
+]
+
+
+@dataclass
+class Ledger:
+    """Every payload has a number `n` of its own."""
+
+    accepted: dict[int, int] = field(default_factory=dict)  # n: id
+    shared: set[int] = field(default_factory=set)  # ids that were returned for a unique key
+    refused: set[int] = field(default_factory=set)  # n, where the call said nothing was stored
+    unknown: int = 0
+    cancelled: set[int] = field(default_factory=set)
+    seen_final: dict[int, str] = field(default_factory=dict)
+    numbers: itertools.count = field(default_factory=itertools.count)
+
+
+class Producer:
+    def __init__(self, number, seed, dsn, ledger):
+        self._number = number
+        self._chance = random.Random(f"{seed} producer {number}")
+        self._dsn = dsn
+        self._ledger = ledger
+        self._recent = []
+
+    def run(self, wanted, done):
+        """Keeps up with `wanted()` jobs in all, and trickles while it is ahead."""
+        with queued.Client(self._dsn) as self._client:
+            while not done():
+                if (missing := wanted() - len(self._ledger.accepted)) > 0:
+                    name = self._chance.choice(["quick", "quick", "quick_async"])
+                    self._send(name, {}, count=min(missing, _BULK))
+                for _ in range(_ODD_A_TURN if missing >= _BULK else 1):
+                    self._odd_turn()
+                if missing < _BULK:
+                    time.sleep(0.3)
+
+    def _odd_turn(self):
+        chance = self._chance
+        roll, key = chance.random(), 10 * (self._number + 1) + chance.randrange(2)
+        parents = chance.sample(self._recent, min(2, len(self._recent)))
+        if roll < 0.08:
+            payload = {"keys": [key], "act": chance.choice([None, "flaky"]), "seconds": 0.01}
+            self._send("blocking", payload, serial_key=str(key))
+        elif roll < 0.12:
+            self._send("blocking", {"keys": [2], "seconds": 0.1}, unique_key="one")
+        elif roll < 0.2:
+            self._send("blocking", {}, after=parents)
+        elif roll < 0.23:
+            self._send_in_transaction(commit=chance.random() < 0.5)
+        elif roll < 0.33 and parents:
+            with suppress(queued.DatabaseUnavailable, queued.CommitUnknown):
+                self._meddle(self._recent[-1] if chance.random() < 0.5 else parents[0])
+        else:
+            [(name, payload, options, _)] = chance.choices(_ODD_JOBS, [j[3] for j in _ODD_JOBS])
+            ids = self._send(name, {**payload, "until": time.time() + 0.5}, **options)
+            if name != "unserved":
+                self._recent = [*self._recent, *ids][-30:]
+
+    def _meddle(self, job_id):
+        job = self._client.get(job_id)
+        if job.state.final:
+            self._ledger.seen_final.setdefault(job_id, job.state.value)
+        if job.state == "failed":
+            with suppress(queued.WrongState):
+                self._client.retry(job_id)
+        else:
+            self._ledger.cancelled.add(job_id)
+            self._client.cancel(job_id, force=self._chance.random() < 0.2)
+
+    def _send(self, name, payload, count=1, **options):
+        ledger = self._ledger
+        numbers = [next(ledger.numbers) for _ in range(count)]
+        try:
+            ids = self._client.enqueue_many(name, [{**payload, "n": n} for n in numbers], **options)
+        except queued.CommitUnknown:
+            ledger.unknown += count
+        except queued.DatabaseUnavailable:
+            ledger.refused.update(numbers)
+            time.sleep(0.1)
+        else:
+            if "unique_key" in options:
+                ledger.shared.update(ids)
+            else:
+                ledger.accepted.update(zip(numbers, ids, strict=True))
+            return ids
+        return []
+
+    def _send_in_transaction(self, commit):
+        n = next(self._ledger.numbers)
+        if not commit:
+            self._ledger.refused.add(n)
+        with suppress(psycopg.OperationalError, queued.DatabaseUnavailable, queued.CommitUnknown):
+            with psycopg.connect(self._dsn) as connection:
+                job_id = self._client.enqueue("quick", {"n": n}, connection=connection)
+                time.sleep(0.05)
+                if not commit:
+                    connection.rollback()
+            if commit:
+                self._ledger.accepted[n] = job_id

@@ -1,0 +1,69 @@
+"""Random claims, outcomes and cancellations against the real store, beside a model of the table of
+moves. Outcomes come late and twice, as they do from a daemon that lost a job or a reply."""
+
+from datetime import timedelta
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from queued import lifecycle
+from queued.outcome import Kind, Outcome
+from queued.store import claims, leases
+from queued.supervisor.recorder import ending
+
+MAX_ATTEMPTS = 3
+CLAIM, CANCEL = "claim", "cancel"
+outcomes = st.builds(Outcome, st.sampled_from(Kind), retry=st.booleans())
+# An outcome goes with the newest claim, or with one of the two before it.
+moves = st.just(CLAIM) | st.tuples(outcomes, st.sampled_from([1, 1, 1, 2, 3]))
+
+
+def expected(state, step):
+    if state == "cancel_requested":
+        return "cancelled" if step.state == "pending" else step.state
+    return "failed" if step.state == "cancelled" else step.state
+
+
+def test_the_store_follows_the_table_of_moves_and_hears_only_the_current_claim(client, sql):
+    perform = client.session.perform
+    perform(leases.register(1, leases.Presence("host", 1, "", timedelta(hours=1), {}, {}, {})))
+    want = claims.Want("a", 1, False, MAX_ATTEMPTS, False, *claims.HEAD, None, None, None)
+
+    @settings(
+        derandomize=True,
+        deadline=None,
+        database=None,
+        max_examples=60,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.lists(moves, min_size=4, max_size=12), st.integers(0, 14))
+    def check(life, cancelled_at):
+        sql("delete from queued.live")
+        job_id = client.enqueue("a")
+        state, attempts, solo, tokens = "pending", 0, False, []
+        for move in (CLAIM, *life[:cancelled_at], CANCEL, *life[cancelled_at:]):
+            if move == CLAIM:
+                [supply] = perform(claims.claim(1, 0, [claims.Demand("default", 1, 1, [want])]))
+                assert bool(supply.ids) == (state == "pending")
+                if supply.ids:
+                    state, attempts, tokens = "running", attempts + 1, [*tokens, supply.token]
+            elif move == CANCEL:
+                client.cancel(job_id)
+                state = {"pending": "cancelled", "running": "cancel_requested"}.get(state, state)
+            else:
+                outcome, token = move[0], tokens[-move[1] :][0]
+                rules = lifecycle.Rules(attempts, MAX_ATTEMPTS, False, solo)
+                [answer] = perform(
+                    claims.settle([ending(job_id, token, rules, outcome, 1)])
+                ).values()
+                if token == tokens[-1] and state in ("running", "cancel_requested"):
+                    step = lifecycle.decide(rules, outcome)
+                    state, attempts = expected(state, step), attempts - step.refund
+                    solo |= step.solo
+                    assert answer == state
+                else:
+                    assert answer in ("stored", "refused")
+            job = client.get(job_id)
+            assert (job.state, job.attempts) == (state, attempts)
+
+    check()

@@ -1,0 +1,105 @@
+"""The handlers of the chaos run. Each writes down its own starts and ends for the checker.
+
+While it runs, a job holds a lock that the kernel frees only when the run ends or its process dies.
+A run that finds the lock taken has proof of an overlap, whatever any clock or table says.
+"""
+
+import asyncio
+import ctypes
+import fcntl
+import os
+import struct
+import time
+from contextlib import contextmanager
+
+import queued
+
+_TRACE = os.open("trace", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+_KEYS = 1 << 40  # the locks of keys lie beyond those of jobs
+
+
+def _note(event, job, run):
+    os.write(_TRACE, f"{event} {job.id} {job.attempt} {run} {time.time()}\n".encode())
+
+
+def _take(fd, place):
+    try:
+        fcntl.fcntl(fd, fcntl.F_OFD_SETLK, struct.pack("hhqqi", fcntl.F_WRLCK, 0, place, 1, 0))
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+@contextmanager
+def _running(payload, job):
+    """Yields the name of this run, which is what the job returns."""
+    run = f"{os.getpid()}-{time.monotonic_ns()}"
+    fd = os.open("locks", os.O_RDWR | os.O_CREAT, 0o644)
+    try:
+        _note("start", job, run)
+        if not _take(fd, job.id):
+            _note("overlap", job, run)
+        if "keys" in payload and not any(_take(fd, _KEYS + key) for key in payload["keys"]):
+            _note("crowded", job, run)
+        yield run
+        _note("end", job, run)
+    finally:
+        os.close(fd)
+
+
+def _act(payload, job, run):
+    match payload.get("act"):
+        case "raise":
+            raise ValueError("as asked")
+        case "flaky" if job.attempt == 1:
+            return queued.fail("Not yet")
+        case "wait" if time.time() < payload["until"]:
+            _note("wait", job, run)
+            return queued.wait(delay="200ms")
+        case "crash" if job.attempt == 1:
+            os._exit(3)
+        case "hang":
+            ctypes.PyDLL(None).sleep(600)
+        case "unstorable":
+            return {run}
+        case "talk":
+            print("a line of output\n" * 20)
+            job.progress("talking", 50)
+        case "patient":
+            for _ in range(20):
+                job.check_cancelled()
+                time.sleep(0.03)
+    return run
+
+
+def blocking(payload, job):
+    with _running(payload, job) as run:
+        if "seconds" in payload:
+            time.sleep(payload["seconds"])
+        return _act(payload, job, run)
+
+
+async def awaiting(payload, job):
+    with _running(payload, job) as run:
+        await asyncio.sleep(payload.get("seconds", 0))
+        return _act(payload, job, run)
+
+
+class Built:
+    def __init__(self, **payload):
+        self.payload = payload
+
+    def handle(self, job):
+        return blocking(self.payload, job)
+
+
+def bait(payload, job):
+    """Runs until a fault lets it go: the first attempt at one gate, and later ones at another."""
+    with _running(payload, job) as run:
+        gate = f"gates/{job.id}-{'first' if job.attempt == 1 else 'later'}"
+        time.sleep(0.1)  # too slow to be claimed ahead, so an interruption counts
+        with open(f"gates/{job.id}-{job.attempt}-parent", "w") as file:
+            file.write(str(os.getppid()))
+        while not os.path.exists(gate):
+            time.sleep(0.01)
+        return run
