@@ -46,14 +46,18 @@ def dashboard(database: Database) -> Iterator[Callable[[], str]]:
             start_new_session=True,  # it stays up while the daemon finishes after a Ctrl-C
         )
     try:
-        yield lambda: f"{note}Dashboard: {url}/login?key={_new_key(database)}"
+        yield lambda: note + _invitation(url, database)
     finally:
         server.terminate()
         server.wait()
 
 
-def _new_key(database: Database) -> str | None:
-    with Client(database.dsn, schema=database.schema) as client:
-        perform = client.session.perform
-        perform(tokens.revoke(_TOKEN_NAME))
-        return perform(tokens.sign_in(perform(tokens.create(_TOKEN_NAME, tokens.Role.OPERATOR))))
+def _invitation(url: str, database: Database) -> str:
+    try:
+        with Client(database.dsn, schema=database.schema) as client:
+            perform = client.session.perform
+            perform(tokens.revoke(_TOKEN_NAME))
+            secret = perform(tokens.create(_TOKEN_NAME, tokens.Role.OPERATOR))
+            return f"Dashboard: {url}/login?key={perform(tokens.sign_in(secret))}"
+    except QueuedError as error:  # no reason to stop the daemon
+        return f"The dashboard is at {url}, but no link to sign in could be made. {error}"

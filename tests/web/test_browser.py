@@ -154,7 +154,8 @@ def test_a_late_backlog_and_its_past_are_shown(page, app, client, sql):
         select date_trunc('hour', now()) - interval '5h' + n * interval '1min',
             jsonb_build_object('work', 700 + n) from generate_series(0, 59) n""")
     client.session.perform(trends.record_backlog({}))
-    assert sql("select count(*) from queued.backlog_sample where due <> '{}'") == [(1,)]
+    old = sql("select due from queued.backlog_sample where minute < now() - interval '2h'")
+    assert old == [({"work": 759},)]
     page.goto("/?period=24h")
     expect(page.locator("h1")).to_have_text("No daemon is running")
     expect(page.locator(".chart:has-text('Backlog')")).to_contain_text("work: 759")
