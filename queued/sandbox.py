@@ -24,8 +24,8 @@ _LONGEST_CHAIN = 10
 def for_code(*paths: str | os.PathLike[str]) -> str:
     """For the first of these files or folders that is out of the service's sight."""
     for path in map(os.path.realpath, paths):
-        if path.startswith(_PRIVATE_TMP) and not os.path.exists(path):
-            return _own_tmp()
+        if path.startswith(_PRIVATE_TMP) and not os.path.exists(path) and (hint := _own_tmp()):
+            return hint
         if _is_hidden_home(path):
             return _drop_in(
                 f"If {path} exists, the service cannot see it",
@@ -98,9 +98,13 @@ def _is_stand_in(folder: str) -> bool:
 
 
 def _tmpfs_homes() -> list[str]:
-    with open("/proc/self/mounts", errors="replace") as mounts:
-        entries = [line.split()[1:3] for line in mounts]
+    entries = [line.split()[1:3] for line in _mounts("mounts")]
     return [place for place, kind in entries if kind == "tmpfs" and f"{place}/" in _HOMES]
+
+
+def _mounts(table: str) -> list[str]:
+    with open(f"/proc/self/{table}", errors="replace") as lines:
+        return list(lines)
 
 
 def _nearest_folder(path: str) -> str:
@@ -122,6 +126,8 @@ def _read_only(path: str) -> str:
 
 
 def _own_tmp() -> str:
+    if not any("/systemd-private-" in line and " /tmp " in line for line in _mounts("mountinfo")):
+        return ""
     cause = "The service has a /tmp of its own. To share the host's"
     return _drop_in(cause, "PrivateTmp=no", "ReadWritePaths=/tmp /var/tmp")
 

@@ -35,6 +35,8 @@ def assume(config: Path, *, with_database: bool, with_sandbox: bool) -> None:
         groups = [*os.getgrouplist(user.pw_name, group), *map(_group_id, unit.extra_groups)]
     except KeyError as error:
         raise ConfigError(f"{unit.name} names an unknown user or group ({error}).") from None
+    if user.pw_uid == 0:  # the administrator's choice; inside the unit, root may not even setuid
+        return
     if not unit.state_dir.exists():  # systemd makes it only at the first start
         unit.state_dir.mkdir(0o750)
         os.chown(unit.state_dir, user.pw_uid, group)

@@ -77,3 +77,14 @@ def test_a_folder_in_the_hosts_tmp(service):
     service.ok("install -d -o queued /tmp/uploads")
     follow(service, failure(service, "write", "/tmp/uploads/a"))
     assert service.perform("write", "/tmp/uploads/a")["state"] == "completed"
+    assert "systemctl" not in service.ok(
+        f"queued show {service.perform('write', '/tmp/no/a')['id']}"
+    )
+
+
+def test_a_folder_that_belongs_to_a_group(box):
+    box.ok("install -d -m 770 -g www-data /srv/app/shared")
+    box.drop_in("ReadWritePaths=/srv/app/shared")
+    box.ok("systemctl start queued")
+    follow(box, failure(box, "write", "/srv/app/shared/a").replace("=GROUP", "=www-data"))
+    assert box.perform("write", "/srv/app/shared/a")["state"] == "completed"

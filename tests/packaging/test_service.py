@@ -169,6 +169,14 @@ def test_root_runs_commands_as_the_service_and_leaves_no_file_of_its_own(box):
     box.ok("systemctl start queued; queued doctor")
 
 
+def test_a_drop_in_can_make_the_service_root(box):
+    box.sql("create role root login in role queued")
+    box.drop_in("User=root", "StateDirectory=", "StateDirectory=queued-root")
+    box.ok("systemctl start queued; systemctl reload queued")
+    box.ok("queued enqueue echo --wait --timeout 30s")
+    box.sql("drop role root")
+
+
 def test_the_web_service_answers(service):
     service.ok("systemctl start queued-web")
     ask = "from urllib.request import urlopen; urlopen('http://127.0.0.1:8470/healthz')"
