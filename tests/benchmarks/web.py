@@ -109,7 +109,9 @@ SECTIONS = [
             Row(
                 "queued serve",
                 pages,
-                tuple(Target(f"{path} ms", 300, at_most=True) for path in PATHS),
+                tuple(
+                    Target(f"{each} ms", 300, at_most=True) for each in (*PATHS, "slowest answer")
+                ),
                 once=True,
             )
         ],
