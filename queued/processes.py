@@ -6,6 +6,7 @@ Workers and the warden use this, and they may have no third-party package at han
 from __future__ import annotations
 
 import os
+import resource
 import signal
 import time
 from collections.abc import Iterable
@@ -24,6 +25,12 @@ def adopt_orphans(on_parent_death: int = 0) -> None:
     prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     if on_parent_death:
         prctl(_PR_SET_PDEATHSIG, on_parent_death, 0, 0, 0)
+
+
+def allow_many_descriptors() -> None:
+    """The usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
 
 
 def _read(pid: int, name: str) -> bytes:

@@ -7,15 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from itertools import accumulate, groupby
 from typing import Any
 
-from queued.errors import InvalidValue
 from queued.store.statement import Operation, execute
-
-_MOST_POINTS = 10_000
-_SUMS = "state::text, bucket, sum(jobs)::bigint, sum(duration_ms), sum(waited_ms)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,54 +42,20 @@ class Finished:
         return next((bound for bound, jobs in pairs if 0 < jobs >= share * self.ran), None)
 
 
-@dataclass(frozen=True, slots=True)
-class Point:
-    at: datetime  # where its step begins
-    finished: Finished
-
-
 def totals(last: timedelta | None = None) -> Operation[dict[str, Finished]]:
     """For each handler, over the `last` stretch of time or ever. The latter never fall."""
-    bounds = yield from _bounds()
+    [[bounds]] = yield from execute("select queued.duration_bounds_ms()")
     rows = yield from execute(
-        f"""select name, {_SUMS} from queued.tally
+        """select name, state::text, bucket, sum(jobs)::bigint, sum(duration_ms), sum(waited_ms)
+        from queued.tally
         where period >= coalesce(date_trunc('minute', now() - %(last)s::interval), '-infinity')
         group by 1, 2, 3 order by 1""",
         last=last,
     )
-    return _by_first_column(rows, bounds)
+    return _by_name(rows, bounds)
 
 
-def throughput(last: timedelta, step: timedelta, name: str | None = None) -> Operation[list[Point]]:
-    """A point for every step, empty ones included, of one handler or all. The last is under way.
-
-    Past two hours, a step should be whole hours.
-    """
-    if step < timedelta(minutes=1) or not 1 <= last / step <= _MOST_POINTS:
-        raise InvalidValue(
-            f"step must be a minute or more, and give from 1 to {_MOST_POINTS:,} points.", "step"
-        )
-    bounds = yield from _bounds()
-    [[newest]] = yield from execute("select date_bin(%(step)s, now(), 'epoch')", step=step)
-    starts = [newest.astimezone(UTC) - step * back for back in reversed(range(last // step))]
-    rows = yield from execute(
-        f"""select date_part('epoch', date_bin(%(step)s, period, 'epoch')), {_SUMS}
-        from queued.tally where period >= %(first)s and name = coalesce(%(name)s, name)
-        group by 1, 2, 3 order by 1""",
-        step=step,
-        first=starts[0],
-        name=name,
-    )
-    found = _by_first_column(rows, bounds)
-    return [Point(at, found.get(at.timestamp(), Finished())) for at in starts]
-
-
-def _bounds() -> Operation[list[float]]:
-    [[bounds]] = yield from execute("select queued.duration_bounds_ms()")
-    return list(bounds)
-
-
-def _by_first_column(rows: Sequence[Sequence[Any]], bounds: list[float]) -> dict[Any, Finished]:
+def _by_name(rows: Sequence[Sequence[Any]], bounds: list[float]) -> dict[str, Finished]:
     found = {}
     for key, group in groupby(rows, lambda row: row[0]):
         states = dict.fromkeys(("completed", "failed", "cancelled"), 0)

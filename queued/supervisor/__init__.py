@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from queued import logs
+from queued import logs, processes
 from queued.config.locate import Database
 from queued.config.settings import Config
 from queued.supervisor.children import Children
@@ -29,9 +29,7 @@ def run(
 ) -> None:
     """Returns after a clean stop. It reaps every child of this process."""
     logs.configure(config.log.level, for_people=for_people)
-    # Each worker takes four descriptors, and the usual soft limit is 1,024.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+    processes.allow_many_descriptors()  # each worker takes four
     gc.freeze()  # the libraries' objects stay for good, and need not be looked at again
 
     async def serve() -> None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import resource
 import signal
 import socket
 
 import uvicorn
 
+from queued import processes
 from queued.config.locate import Database
 from queued.logs import log
 from queued.systemd import Notifier
@@ -47,9 +47,7 @@ class _Server(uvicorn.Server):
 
 
 def run(database: Database, listener: socket.socket, settings: Settings) -> None:
-    # Each stream takes a descriptor, and the usual soft limit is 1,024.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+    processes.allow_many_descriptors()  # each stream takes one
     server = _Server(Services(database, settings))
     # After a clean stop uvicorn raises the signal again, which by default would kill the process.
     for signum in (signal.SIGTERM, signal.SIGINT):

@@ -94,17 +94,16 @@ def test_status_counts_the_backlog_and_remembers_purged_jobs(shell):
     ]
 
 
-def test_throughput_has_a_point_for_every_step(shell):
+def test_totals_cover_a_stretch_of_time_or_all_of_it(shell):
     shell.sql(
         "insert into queued.tally values"
         " (now() - interval '2 days', 'a', 'completed', 0, 0, 19, 19, 0),"
-        " (now() - interval '2 days', 'b', 'failed', 2, 0, 1, 501, 0),"
+        " (now() - interval '2 days', 'a', 'failed', 2, 0, 1, 501, 0),"
         " ('-infinity', 'a', 'completed', 0, 0, 100, 100, 0)"
     )
     perform = shell.client.session.perform
-    points = perform(tally.throughput(timedelta(days=5), timedelta(days=1)))
-    [busy] = [point.finished for point in points if point.finished.ran]
-    assert len(points) == 5 and (busy.completed, busy.failed) == (19, 1)
+    busy = perform(tally.totals(timedelta(days=5)))["a"]
+    assert (busy.completed, busy.failed) == (19, 1)
     assert (busy.mean_duration_ms, busy.under_ms(0.95), busy.under_ms(1)) == (26, 10, 1000)
     assert perform(tally.totals())["a"].completed == 119
 
