@@ -30,7 +30,8 @@ test-versions: postgresql build/django/installed $(addsuffix /installed,$(addpre
 	@.ci/install-missing $(SUITE_NEEDS)
 	QUEUED_POSTGRES_BIN=$(VERSIONS)/postgresql-14/bin $(BIN)/pytest $(CORE) $(ARGS)
 	QUEUED_POSTGRES_BIN=$(VERSIONS)/postgresql-18/bin $(BIN)/pytest $(CORE) $(ARGS)
-	WORKER_PYTHON=$(VERSIONS)/python-3.9/bin/python $(BIN)/pytest -n 3 tests/daemon $(ARGS)
+	WORKER_PYTHON=$(VERSIONS)/python-3.9/bin/python $(BIN)/pytest -n 3 tests/daemon \
+		-k 'not reaches_the_queue' $(ARGS)  # that one's handler makes a Client, which needs 3.11
 	$(VERSIONS)/venv/bin/pytest $(SUITE) $(ARGS)
 
 $(VERSIONS)/venv/installed: $(VERSIONS)/python/installed pyproject.toml constraints.txt

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import select
@@ -20,6 +21,17 @@ from queued.worker.context import JobContext
 EX_TEMPFAIL = 75
 _STDERR_KEPT_BYTES = 8000
 _DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores these, and a child inherits it
+
+# Pythons that are built for old systems, as conda's are, lack os.memfd_create and os.pidfd_open.
+_libc = ctypes.CDLL(None, use_errno=True)
+_MFD_CLOEXEC = 1
+_SYS_PIDFD_OPEN = 434
+
+
+def _descriptor(returned: int) -> int:
+    if returned < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return returned
 
 
 class Command:
@@ -76,7 +88,8 @@ class Command:
 
 def _holding(text: str, stack: ExitStack) -> IO[bytes]:
     """A file in memory. Unlike a pipe, it needs no reader."""
-    file = stack.enter_context(open(os.memfd_create("queued"), "w+b"))  # noqa: SIM115
+    fd = _descriptor(_libc.memfd_create(b"queued", _MFD_CLOEXEC))
+    file = stack.enter_context(open(fd, "w+b"))  # noqa: SIM115
     file.write(text.encode() + b"\n")
     file.seek(0)
     return file
@@ -84,7 +97,7 @@ def _holding(text: str, stack: ExitStack) -> IO[bytes]:
 
 def _follow(pid: int, readers: dict[int, Callable[[bytes], None]]) -> int:
     """Reads until the program exits, ends what it has left behind, and returns its status."""
-    exited = os.pidfd_open(pid)
+    exited = _descriptor(_libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
     poller = select.poll()
     for fd in (exited, *readers):
         poller.register(fd, select.POLLIN)

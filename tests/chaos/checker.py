@@ -1,6 +1,6 @@
 """Tests each promise against the producers' ledger, the handlers' traces and the final tables.
 
-It uses none of queued's code, and reads only the public view.
+It uses none of queued's code, and never asks a daemon what happened.
 """
 
 from collections import Counter, defaultdict
@@ -54,8 +54,8 @@ def read_rows(dsn):
             "select id, name, state::text, (payload ->> 'n')::bigint, payload ->> 'act', attempts,"
             " max_attempts, result, date_part('epoch', run_at), date_part('epoch', finished_at),"
             " retry_of, serial_key, after,"
-            " case when state <> 'completed' or history -> 1 is not null then history end"
-            " from queued.jobs"
+            " case when state <> 'completed' or id in (select job_id from queued.attempt)"
+            " then history end from queued.jobs"
         )
         return [Row(*row) for row in cursor]
 

@@ -136,11 +136,10 @@ def test_four_daemons_finish_and_purge_beside_bulk_cancels_and_unique_keys(
                 client.enqueue("echo", unique_key=str((key + seed) % 5), serial_key=str(key))
 
     with App(tmp_path / "app", dsn) as app:
-        daemons = []
-        for host in "abcd":
-            retention = '[retention]\ncompleted = "1s"\ncancelled = "1s"'
-            app.configure("echo", toml=retention, daemon=f'state_dir = "{host}"', file=host)
-            daemons.append(app.start("--config", host, ready=False))
+        retention = '[retention]\ncompleted = "1s"\ncancelled = "1s"'
+        for host in "abc":
+            app.configure("echo", toml=retention, daemon=f'state_dir = "{host}.d"', file=host)
+        daemons = [app.start("--config", host, ready=False) for host in "abcc"]
         for daemon in daemons:
             daemon.wait_for("daemon.ready")
         with ThreadPoolExecutor() as threads:

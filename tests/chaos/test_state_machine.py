@@ -3,7 +3,7 @@ moves. Outcomes come late and twice, as they do from a daemon that lost a job or
 
 from datetime import timedelta
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from queued import lifecycle
@@ -13,7 +13,7 @@ from queued.supervisor.recorder import ending
 
 MAX_ATTEMPTS = 3
 CLAIM, CANCEL = "claim", "cancel"
-outcomes = st.builds(Outcome, st.sampled_from(Kind), retry=st.booleans())
+outcomes = st.sampled_from([*map(Outcome, Kind), Outcome(Kind.FAILED, retry=True)])
 # An outcome goes with the newest claim, or with one of the two before it.
 moves = st.just(CLAIM) | st.tuples(outcomes, st.sampled_from([1, 1, 1, 2, 3]))
 
@@ -34,6 +34,7 @@ def test_the_store_follows_the_table_of_moves_and_hears_only_the_current_claim(c
         deadline=None,
         database=None,
         max_examples=60,
+        phases=[Phase.generate],  # against a database, shrinking would outlast the timeout
         suppress_health_check=list(HealthCheck),
     )
     @given(st.lists(moves, min_size=4, max_size=12), st.integers(0, 14))

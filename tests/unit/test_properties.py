@@ -45,7 +45,7 @@ INTERRUPTIONS = [
     Kind.INTERRUPTED,
     Kind.STOPPED,
 ]
-outcomes = st.builds(Outcome, st.sampled_from(Kind), retry=st.booleans())
+outcomes = st.sampled_from([*map(Outcome, Kind), Outcome(Kind.FAILED, retry=True)])
 
 
 @seeded
