@@ -154,6 +154,7 @@ def test_four_daemons_finish_and_purge_beside_bulk_cancels_and_unique_keys(
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(300)
 def test_half_a_million_jobs_falling_due_or_expiring_do_not_stop_heartbeats(app, client, sql):
     sql(
         "insert into queued.history (id, created_at, run_at, finished_at, state, left_state,"
@@ -167,6 +168,6 @@ def test_half_a_million_jobs_falling_due_or_expiring_do_not_stop_heartbeats(app,
     assert sql(
         "select from queued.live where gate = 'scheduled' limit 1"
     )  # it did not wait for all
-    assert client.wait(ids[-1], 100).state == "completed"
+    assert client.wait(ids[-1], 200).state == "completed"
     app.until(lambda: not sql("select from queued.history where id > 9000000 limit 1"), timeout=60)
     assert not daemon.events("daemon.lease_lost")

@@ -1,5 +1,4 @@
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -10,6 +9,8 @@ import pytest
 
 from queued.devdb import PrivatePostgres
 from queued.errors import QueuedError
+from tests.support.processes import is_dead
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")
@@ -81,14 +82,13 @@ def test_the_server_ignores_ctrl_c_and_ends_with_its_parent(folder):
         stdout=subprocess.PIPE,
         start_new_session=True,
     ) as parent:
-        postmaster = os.pidfd_open(int(parent.stdout.readline()))
+        postmaster = int(parent.stdout.readline())
         os.killpg(parent.pid, signal.SIGINT)
         assert parent.stdout.readline() == b"interrupted\n"
         assert ask(PrivatePostgres(folder), "select 1") == 1
         parent.kill()
     with PrivatePostgres(folder):
-        assert select.select([postmaster], [], [], 30)[0]
-    os.close(postmaster)
+        eventually(lambda: is_dead(postmaster), "the first server's end")
 
 
 def test_a_start_that_fails_says_why_and_frees_the_folder(folder):
