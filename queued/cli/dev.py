@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -23,6 +24,7 @@ from queued.client import Client
 from queued.config import private
 from queued.config.load import load
 from queued.config.locate import SYSTEM_CONFIG, Database, configured_dsn, find_config, find_database
+from queued.config.settings import Config
 from queued.devdb import PrivatePostgres
 from queued.errors import ConfigError, QueuedError
 
@@ -54,12 +56,11 @@ def dev(once: bool) -> None:
     path = find_config(named_config())
     if path == SYSTEM_CONFIG and not (named_config() or os.environ.get("QUEUED_CONFIG")):
         path = None  # the service's handlers and schedules do real work
-    os.environ["STATE_DIRECTORY"] = str(DEV_STATE_DIR.absolute())
-    own_config = None if path is None else load(path)
+    own_config = None if path is None else _load(path)
     folder = Path(private.FOLDER_NAME).absolute()
     with PrivatePostgres(folder) as postgres, ExitStack() as beside:
         _claim_environment(postgres.dsn)
-        config = own_config or load(demo.write_config(folder))
+        config = own_config or _load(demo.write_config(folder))
         database = find_database(config.path)
         where_to_look = None if once else beside.enter_context(dashboard(database))
         problems: list[QueuedError] = []
@@ -94,6 +95,12 @@ def dev(once: bool) -> None:
             raise QueuedError(f"The demo stopped: {problem}")
 
 
+def _load(path: Path) -> Config:
+    config = load(path)
+    daemon = config.daemon.model_copy(update={"state_dir": DEV_STATE_DIR.absolute()})
+    return replace(config, daemon=daemon)
+
+
 def _claim_environment(dsn: str) -> None:
     """Leads reloads and handlers here too, whatever the config names."""
     try:
@@ -106,6 +113,7 @@ def _claim_environment(dsn: str) -> None:
             f"one. To lead them to it:\n    export QUEUED_DSN={shlex.quote(dsn)}"
         )
     os.environ["QUEUED_DSN"] = dsn
+    os.environ["STATE_DIRECTORY"] = str(DEV_STATE_DIR.absolute())
 
 
 def _show_demo(database: Database, folder: Path, once: bool) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import gc
-import resource
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from queued import logs, wire
+from queued.config import private
 from queued.config.load import load
 from queued.config.locate import Database, configured_dsn, find_database
 from queued.config.settings import Config
@@ -231,7 +232,9 @@ class Daemon:
         changed = {
             "database.dsn": configured_dsn(config.path) not in (None, self._database.dsn),
             "database.schema": find_database(config.path).schema != self._database.schema,
-            "daemon.state_dir": config.daemon.state_dir != self._state_dir.path,
+            # `queued dev` runs in another than its config names.
+            "daemon.state_dir": config.daemon.state_dir != self._state_dir.path
+            and self._state_dir.path.parent.name != private.FOLDER_NAME,
         }
         return [setting for setting, differs in changed.items() if differs]
 
