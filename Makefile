@@ -8,6 +8,8 @@ SUITE_NEEDS := jq php php-pgsql pgbouncer faketime chromium
 CORE := -n 3 -m 'not slow' tests/store tests/daemon tests/chaos
 # Under root, PostgreSQL runs as another user, who must be able to read this folder.
 VERSIONS ?= $(CURDIR)/.versions
+# Tests start hundreds of interpreters, each of which would compile queued anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: dev test test-slow test-versions chaos test-system deb lint bench postgresql
 

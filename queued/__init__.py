@@ -1,7 +1,7 @@
 """A job queue daemon for Linux hosts, on PostgreSQL.
 
-Handlers import this in every worker, perhaps in an environment that lacks psycopg, so the clients
-and the records that they return are loaded on first use.
+Handlers import this in every worker, perhaps in an environment that lacks psycopg, so all but the
+errors are loaded on first use.
 """
 
 from __future__ import annotations
@@ -21,12 +21,12 @@ from queued.errors import (
     WaitTimeout,
     WrongState,
 )
-from queued.outcome import Response, fail, success, wait
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from queued.client import AsyncClient, Client
     from queued.job import Attempt, Job, State
+    from queued.outcome import Response, fail, success, wait
     from queued.worker.context import JobContext
 
 __all__ = [
@@ -59,6 +59,10 @@ _LAZY = {
     "Attempt": "queued.job",
     "Job": "queued.job",
     "State": "queued.job",
+    "Response": "queued.outcome",
+    "fail": "queued.outcome",
+    "success": "queued.outcome",
+    "wait": "queued.outcome",
     "JobContext": "queued.worker.context",
 }
 

@@ -30,6 +30,7 @@ def run(
     logs.configure(config.log.level, for_people=for_people)
     processes.allow_many_descriptors()  # each worker takes four
     gc.freeze()  # the libraries' objects stay for good, and need not be looked at again
+    gc.set_threshold(20_000)  # a batch makes thousands of objects, none of them in a cycle
 
     async def serve() -> None:
         await Daemon(config, database, queues, once=once, for_people=for_people).run(on_ready)

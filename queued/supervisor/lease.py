@@ -135,7 +135,7 @@ class Lease:
         if self._own.connection is None or self._listening is not self._own.connection:
             await self._perform(leases.listen())
             assert self._own.connection
-            self._own.connection.add_notify_handler(lambda n: self._listeners.on_wake(n.payload))
+            self._own.connection.add_notify_handler(lambda n: self._hear(n.pid, n.payload))
             self._listening = self._own.connection
         while not await self._renew():
             if self._deadline is not None:
@@ -187,6 +187,11 @@ class Lease:
             self.up.set()
             self._listeners.on_restored()
 
+    def _hear(self, sender_pid: int, name: str) -> None:
+        """What our own statements announce, we have acted on already."""
+        if not any(link.is_backend(sender_pid) for link in self._links):
+            self._listeners.on_wake(name)
+
     async def _listen(self, seconds: float) -> None:
         """psycopg's own `notifies()` would wake ten times a second."""
         assert self._own.connection
@@ -200,7 +205,7 @@ class Lease:
                 loop.remove_reader(fd)
                 self._alarm.ring()
             while notification := pgconn.notifies():
-                self._listeners.on_wake(notification.extra.decode())
+                self._hear(notification.be_pid, notification.extra.decode())
 
         loop.add_reader(fd, read)
         try:

@@ -30,6 +30,10 @@ class Link:
         self._turn = asyncio.Lock()
         self._failures = 0
 
+    def is_backend(self, pid: int) -> bool:
+        connection = self.connection
+        return bool(connection and not connection.closed and connection.pgconn.backend_pid == pid)
+
     async def available(self) -> None:
         await self._up.wait()
 

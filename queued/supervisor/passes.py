@@ -76,7 +76,7 @@ class Passes:
         self.look_soon()
 
     def look_soon(self) -> None:
-        gap_s = BUSY_POLL_S if time.monotonic() < self._busy_until else 0.005
+        gap_s = BUSY_POLL_S if time.monotonic() < self._busy_until else BUSY_POLL_S / 2
         self._outlook_at = min(self._outlook_at, self._last_outlook + gap_s)
         self.alarm.ring()
 

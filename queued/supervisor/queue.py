@@ -152,9 +152,10 @@ class Queue:
             noticed.announced = self._recorder.report.started(job, insist=insist)
 
     def completed(self, batch: Batch, took_ms: float, result: str | None) -> None:
-        if batch.noticed or batch.verdict or took_ms > 100 or self.held_back:
+        job = batch.jobs[batch.position]
+        if batch.noticed or batch.verdict or took_ms > 100 or not job.ahead:
             return self.ended(batch, took_ms, Outcome(Kind.COMPLETED, None, result))
-        self._recorder.completed(batch.jobs[batch.position], took_ms, result)
+        self._recorder.completed(job, took_ms, result)
         batch.position += 1
         batch.spent_ms += took_ms
 

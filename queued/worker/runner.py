@@ -18,14 +18,14 @@ from queued.worker.command import Command
 from queued.worker.context import Home, JobContext
 from queued.worker.loading import Loaded
 
-_decode = json.JSONDecoder().decode
+_scan = json.JSONDecoder().raw_decode  # PostgreSQL has checked that nothing follows the value
 
 
 def start(handler: Loaded, job: list[Any], home: Home) -> Any:
     """Calls the handler. For an async one, that only makes its coroutine."""
+    payload = job[6] if type(handler.call) is Command else _scan(job[6].lstrip())[0]
     if not handler.wants_job:
-        return handler.call(_decode(job[6]))
-    payload = job[6] if isinstance(handler.call, Command) else _decode(job[6])
+        return handler.call(payload)
     return handler.call(payload, job=JobContext(job, home))
 
 

@@ -43,7 +43,7 @@ def test_the_checker_catches_a_product_without_the_ownership_check(tmp_path):
         tmp_path / "product",
         "store/migrations/001_initial/2_transitions.sql",
         (
-            "claim is not distinct from claims[width_bucket(id, ids)]",
+            "claim is not distinct from claims[width_bucket(id, (select ids[:]))]",
             "(claims is null or claim > 0)",
         ),
     )

@@ -60,7 +60,7 @@ create table queued.live (
 create index live_ready on queued.live (name, (-priority), id) where gate = 'ready';
 create index live_scheduled on queued.live (run_at) where gate = 'scheduled';
 create index live_unchecked on queued.live (id) where gate = 'unchecked';
-create index live_claimed on queued.live (name) where daemon_id is not null;
+create index live_claimed on queued.live (name, id) where daemon_id is not null;
 create index live_owner on queued.live (owner, id) where owner is not null;
 create index live_after on queued.live using gin (after) with (fastupdate = off)
     where after is not null;

@@ -49,10 +49,11 @@ declare
     keyed queued.ended[];
     children bigint[];
 begin
+    -- A slice is a flat array. The variable itself would be flattened again for each row.
     with gone as (
         delete from queued.live
-        where id = any(ids) and claim is not distinct from claims[width_bucket(id, ids)]
-        returning *, width_bucket(id, ids) as place
+        where id = any(ids) and claim is not distinct from claims[width_bucket(id, (select ids[:]))]
+        returning *, width_bucket(id, (select ids[:])) as place
     ), moved as (
         insert into queued.history (
             id, created_at, run_at, started_at, finished_at, cancel_requested_at, claim, retry_of,

@@ -54,6 +54,8 @@ declare
     wants queued.want[] := '{}';
     wanted text[] := '{}';
     allowed integer[] := '{}';
+    limits integer[] := '{}';
+    once boolean[] := '{}';
     want queued.want;
     began timestamptz;
     taken tid[];
@@ -67,6 +69,8 @@ begin
     loop
         wants := wants || want;
         wanted := wanted || want.name;
+        limits := limits || want.max_attempts;
+        once := once || want.at_most_once;
         allowed := allowed || case when want.max_running is null and want.rate is null
             then want.most else queued.allowance(want) end;
     end loop;
@@ -118,8 +122,8 @@ begin
             host = claimer_host, started_at = statement_timestamp(), attempts = attempts + 1,
             message = null, result = null, ahead = id <> all(for_free_slots),
             max_attempts = greatest(attempts + 1, coalesce(
-                own_max_attempts, wants[array_position(wanted, name)].max_attempts)),
-            at_most_once = wants[array_position(wanted, name)].at_most_once
+                own_max_attempts, limits[array_position(wanted, name)])),
+            at_most_once = once[array_position(wanted, name)]
         where ctid = any(taken)
         returning id, name, priority, attempts, max_attempts, run_at, owner, payload, after, bytes,
             ahead, solo
