@@ -11,7 +11,8 @@ from queued.store.claims import HEAD, Demand, Want
 from queued.supervisor.batch import Claimed
 
 _AHEAD_MS = 50  # of work for each slot
-_QUICK_MS = 30
+_QUICK_MS = 150  # a job that waits for a slot behind one of these still starts in good time
+_BATCH_MS = 40
 _OVERHEAD_MS = 0.02  # of each job, outside its handler
 _MOST_A_CLAIM = 2000
 # A scan from the head of the index is slow while dead rows lie there, as under an old snapshot.
@@ -60,15 +61,18 @@ class Appetite:
         self._from_head = True
 
     def measured(self, name: str, jobs: int, spent_ms: float) -> None:
-        sample_ms = min(spent_ms / jobs, 10 * _QUICK_MS) + _OVERHEAD_MS
+        sample_ms = min(spent_ms / jobs, 3 * _QUICK_MS) + _OVERHEAD_MS
         weight = min(0.1 * (jobs + 1), 0.5)
         pace = self._paces.setdefault(name, _Pace())
         pace.mean_ms = _blend(pace.mean_ms, sample_ms, weight)
         if pace.mean_ms < _QUICK_MS:
             self.quick_ms = _blend(self.quick_ms, sample_ms, weight)
 
-    def jobs_a_batch(self) -> int:
-        return max(1, int(_AHEAD_MS / 2 / self.quick_ms))
+    def mean_ms(self, name: str) -> float:
+        return self._paces[name].mean_ms
+
+    def jobs_a_batch(self, name: str) -> int:
+        return max(1, int(_BATCH_MS / self.mean_ms(name)))
 
     def room(self, flowing_slots: int) -> int:
         return min(int(flowing_slots * _AHEAD_MS / self.quick_ms), _MOST_A_CLAIM)
@@ -79,11 +83,13 @@ class Appetite:
         for handler in handlers:
             pace = self._paces.setdefault(handler.name, _Pace())
             ahead = pace.mean_ms < _QUICK_MS and _may_go_ahead(handler)
+            # A slower handler than its queue's usual gets a smaller share of the room.
+            share = min(pace.most, room * min(1, 2 * self.quick_ms / pace.mean_ms)) if ahead else 0
             rate = handler.rate_limit
             wants.append(
                 Want(
                     handler.name,
-                    max(1, free, min(pace.most, room) if ahead else 0),
+                    max(1, free, int(share)),
                     ahead,
                     handler.max_attempts,
                     handler.recover == "fail",

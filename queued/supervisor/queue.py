@@ -19,7 +19,7 @@ from queued.supervisor.state_dir import StateDir
 
 _LATE_START = Outcome(Kind.STOPPED, error="Its process was ended to stop the job before it")
 _MOST_BACKLOG_CHARACTERS = 16 * 1024 * 1024
-_FLOWING_S = 0.1
+_FLOWING_S = 0.2
 
 
 class Queue:
@@ -132,7 +132,7 @@ class Queue:
         size = 1
         if first.ahead:
             fair_share = ceil(len(self.backlog) / free)
-            size = int(min(fair_share, self.appetite.jobs_a_batch(), self._most_a_batch))
+            size = int(min(fair_share, self.appetite.jobs_a_batch(first.name), self._most_a_batch))
         jobs = self.backlog[:size]
         for place, job in enumerate(jobs if size > 1 else ()):
             if not job.ahead or (
@@ -142,9 +142,8 @@ class Queue:
                 del jobs[place:]
                 break
         shares = is_async and not first.solo and not first.handler.memory_limit
-        return Batch(
-            self, jobs, is_async, shares, first.claim.at + START_WITHIN_S, self.appetite.quick_ms
-        )
+        deadline = first.claim.at + START_WITHIN_S
+        return Batch(self, jobs, is_async, shares, deadline, self.appetite.mean_ms(first.name))
 
     def announce(self, batch: Batch, *, insist: bool = False) -> None:
         noticed = batch.notice()

@@ -17,7 +17,8 @@ from queued.supervisor.queue import Queue
 from queued.supervisor.state_dir import StateDir
 
 _GAP_S = 0.4
-_SETTLED_S = 0.05  # a job that has run for less is not worth a write
+_YOUNG_S = 0.25  # a job that has run for less is not worth a write
+_START_MARGIN_S = 0.05  # between a worker's word that a job starts and the handler's first line
 _FORCED = Outcome(Kind.CANCELLED, error="It was killed by a forced cancellation")
 
 
@@ -40,7 +41,8 @@ async def _exchange(queues: Mapping[str, Queue], link: Link, state_dir: StateDir
     running: list[tuple[Batch, Claimed]] = []
     news = []
     for batch in (batch for queue in queues.values() for batch in queue.batches):
-        if (job := batch.running) and (ran_s := now - (batch.since or now) - _SETTLED_S) > 0:
+        if (job := batch.running) and (ran_s := now - (batch.since or now)) > _YOUNG_S:
+            ran_s -= _START_MARGIN_S
             running.append((batch, job))
             noticed = batch.notice()
             if noticed.stored != (noticed.phase, noticed.percent):

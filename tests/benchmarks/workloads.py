@@ -41,9 +41,10 @@ def fill_slots(function, slots, milliseconds, lab):
     figures = drain(
         lab,
         f"[queues.default]\nconcurrency = {slots}\n" + handler("noop", function),
-        jobs=round(2 * ideal),
+        jobs=round(4 * ideal),
         fill=partial(enqueue, payload=lambda n: {"seconds": seconds}),
-        warm_up=lab.scaled(1.5 * ideal, at_least=4 * slots),
+        # Long enough for each sync slot to have got its process.
+        warm_up=lab.scaled((6 if slots == 64 else 1) * ideal, at_least=4 * slots),
     )
     return figures | {"% of ideal": 100 * figures["jobs/s"] / ideal}
 
@@ -76,7 +77,7 @@ SECTIONS = [
     ),
     Section(
         "slots",
-        "Two seconds' worth of jobs that sleep, timed as in `shapes`. Ideal is slots / duration.",
+        "Four seconds' worth of jobs that sleep, timed as in `shapes`. Ideal is slots / duration.",
         [
             Row(
                 f"{milliseconds} ms, {slots} {kind} slots",

@@ -202,3 +202,12 @@ create sequence queued.claim_token;
 -- NOTIFY takes a server-wide lock at commit, so producers send it only until this time (Unix
 -- milliseconds), which sleeping daemons keep extending. A sequence, as it is read without locks.
 create sequence queued.notify_until as bigint minvalue 0;
+
+-- A large payload is compressed twice, and the default method takes longer than all the rest.
+do $$
+begin
+    alter table queued.live alter payload set compression lz4;
+    alter table queued.history alter payload set compression lz4, alter result set compression lz4;
+exception when feature_not_supported then
+    null;  -- this server was built without it
+end $$;
