@@ -4,7 +4,10 @@ BIN := .venv/bin
 export PATH := $(PATH):/usr/sbin
 
 SUITE := -n 3 -m 'not slow' --ignore tests/benchmarks --ignore tests/packaging
-SUITE_NEEDS := jq php php-pgsql pgbouncer faketime chromium
+SUITE_NEEDS := jq php php-pgsql pgbouncer
+# Left to `test-slow`, so that `test` stays under five minutes on two cores.
+HEAVY := tests/chaos tests/web/test_browser.py
+HEAVY_NEEDS := pgbouncer faketime chromium
 CORE := -n 3 -m 'not slow' tests/store tests/daemon tests/chaos
 # Under root, PostgreSQL runs as another user, who must be able to read this folder.
 VERSIONS ?= $(CURDIR)/.versions
@@ -18,10 +21,12 @@ dev: postgresql
 
 test: postgresql lint build/django/installed
 	@.ci/install-missing $(SUITE_NEEDS)
-	$(BIN)/pytest $(SUITE) $(ARGS)
+	$(BIN)/pytest $(SUITE) $(addprefix --ignore ,$(HEAVY)) $(ARGS)
 
 test-slow: postgresql
-	$(BIN)/pytest -m slow tests/chaos $(ARGS)
+	@.ci/install-missing $(HEAVY_NEEDS)
+	$(BIN)/pytest -n 3 -m 'not slow' $(HEAVY) $(ARGS)
+	$(BIN)/pytest -m slow tests/chaos tests/acceptance $(ARGS)
 
 chaos: postgresql
 	$(BIN)/python -m tests.chaos $(ARGS)
@@ -29,7 +34,7 @@ chaos: postgresql
 # The oldest and newest PostgreSQL, the oldest Python for workers, and the newest for everything.
 test-versions: postgresql build/django/installed $(addsuffix /installed,$(addprefix $(VERSIONS)/,\
 		postgresql-14 postgresql-18 python-3.9 venv))
-	@.ci/install-missing $(SUITE_NEEDS)
+	@.ci/install-missing $(SUITE_NEEDS) $(HEAVY_NEEDS)
 	QUEUED_POSTGRES_BIN=$(VERSIONS)/postgresql-14/bin $(BIN)/pytest $(CORE) $(ARGS)
 	QUEUED_POSTGRES_BIN=$(VERSIONS)/postgresql-18/bin $(BIN)/pytest $(CORE) $(ARGS)
 	WORKER_PYTHON=$(VERSIONS)/python-3.9/bin/python $(BIN)/pytest -n 3 tests/daemon \
