@@ -82,6 +82,7 @@ class Batch:
     worker: Worker | None = None
     since: float | None = None  # no earlier than the current job started; None until the first has
     verdict: Outcome | None = None  # why the current job is being stopped
+    awaited_since: float | None = None  # when it was first seen with a worker and no running job
     spent_ms: float = 0
     # What is known of the current job, if it has run long enough to be noticed or has spoken.
     noticed: Noticed | None = None

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 
 from queued import processes
+from queued.logs import log
 from queued.outcome import Kind, Outcome
 from queued.supervisor.alarm import Alarm
 from queued.supervisor.batch import START_WITHIN_S, Batch
@@ -15,6 +16,7 @@ from queued.supervisor.worker import Worker
 from queued.units import format_duration, format_size
 
 _TICK_S = 0.05
+_STUCK_S = 10
 
 
 async def enforce(queues: Mapping[str, Queue], work_began: Alarm) -> None:
@@ -34,7 +36,11 @@ async def enforce(queues: Mapping[str, Queue], work_began: Alarm) -> None:
 
 def _check(queue: Queue, batch: Batch, now: float) -> None:
     job, worker = batch.running, batch.worker
-    if not job or not worker or batch.since is None or batch.verdict or batch not in queue.batches:
+    if not worker or batch not in queue.batches:
+        return
+    if not job or batch.since is None:
+        return _end_if_stuck(worker, batch, now)
+    if batch.verdict:
         return
     handler, ran_s = job.handler, now - batch.since
     if ran_s > 0.1:
@@ -47,6 +53,19 @@ def _check(queue: Queue, batch: Batch, now: float) -> None:
     elif handler.memory_limit and _exceeds(worker, handler.memory_limit):
         error = f"It went over its memory_limit of {format_size(handler.memory_limit)}"
         worker.stop(batch, Outcome(Kind.MEMORY, error=error), at_once=True)
+
+
+def _end_if_stuck(worker: Worker, batch: Batch, now: float) -> None:
+    """Between jobs no timeout runs, and a thread or task that one has left can block the worker."""
+    if batch is not next(iter(worker.batches.values())):
+        return  # an earlier batch may be in its way, and that one answers for it
+    batch.awaited_since = max(batch.awaited_since or now, batch.since or 0)
+    if now - batch.awaited_since > _STUCK_S:
+        batch.awaited_since = now
+        worker.catch_up()
+        if batch.number in worker.batches and not batch.running:
+            log.error("worker.stuck", pid=worker.pid, handler=batch.jobs[0].name)
+            worker.kill(Outcome(Kind.STOPPED, error="Its process had stopped answering"))
 
 
 def _exceeds(worker: Worker, limit: int) -> bool:

@@ -1,5 +1,8 @@
 """Timeouts and memory limits hold against any code, and cost other jobs nothing."""
 
+import os
+import signal
+
 import psutil
 import pytest
 
@@ -31,6 +34,17 @@ def test_a_timeout_lets_the_handler_clean_up_and_is_retried(app, client):
     job = client.wait(client.enqueue("work", {"code": code}), 30)
     assert [attempt.outcome for attempt in job.history] == ["timeout", "timeout"]
     assert len(app.trace("cleaned")) == 2
+
+
+def test_a_worker_that_hangs_between_jobs_strands_no_job(app, client):
+    daemon = app.run("work")
+    client.wait(client.enqueue("work"), 30)
+    [first] = app.trace("start")
+    os.kill(first["pid"], signal.SIGSTOP)
+    job = client.wait(client.enqueue("work", max_attempts=1), 30)
+    assert (job.state, len(job.history)) == ("completed", 1)
+    daemon.wait_for("worker.stuck", pid=first["pid"])
+    app.until(lambda: is_dead(first["pid"]))
 
 
 def async_pair(app):
