@@ -229,15 +229,26 @@ class Crew:
         self._surroundings.may_start()
 
     def on_gone(self, worker: Worker, cause: str) -> None:
-        del self.workers[worker]
+        wear = self.workers.pop(worker)
         self._unshare(worker)
         if worker in self.idle:
             self.idle.remove(worker)
         if worker in self._starting:
             self._starting.remove(worker)
             self._loaded(self._all(f"its worker ended while loading: it {cause}"))
+        elif not wear.names and (names := self._never_begun(worker)):
+            # The next would fare no better, and no attempt is spent that would end the round.
+            self._loaded(dict.fromkeys(names, f"its worker ended before its first job: it {cause}"))
         elif self._waiting:
             self._assign()
+
+    def _never_begun(self, worker: Worker) -> list[str]:
+        """The handlers that a dead worker had jobs of, if it began none and we did not end it."""
+        batches = worker.batches.values()
+        ours_to_end = self.retired or not self._surroundings.may_start()
+        if ours_to_end or any(batch.since is not None for batch in batches):
+            return []
+        return [job.name for batch in batches for job in batch.jobs]
 
     def retire(self) -> None:
         """Running jobs finish, and then their workers leave."""

@@ -140,3 +140,15 @@ def test_a_broken_deploy_keeps_the_old_code_and_spends_no_attempt(app, client):
     job = client.wait(last, 30)
     assert (job.result, job.attempts) == (2, 2)
     assert len(daemon.events("handler.broken")) < 8
+
+
+def test_a_worker_that_dies_before_each_first_job_is_named_and_not_respawned_at_once(app, client):
+    # The module hides the standard library's, which the worker needs for its first async job.
+    shadow = app.write("selectors.py", "raise ImportError('shadowed')")
+    app.write("plain.py", "open('loads', 'a').write('x')\nasync def run(payload): ...")
+    daemon = app.run(toml='[handlers.plain]\ncall = "plain:run"')
+    job_id = client.enqueue("plain", max_attempts=1)
+    assert "shadowed" in daemon.wait_for("handler.broken", handler="plain")["error"]
+    shadow.unlink()
+    assert client.wait(job_id, 30).state == "completed"
+    assert len((app.folder / "loads").read_text()) <= len(daemon.events("handler.broken")) + 1
