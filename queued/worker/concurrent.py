@@ -72,8 +72,8 @@ class Concurrent:
         for order, batch, *rest in orders:
             if order == wire.RUN:
                 self._batches[batch] = asyncio.Task(self._run(batch, *rest), loop=self._loop)
-            elif batch in self._batches:
-                self._aborts[batch] = asyncio.Task(self._abort(batch), loop=self._loop)
+            else:  # a turn later, by when a batch that came with it has begun
+                self._loop.call_soon(self._abort, batch)
 
     async def _run(self, batch: int, deadline: float, _: bool, jobs: list[list[Any]]) -> None:
         runner = self._runner
@@ -93,20 +93,22 @@ class Concurrent:
         finally:
             del self._batches[batch], self._jobs[batch]
 
-    async def _abort(self, batch: int) -> None:
+    def _abort(self, batch: int) -> None:
         """Stops one job without harming the others, if it can be shown to have stopped."""
-        if batch in self._batches:
-            job_id = self._jobs[batch]
-            self._batches[batch].cancel()
-            await asyncio.wait([self._batches[batch]], timeout=_CLEANUP_S)
-            await asyncio.sleep(0.02)  # for its clean-up to take effect
-            stopped = (
-                batch not in self._batches
-                and job_id not in self._tasks.values()
-                and job_id not in list(self._threads.working.values())
-                and not processes.children(os.getpid())
-            )
-            self._runner.channel.send(wire.ABORTED, batch, stopped)
-            if not stopped:
-                return
-        del self._aborts[batch]
+        if task := self._batches.get(batch):
+            task.cancel()
+            answer = self._answer_abort(batch, task, self._jobs[batch])
+            self._aborts[batch] = asyncio.Task(answer, loop=self._loop)
+
+    async def _answer_abort(self, batch: int, task: asyncio.Task[None], job_id: int) -> None:
+        await asyncio.wait([task], timeout=_CLEANUP_S)
+        await asyncio.sleep(0.02)  # for its clean-up to take effect
+        stopped = (
+            task.done()
+            and job_id not in self._tasks.values()
+            and job_id not in list(self._threads.working.values())
+            and not processes.children(os.getpid())
+        )
+        self._runner.channel.send(wire.ABORTED, batch, stopped)
+        if stopped:
+            del self._aborts[batch]

@@ -62,6 +62,23 @@ def test_an_async_timeout_leaves_its_neighbours_running(app, client):
     assert client.wait(neighbour, 30).state == "completed"
 
 
+def test_an_async_job_that_ends_just_as_it_times_out_spares_its_neighbours(app, client):
+    async_pair(app)
+    neighbour = client.enqueue("patient", {"gate": "gate"}, max_attempts=1)
+    app.wait_for_trace("start")
+    # It blocks until the order to stop it has come, and ends in the turn after that is read.
+    code = (
+        "import select\n"
+        "async def late():\n"
+        " orders = int(open('/proc/self/cmdline').read().split('\\0')[-3])\n"
+        " select.select([orders], [], []); await asyncio.sleep(0); await asyncio.sleep(0)\n"
+        "awaited = late()"
+    )
+    job = client.wait(client.enqueue("async_work", {"code": code}, max_attempts=1), 30)
+    app.open_gate()
+    assert (job.state, client.wait(neighbour, 30).state) == ("completed", "completed")
+
+
 @pytest.mark.parametrize(
     "code",
     [
