@@ -66,6 +66,16 @@ def named_database(database: Database) -> str | None:
     return _parse(database.dsn).get("dbname")
 
 
+def _can_be_looked_up(host: str) -> bool:
+    """psycopg looks names up itself, and lets this error of Python's through."""
+    try:
+        if not host.startswith("/"):
+            host.encode("idna")
+    except UnicodeError:
+        return False
+    return True
+
+
 def _options(database: Database) -> dict[str, Any]:
     given = _parse(database.dsn)
     if "@" in str(given.get("host", "")).lstrip("@") or not all(
@@ -75,6 +85,8 @@ def _options(database: Database) -> dict[str, Any]:
             "The database DSN has a bad host or port. In a URL, percent-encode any '@' or '/' in "
             "the password."
         )
+    if not all(map(_can_be_looked_up, str(given.get("host", "")).split(","))):
+        raise ConfigError("The database DSN has a host name with an empty or overlong part.")
     options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
     if "," in options.get("host", ""):
         options.setdefault("target_session_attrs", "read-write")

@@ -16,7 +16,7 @@ from typing import TypeVar
 import psycopg
 
 from queued.config.locate import Database
-from queued.errors import DatabaseUnavailable, QueuedError, SchemaError
+from queued.errors import ConfigError, DatabaseUnavailable, QueuedError, SchemaError
 from queued.logs import log
 from queued.store import leases, migrate
 from queued.store.leases import Presence
@@ -89,12 +89,12 @@ class Lease:
         self._listeners.on_lapse(reason)
 
     async def run(self) -> None:
-        """Ends only with a SchemaError at the first contact, since waiting would not mend that."""
+        """Ends only for a bad DSN or schema at the first contact, which waiting would not mend."""
         while True:
             try:
                 await self._beat()
             except QueuedError as error:
-                if isinstance(error, SchemaError) and not self._schema_checked:
+                if isinstance(error, ConfigError | SchemaError) and not self._schema_checked:
                     raise
                 self._lost(error)
                 self.tried.set()

@@ -24,6 +24,15 @@ def test_run_creates_the_schema_and_an_enqueue_wakes_it(tmp_path, empty_dsn):
                 daemon.wait_for("job.completed", count)
 
 
+@pytest.mark.parametrize("dsn", ["dbname='unclosed", "host=db..invalid"])
+def test_a_dsn_that_can_never_work_is_a_bad_config_and_no_outage(tmp_path, dsn):
+    with App(tmp_path / "app", dsn) as app:
+        app.configure("echo")
+        daemon = app.start(ready=False)
+        assert daemon.wait() == 78
+        assert "The database DSN" in daemon.story()
+
+
 def test_jobs_start_by_priority_and_then_by_arrival(app, client):
     names, priorities = ("work", "other_work", "async_work"), (0, 5, -1, 0, 9)
     jobs = [
