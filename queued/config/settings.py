@@ -144,7 +144,7 @@ class Handler(Settings):
         "none", 'The most starts in a period, across all hosts: `"100/1m"`.'
     )
     directory: Annotated[Path, located(checks.folder)] = _derived(
-        Path.cwd, "the config's folder", "The handler's working directory."
+        Path, "the config's folder", "The handler's working directory."
     )
     env: Annotated[dict[str, str], plain(checks.environment)] = _setting(
         {},

@@ -195,3 +195,11 @@ def test_the_starter_is_valid_as_it_is_and_with_every_line_switched_on(write):
 
 def test_the_reference_page_is_current():
     assert reference.PAGE.read_text() == reference.render(), "python -m queued.config.reference"
+
+
+def test_a_config_loads_after_a_deploy_has_deleted_the_working_directory(write, monkeypatch):
+    path = write(HANDLER)
+    (release := path.parent / "release").mkdir()
+    monkeypatch.chdir(release)
+    release.rmdir()
+    assert load(path).handlers["a"].directory == path.parent
