@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from math import isfinite
 
@@ -11,6 +12,7 @@ from queued.units import parse_duration
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 200
+MAX_CHARACTERS_A_CALL = 128 * 1024 * 1024
 MAX_DELAY = timedelta(days=36525)
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
@@ -37,6 +39,28 @@ def encode(value: object, what: str = "payload", *, tuples: bool = False) -> str
     except ValueError:
         raise InvalidValue(f"{what} holds an integer with too many digits.", what) from None
     return text
+
+
+def encode_each(payloads: Iterable[object]) -> list[str]:
+    """The payloads of one `enqueue_many`."""
+    if isinstance(payloads, (str, bytes, Mapping)) or not isinstance(payloads, Iterable):
+        raise InvalidValue("payloads must be a list, with one payload for each job.", "payloads")
+    encoded: list[str] = []
+    characters = 0
+    for payload in payloads:
+        try:
+            encoded.append(text := encode(payload))
+        except InvalidValue as error:
+            problem = str(error).removeprefix("payload")
+            raise InvalidValue(f"payloads[{len(encoded)}]{problem}", "payloads") from None
+        characters += len(text) + 16  # and about what PostgreSQL needs to keep it in an array
+        if characters > MAX_CHARACTERS_A_CALL:
+            raise InvalidValue(
+                "One call takes at most 128 MiB of payloads. Make several, with one `connection` "
+                "if they must be stored together.",
+                "payloads",
+            )
+    return encoded
 
 
 def _measure(value: object, depth: int, room: int, sequences: tuple[type, ...]) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from math import isnan
 from typing import Any, Protocol, Unpack
@@ -14,9 +14,8 @@ from queued.job import Job, State
 from queued.store import jobs as store
 from queued.store.jobs import Selection
 from queued.store.statement import Operation, Pause
-from queued.values import checked_delay, checked_integer, checked_text, encode
+from queued.values import checked_delay, checked_integer, checked_text, encode, encode_each
 
-MAX_CHARACTERS_A_CALL = 128 * 1024 * 1024
 _NO_PAYLOAD: Any = {}
 
 
@@ -42,24 +41,7 @@ def enqueue_many(
     caller: Caller, name: str, payloads: Iterable[object], **options: Unpack[Options]
 ) -> Operation[list[int]]:
     """Stores a job for each payload, all or none, and returns their ids in order."""
-    if isinstance(payloads, str | bytes | Mapping) or not isinstance(payloads, Iterable):
-        raise InvalidValue("payloads must be a list, with one payload for each job.", "payloads")
-    encoded: list[str] = []
-    characters = 0
-    for payload in payloads:
-        try:
-            encoded.append(text := encode(payload))
-        except InvalidValue as error:
-            problem = str(error).removeprefix("payload")
-            raise InvalidValue(f"payloads[{len(encoded)}]{problem}", "payloads") from None
-        characters += len(text) + 16  # and about what PostgreSQL needs to keep it in an array
-        if characters > MAX_CHARACTERS_A_CALL:
-            raise InvalidValue(
-                "One call takes at most 128 MiB of payloads. Make several, with one `connection` "
-                "if they must be stored together.",
-                "payloads",
-            )
-    return (yield from submit(caller, name, encoded, options))
+    return (yield from submit(caller, name, encode_each(payloads), options))
 
 
 def submit(caller: Caller, name: str, encoded: list[str], options: Options) -> Operation[list[int]]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from queued import errors, wire
 from queued.errors import CommitUnknown, InvalidValue, JobCancelled, QueuedError
-from queued.values import checked_delay, encode, storable
+from queued.values import checked_delay, encode, encode_each, storable
 
 _CANCEL_CHECK_GAP_S = 0.02
 
@@ -101,7 +101,7 @@ class JobContext:
         return self._submit(name, [encode(payload)], options)[0]
 
     def enqueue_many(self, name: str, payloads: Iterable[object], **options: Any) -> list[int]:
-        return self._submit(name, [encode(payload) for payload in payloads], options)
+        return self._submit(name, encode_each(payloads), options)
 
     def _submit(self, name: str, payloads: list[str], options: dict[str, Any]) -> list[int]:
         from pathlib import Path

@@ -59,6 +59,13 @@ def test_a_bad_enqueue_from_a_handler_raises_in_the_handler(app, client):
     assert job.last_error == "InvalidValue: after names job 999, which does not exist."
 
 
+def test_a_handlers_enqueue_many_does_not_take_a_dict_for_a_list_of_its_keys(app, client):
+    app.run("work")
+    job = client.wait(client.enqueue("work", {"code": "job.enqueue_many('x', {'to': 1})"}), 30)
+    assert job.last_error.startswith("InvalidValue: payloads must be a list")
+    assert client.jobs(name="x") == []
+
+
 def test_output_carries_the_right_job_id(app, client):
     daemon = app.run("work", "async_work", toml="[queues.default]\nconcurrency = 20")
     talk = (
