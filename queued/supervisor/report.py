@@ -15,6 +15,10 @@ from queued.supervisor.batch import Claimed, log_fields
 
 _LINES_A_SECOND = 200
 _RECOVERED = (Kind.CRASHED, Kind.ABANDONED, Kind.INTERRUPTED)
+_UNASKED = {  # as queued.settle stores them
+    "message": "The job failed.",
+    "error": "The handler stopped as if cancelled, but nobody had asked it to",
+}
 
 
 class _Allowance:
@@ -77,6 +81,8 @@ def ended(fields: dict[str, object], ending: Ending, state: State) -> None:
         log.info("job.cancelled", **fields)
     elif ending.outcome == Kind.WAITING:
         log.info("job.waiting", **fields, message=ending.message, delay_s=ending.delay_s)
+    elif ending.outcome == Kind.CANCELLED:  # which the store has turned down
+        log.error("job.failed", **fields, outcome=ending.outcome, **_UNASKED)
     elif state is State.FAILED:
         log.error("job.failed", **fields, **_cause(ending))
     elif ending.outcome is not None and (ending.outcome not in _RECOVERED or ending.delay_s):

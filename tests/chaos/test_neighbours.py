@@ -14,11 +14,12 @@ from tests.support.app import App
 
 def test_a_job_that_says_it_was_cancelled_when_it_was_not_fails_alone(app, client):
     command = """[handlers.command]\ncommand = ["sh", "-c", "echo '{\\"cancelled\\": true}' >&3"]"""
-    app.run("work", toml=command)
+    daemon = app.run("work", toml=command)
     ids = [client.enqueue("work", {"code": "raise queued.JobCancelled"}), client.enqueue("command")]
     for job in (client.wait(job_id, 30) for job_id in ids):
         assert (job.state, job.attempts) == ("failed", 1)
         assert "nobody had asked" in job.last_error
+        daemon.wait_for("job.failed", job_id=job.id, message=job.message, error=job.last_error)
     assert client.wait(client.enqueue("work", {"code": "1 / 0"}), 30).state == "failed"
 
 
