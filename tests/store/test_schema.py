@@ -105,6 +105,27 @@ def test_ten_first_migrations_at_once_all_succeed(empty_dsn):
         assert sorted(threads.map(install_schema, [empty_dsn] * 10)) == [0] + [migrate.LATEST] * 9
 
 
+def test_an_upgrade_that_waits_for_a_lock_gives_way_to_producers_and_daemons(
+    app, client, dsn, sql, tmp_path, monkeypatch
+):
+    app.run("echo")
+    (upgrade := tmp_path / "upgrade").mkdir()
+    (upgrade / "1.sql").write_text("alter table queued.live add column note text;")
+    monkeypatch.setattr(migrate, "_MIGRATIONS", [*migrate._MIGRATIONS, upgrade])
+    monkeypatch.setattr(migrate, "LATEST", migrate.LATEST + 1)
+    waiting = "select from pg_locks where relation = 'queued.live'::regclass and not granted"
+    with ThreadPoolExecutor(1) as thread, psycopg.connect(dsn) as transaction:
+        held = client.enqueue("echo", connection=transaction)
+        migration = thread.submit(install_schema, dsn)
+        app.until(lambda: sql(waiting), "the migration to wait")
+        assert client.wait(client.enqueue("echo"), 30).state == "completed"
+        assert not migration.done()
+    assert migration.result() == migrate.LATEST - 1
+    assert sql("select count(note) from queued.live") == [(0,)]
+    for job_id in (held, client.enqueue("echo")):
+        assert client.wait(job_id, 30).state == "completed"
+
+
 def test_an_unmigrated_or_newer_database_is_named(empty_dsn, dsn, sql):
     with pytest.raises(queued.SchemaError, match="queued migrate"):
         queued.Client(empty_dsn).enqueue("a")
