@@ -17,6 +17,20 @@ from tests.support.database import install_schema
 from tests.support.waiting import eventually
 
 
+@pytest.fixture
+def server(tmp_path):
+    """A PostgreSQL that the test may stop."""
+    with PrivatePostgres(tmp_path / "postgres", {"fsync": "off"}) as server:
+        install_schema(server.dsn)
+        yield server
+
+
+@pytest.fixture
+def dsn(server):
+    """Leads `app` and `client` to it."""
+    return server.dsn
+
+
 def ask(server, statement):
     with psycopg.connect(server.dsn, autocommit=True) as connection:
         cursor = connection.execute(statement)
@@ -24,44 +38,42 @@ def ask(server, statement):
 
 
 def test_a_daemon_waits_for_the_database_and_hears_wake_ups_after_each_restart(
-    server, server_app, server_client
+    server, app, client
 ):
     server.stop()
     slow_polls = '[queues.default]\npoll_interval = "1h"'
-    daemon = server_app.run("work", daemon='poll_interval = "1h"', toml=slow_polls)
+    daemon = app.run("work", daemon='poll_interval = "1h"', toml=slow_polls)
     assert "Cannot connect" in daemon.wait_for("database.lost")["error"]
     with pytest.raises(queued.DatabaseUnavailable):
-        server_client.enqueue("work")
+        client.enqueue("work")
     for restarts, mode in enumerate(["fast", "immediate", "fast"], 1):
         server.start()
-        assert server_client.wait(server_client.enqueue("work"), 30).state == "completed"
+        assert client.wait(client.enqueue("work"), 30).state == "completed"
         daemon.wait_for("database.restored", restarts)
-        assert server_client.wait(server_client.enqueue("work"), 30).state == "completed"
+        assert client.wait(client.enqueue("work"), 30).state == "completed"
         server.stop(mode)
     assert daemon.stop() == 0
 
 
 def test_an_outcome_outlasts_a_long_outage_and_daemons_do_not_recover_each_other(
-    server, server_app, server_client
+    server, app, client
 ):
-    daemons = [
-        server_app.run("work", daemon=f'stale_after = "3s"\nstate_dir = "{host}"') for host in "ab"
-    ]
-    job_id = server_client.enqueue("work", {"gate": "gate", "code": "result = 7"})
-    server_app.wait_for_trace("start")
+    daemons = [app.run("work", daemon=f'stale_after = "3s"\nstate_dir = "{host}"') for host in "ab"]
+    job_id = client.enqueue("work", {"gate": "gate", "code": "result = 7"})
+    app.wait_for_trace("start")
     server.stop("immediate")
-    server_app.open_gate()
-    server_app.wait_for_trace("end")
+    app.open_gate()
+    app.wait_for_trace("end")
     for daemon in daemons:
         daemon.wait_for("daemon.lease_lost")
     time.sleep(1)  # and so past stale_after
     server.start()
-    job = server_client.wait(job_id, 30)
-    assert (job.result, job.attempts, len(server_app.trace("start"))) == (7, 1, 1)
+    job = client.wait(job_id, 30)
+    assert (job.result, job.attempts, len(app.trace("start"))) == (7, 1, 1)
     assert not any(daemon.events("job.recovered") for daemon in daemons)
 
 
-def test_a_full_disk_confirms_nothing_and_loses_nothing(server, server_app, server_client):
+def test_a_full_disk_confirms_nothing_and_loses_nothing(server, app, client):
     """Each table in turn gets /dev/full for its file, so PostgreSQL meets a real ENOSPC."""
 
     def restart_with(full):
@@ -82,15 +94,15 @@ def test_a_full_disk_confirms_nothing_and_loses_nothing(server, server_app, serv
     }
     restart_with(full="live")
     with pytest.raises(queued.DatabaseUnavailable, match="No space left on device"):
-        server_client.enqueue("work")
+        client.enqueue("work")
     restart_with(full="history")
-    job_id = server_client.enqueue("work")
-    daemon = server_app.run("work")
+    job_id = client.enqueue("work")
+    daemon = app.run("work")
     assert "No space left on device" in daemon.wait_for("database.error")["error"]
     assert not daemon.events("job.completed")
     restart_with(full=None)
-    assert server_client.wait(job_id, 30).state == "completed"
-    assert len(server_client.jobs()) == len(server_app.trace("start")) == 1
+    assert client.wait(job_id, 30).state == "completed"
+    assert len(client.jobs()) == len(app.trace("start")) == 1
 
 
 def standby_of(primary, folder):
