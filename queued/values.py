@@ -8,12 +8,11 @@ from datetime import timedelta
 from math import isfinite
 
 from queued.errors import InvalidValue
-from queued.units import parse_duration
+from queued.units import LONGEST_DURATION, parse_duration
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 200
 MAX_CHARACTERS_A_CALL = 128 * 1024 * 1024
-MAX_DELAY = timedelta(days=36525)
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 _TOO_BIG = "is larger than 16 MiB as JSON. Store it elsewhere and send its address."
@@ -136,7 +135,7 @@ def checked_delay(value: object, what: str = "delay") -> timedelta:
             raise InvalidValue(f"{what}: {error}", what) from None
     if not isinstance(value, timedelta):
         raise InvalidValue(f'{what} must be a timedelta or a string with its unit, as "5m".', what)
-    if not timedelta(0) <= value <= MAX_DELAY:
+    if not timedelta(0) <= value <= LONGEST_DURATION:
         raise InvalidValue(f"{what} must be from zero to 100 years.", what)
     return value
 

@@ -6,8 +6,9 @@ import click
 
 from queued.cli.exits import Exit
 from queued.cli.options import json_option, named_config
-from queued.cli.terminal import print_json, visible
+from queued.cli.terminal import print_json
 from queued.doctor import Finding, Verdict, examine
+from queued.printable import visible
 
 _COLOURS = {Verdict.OK: "green", Verdict.WARNING: "yellow", Verdict.PROBLEM: "red"}
 

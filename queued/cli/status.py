@@ -19,9 +19,9 @@ from queued.cli.terminal import (
     span,
     span_ms,
     table,
-    visible,
 )
 from queued.errors import DatabaseUnavailable
+from queued.printable import visible
 from queued.store import status as store
 from queued.store.daemons import Daemon
 from queued.store.status import HandlerStatus, Status

@@ -9,15 +9,10 @@ from datetime import datetime, timedelta
 
 import click
 
+from queued.printable import visible
 from queued.units import format_duration
 
 _NARROWEST_LAST_COLUMN = 30
-
-
-def visible(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def say(text: str = "") -> None:

@@ -12,6 +12,7 @@ import tomli
 
 from queued import sandbox
 from queued.errors import ConfigError
+from queued.printable import visible
 
 Table = Mapping[str, Any]
 Key = tuple[str, ...]
@@ -74,7 +75,7 @@ class Mistakes:
         self.add_line(f"{file}: {spell(key)}: {problem}")
 
     def add_line(self, line: str) -> None:
-        self._lines.append("".join(c if c.isprintable() else repr(c)[1:-1] for c in line))
+        self._lines.append(visible(line))
 
     def table(self, file: Path, key: Key, value: object) -> Table:
         """`value` if it is a table, or else an empty one."""

@@ -10,6 +10,8 @@ from typing import Any
 
 import msgspec
 
+from queued.printable import visible
+
 Event = Mapping[str, Any]
 
 # journald splits a line of stdout at 48 KB.
@@ -44,7 +46,7 @@ def as_json(event: Event) -> bytes:
 def as_text(event: Event, *, colour: bool) -> bytes:
     fields = msgspec.json.decode(as_json(event))
     clock = datetime.fromisoformat(fields.pop("timestamp")).astimezone().strftime("%H:%M:%S")
-    level, name = fields.pop("level"), _visible(str(fields.pop("event", "")))
+    level, name = fields.pop("level"), visible(str(fields.pop("event", "")))
     heading = f"{level:<7} {name:<15}"
     if colour:
         clock = f"\x1b[2m{clock}\x1b[0m"
@@ -56,8 +58,8 @@ def as_text(event: Event, *, colour: bool) -> bytes:
             below += [f"    {key}:", *(f"    | {line}" for line in value.rstrip().split("\n"))]
         elif value is not None:
             is_word = isinstance(value, str) and re.fullmatch(r'[^\s"=]+', value)
-            words.append(_visible(f"{key}={value if is_word else _encode(value).decode()}"))
-    return "\n".join([" ".join(words).rstrip(), *map(_visible, below)]).encode()
+            words.append(visible(f"{key}={value if is_word else _encode(value).decode()}"))
+    return "\n".join([" ".join(words).rstrip(), *map(visible, below)]).encode()
 
 
 def _encode(value: object) -> bytes:
@@ -94,7 +96,3 @@ def _clip(text: str, room: int) -> str:
         cut = len(text) - 2 * half
         text = f"{text[:half]}[... {cut} characters cut ...]{text[half + cut :]}"
     return text.encode(errors="backslashreplace").decode()
-
-
-def _visible(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

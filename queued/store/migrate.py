@@ -59,9 +59,9 @@ def _steps(schema: str, after: int) -> str:
     return "\n".join(parts)
 
 
-def script(schema: str, after: int = 0) -> str:
-    """The SQL that `migrate` would run, for those who apply changes with their own tools."""
-    return in_schema(f"begin;\n{_steps(schema, after)}\ncommit;\n", schema)
+def script(schema: str) -> str:
+    """The SQL that creates the schema, for those who apply changes with their own tools."""
+    return in_schema(f"begin;\n{_steps(schema, 0)}\ncommit;\n", schema)
 
 
 def migrate(schema: str) -> Operation[int]:

@@ -41,12 +41,12 @@ def run(
         logs.flush(2)
 
 
-def check(config: Config, database: Database | None = None) -> None:
+def check(config: Config) -> None:
     """Loads every handler as the daemon would. Raises ConfigError with all that is wrong."""
 
     async def load(folder: Path) -> None:
         children = Children()
-        pool = Pool(config, config.handlers, Surroundings(children, folder, database, quiet=True))
+        pool = Pool(config, config.handlers, Surroundings(children, folder, None, quiet=True))
         try:
             await pool.probe()
         finally:

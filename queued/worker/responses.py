@@ -12,7 +12,8 @@ from typing import Any
 from queued import sandbox
 from queued.errors import InvalidValue, JobCancelled
 from queued.outcome import UNSTORABLE, Kind, Outcome, Response
-from queued.values import MAX_DELAY, checked_delay, encode, storable
+from queued.units import LONGEST_DURATION
+from queued.values import checked_delay, encode, storable
 
 _RESPONSE_KEYS = {"success", "message", "retry", "delay", "data"}
 _LONGEST_MESSAGE = 2000
@@ -68,7 +69,7 @@ def _from_dict(answer: dict[str, Any]) -> Response:
 def delay_from(value: object) -> timedelta:
     """In a dict, a bare number is minutes, as in PiecesPHP's queue."""
     if isinstance(value, (int, float)) and not isinstance(value, bool):
-        if not 0 <= value <= MAX_DELAY / timedelta(minutes=1):
+        if not 0 <= value <= LONGEST_DURATION / timedelta(minutes=1):
             raise InvalidValue("delay must be from zero to 100 years.", "delay")
         return timedelta(minutes=value)
     return checked_delay(value)
