@@ -216,7 +216,7 @@ class Crew:
     def replace_untidy(self) -> None:
         """A worker adopts its jobs' orphans, but cannot reap them without taking the exit statuses
         that handlers are waiting for. Its own end clears them away."""
-        for worker in self.workers:
+        for worker in self.workers.keys() - self._starting:  # or none might ever get to a job
             if sum(map(processes.is_zombie, processes.children(worker.pid))) > (
                 100 if worker.batches else 0
             ):

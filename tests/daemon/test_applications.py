@@ -159,3 +159,10 @@ def test_a_worker_that_dies_before_each_first_job_is_named_and_not_respawned_at_
     shadow.unlink()
     assert client.wait(job_id, 30).state == "completed"
     assert len((app.folder / "loads").read_text()) <= len(daemon.events("handler.broken")) + 1
+
+
+def test_a_slow_import_that_leaves_a_dead_child_still_runs_its_jobs(app, client):
+    # It outlasts the two seconds between the daemon's looks for untidy workers.
+    app.write("slow.py", "import os, time\nos.system('true &')\ntime.sleep(2.2)\ndef run(): ...")
+    app.run(toml='[handlers.slow]\ncall = "slow:run"')
+    assert client.wait(client.enqueue("slow"), 30).state == "completed"
