@@ -37,9 +37,7 @@ def ask(server, statement):
         return cursor.fetchone()[0] if cursor.description else None
 
 
-def test_a_daemon_waits_for_the_database_and_hears_wake_ups_after_each_restart(
-    server, app, client
-):
+def test_a_daemon_waits_for_the_database_and_hears_wake_ups_after_each_restart(server, app, client):
     server.stop()
     slow_polls = '[queues.default]\npoll_interval = "1h"'
     daemon = app.run("work", daemon='poll_interval = "1h"', toml=slow_polls)
