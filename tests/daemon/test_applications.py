@@ -151,9 +151,9 @@ def test_a_broken_deploy_keeps_the_old_code_and_spends_no_attempt(app, client):
 
 def test_a_worker_that_dies_before_each_first_job_is_named_and_not_respawned_at_once(app, client):
     # The module hides the standard library's, which the worker needs for its first async job.
-    shadow = app.write("selectors.py", "raise ImportError('shadowed')")
+    shadow = app.write("code/selectors.py", "raise ImportError('shadowed')")
     app.write("plain.py", "open('loads', 'a').write('x')\nasync def run(payload): ...")
-    daemon = app.run(toml='[handlers.plain]\ncall = "plain:run"')
+    daemon = app.run(toml='[handlers.plain]\ncall = "plain:run"', daemon='python_path = ["code"]')
     job_id = client.enqueue("plain", max_attempts=1)
     assert "shadowed" in daemon.wait_for("handler.broken", handler="plain")["error"]
     shadow.unlink()
