@@ -46,9 +46,12 @@ class Transcript:
 
     def _on_data(self, stream: str, data: bytes) -> None:
         if stream == "stderr":
-            self._last_words = (self._last_words + data)[-_LAST_WORDS_BYTES:]
+            self._remember(data)
         if self._enabled:
             self._log_unlabelled(stream, self._lines.setdefault(stream, Lines()).feed(data))
+
+    def _remember(self, data: bytes) -> None:
+        self._last_words = (self._last_words + data)[-_LAST_WORDS_BYTES:]
 
     def _log_unlabelled(self, stream: str, lines: list[str]) -> None:
         authors = [
@@ -72,6 +75,8 @@ class Transcript:
         return None
 
     def log(self, job_id: int | None, stream: str, level: str, text: str) -> None:
+        if job_id is None and stream == "stderr":  # such as the worker's own traceback
+            self._remember(text.encode() + b"\n")
         if self._enabled:
             if batch := self.batch_of(job_id):
                 batch.slots.announce(batch)
