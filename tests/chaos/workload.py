@@ -97,7 +97,7 @@ def bait(payload, job):
     """Runs until a fault lets it go: the first attempt at one gate, and later ones at another."""
     with _running(payload, job) as run:
         gate = f"gates/{job.id}-{'first' if job.attempt == 1 else 'later'}"
-        time.sleep(0.1)  # too slow to be claimed ahead, so an interruption counts
+        time.sleep(0.3)  # too slow to be claimed ahead, so an interruption counts
         with open(f"gates/{job.id}-{job.attempt}-parent", "w") as file:
             file.write(str(os.getppid()))
         while not os.path.exists(gate):
