@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 import time
@@ -20,8 +21,9 @@ from queued.errors import InvalidValue, WaitTimeout
 from queued.job import Job, State
 from queued.store import bulk
 from queued.store.session import drive
-from queued.values import checked_delay, checked_text
+from queued.values import checked_delay, checked_text, storable
 
+_LONGEST_RESULT_SHOWN = 200
 _MOST_IDS_ON_A_TERMINAL = 20
 
 
@@ -133,5 +135,7 @@ def _wait(client: Client, ids: Sequence[int], timeout_s: float | None) -> list[J
 
 def _ending(job: Job) -> str:
     words = job.message if job.state is State.COMPLETED else job.last_error or job.message
+    if job.state is State.COMPLETED and not words and job.result is not None:
+        words = storable(json.dumps(job.result, ensure_ascii=False), _LONGEST_RESULT_SHOWN)
     ended = "was cancelled" if job.state is State.CANCELLED else job.state
     return f"Job {job.id} {ended}" + (f": {' '.join(words.split())}" if words else ".")

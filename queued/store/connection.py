@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from queued.config import private
 from queued.config.locate import Database
 from queued.errors import (
     CommitUnknown,
@@ -208,10 +209,10 @@ def _reason(error: psycopg.Error, database: Database) -> str:
 
 
 def unreachable(error: psycopg.Error, database: Database) -> DatabaseUnavailable:
-    return DatabaseUnavailable(
-        f"Cannot connect to PostgreSQL ({_reason(error, database)}). "
-        "Check that it is running, and check database.dsn or $QUEUED_DSN."
-    )
+    fix = "Check that it is running, and check database.dsn or $QUEUED_DSN."
+    if f"/{private.FOLDER_NAME}/{private.SOCKET} " in database.dsn:
+        fix = "This is the private database, which is up only while `queued dev` runs."
+    return DatabaseUnavailable(f"Cannot connect to PostgreSQL ({_reason(error, database)}). {fix}")
 
 
 def translate(error: psycopg.Error, database: Database, *, repeatable: bool) -> QueuedError:

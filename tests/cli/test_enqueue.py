@@ -83,6 +83,7 @@ def test_a_file_of_several_batches_is_stored_in_order_or_not_at_all(shell):
 def test_wait_reports_how_the_job_ended(shell):
     with shell.started("run"):
         assert shell.json("enqueue ok 5 --wait")["result"] == 5
+        assert "completed: 6" in shell.run("enqueue ok 6 --wait").stderr
         failed = shell.run("""enqueue boom '"no luck"' --wait --json""")
     assert failed.returncode == 1 and "ValueError: no luck" in failed.stderr
     assert json.loads(failed.stdout)["state"] == "failed"
