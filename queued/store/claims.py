@@ -136,7 +136,7 @@ def settle(endings: Sequence[Ending]) -> Operation[dict[int, str]]:
 class News(Struct):
     id: int
     claim: int
-    ran_s: float
+    ran_s: float | None  # None: it waits for a worker
     phase: str | None
     percent: float | None
 

@@ -63,6 +63,7 @@ class Slots(Protocol):
 
     def completed(self, batch: Batch, took_ms: float, result: str | None) -> None: ...
     def ended(self, batch: Batch, took_ms: float, outcome: Outcome) -> None: ...
+    def began(self, batch: Batch) -> None: ...
     def announce(self, batch: Batch) -> None: ...
     def release(self, batch: Batch) -> None: ...
 
@@ -80,6 +81,7 @@ class Batch:
     number: int = field(default_factory=lambda: next(_numbers))
     position: int = 0
     worker: Worker | None = None
+    cold: bool = False  # it was claimed for a free slot, and then had to wait for a worker
     since: float | None = None  # no earlier than the current job started; None until the first has
     verdict: Outcome | None = None  # why the current job is being stopped
     awaited_since: float | None = None  # when it was first seen with a worker and no running job
@@ -109,5 +111,5 @@ class Noticed:
     announced: bool = False
     phase: str | None = None
     percent: float | None = None
-    stored: tuple[str | None, float | None] | None = None
+    stored: tuple[bool, str | None, float | None] | None = None  # started, phase, percent
     told_to_cancel: bool = False

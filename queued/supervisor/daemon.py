@@ -79,7 +79,7 @@ class Daemon:
         self._waiting = CountWaiting()
         if self._notifier.is_heard:
             self._passes.extra_chores.append(self._waiting)
-        self._limits_alarm, self._watch_alarm = Alarm(), Alarm()
+        self._limits_alarm, self._watch_alarm, self._news = Alarm(), Alarm(), Alarm()
         self._reloading = asyncio.Lock()
         self._shutdown: Shutdown | None = None
 
@@ -96,7 +96,7 @@ class Daemon:
         )
 
     def _make_queue(self, name: str) -> Queue:
-        return Queue(name, self._recorder, self._state_dir, self._on_activity)
+        return Queue(name, self._recorder, self._state_dir, self._on_activity, self._news.ring)
 
     def _held(self) -> Iterator[Claimed]:
         yield from self._recorder.held()
@@ -158,7 +158,9 @@ class Daemon:
         )
         spawn(self._recorder.run())
         spawn(limits.enforce(queues, self._limits_alarm))
-        spawn(watch.watch(queues, self._record_link, self._state_dir, self._watch_alarm))
+        spawn(
+            watch.watch(queues, self._record_link, self._state_dir, self._watch_alarm, self._news)
+        )
         self._notifier.status(self._status())
         self._notifier.ready()
         log.info(

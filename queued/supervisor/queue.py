@@ -24,12 +24,18 @@ _FLOWING_S = 0.2
 
 class Queue:
     def __init__(
-        self, name: str, recorder: Recorder, state_dir: StateDir, on_activity: Callable[[], None]
+        self,
+        name: str,
+        recorder: Recorder,
+        state_dir: StateDir,
+        on_activity: Callable[[], None],
+        on_urgent_news: Callable[[], None],
     ) -> None:
         self.name = name
         self._recorder = recorder
         self._state_dir = state_dir
         self._on_activity = on_activity
+        self._on_urgent_news = on_urgent_news
         self.appetite = Appetite(name)
         self.batches: set[Batch] = set()
         self.backlog: list[Claimed] = []
@@ -122,6 +128,9 @@ class Queue:
             del self.backlog[: len(batch.jobs)]
             self.batches.add(batch)
             self._pool.crew_of[batch.jobs[0].name].take(batch)
+            if not batch.worker and not batch.jobs[0].ahead:
+                batch.cold = True
+                self._on_urgent_news()
         self._dispatching = False
 
     def _next_batch(self, free: int) -> Batch:
@@ -144,6 +153,12 @@ class Queue:
         shares = is_async and not first.solo and not first.handler.memory_limit
         deadline = first.claim.at + START_WITHIN_S
         return Batch(self, jobs, is_async, shares, deadline, self.appetite.mean_ms(first.name))
+
+    def began(self, batch: Batch) -> None:
+        if not batch.jobs[0].ahead or batch.expected_ms > 50:
+            self.announce(batch)
+        if batch.cold:
+            self._on_urgent_news()
 
     def announce(self, batch: Batch, *, insist: bool = False) -> None:
         noticed = batch.notice()

@@ -1,8 +1,11 @@
-"""Carries progress from running jobs to the database, and cancellations the other way."""
+"""Carries progress from running jobs to the database, and cancellations the other way.
+
+A claim for a free slot is stored as a start. If the job then has to wait for a worker, that is
+taken back at once, and said again when it starts, so that our death meanwhile costs it no attempt.
+"""
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import Mapping
 
@@ -23,12 +26,12 @@ _FORCED = Outcome(Kind.CANCELLED, error="It was killed by a forced cancellation"
 
 
 async def watch(
-    queues: Mapping[str, Queue], link: Link, state_dir: StateDir, work_began: Alarm
+    queues: Mapping[str, Queue], link: Link, state_dir: StateDir, work_began: Alarm, news: Alarm
 ) -> None:
     while True:
         if not any(queue.batches for queue in queues.values()):
             await work_began.sleep()
-        await asyncio.sleep(_GAP_S)
+        await news.sleep(_GAP_S)
         await link.available()
         try:
             await _exchange(queues, link, state_dir)
@@ -41,19 +44,24 @@ async def _exchange(queues: Mapping[str, Queue], link: Link, state_dir: StateDir
     running: list[tuple[Batch, Claimed]] = []
     news = []
     for batch in (batch for queue in queues.values() for batch in queue.batches):
-        if (job := batch.running) and (ran_s := now - (batch.since or now)) > _YOUNG_S:
-            ran_s -= _START_MARGIN_S
+        ran_s = None
+        if batch.cold and batch.since is None:
+            job = batch.jobs[0]
+        elif batch.running and batch.since and (batch.cold or now - batch.since > _YOUNG_S):
+            job, ran_s = batch.running, now - batch.since - _START_MARGIN_S
             running.append((batch, job))
-            noticed = batch.notice()
-            if noticed.stored != (noticed.phase, noticed.percent):
-                item = claims.News(job.id, job.claim.token, ran_s, noticed.phase, noticed.percent)
-                news.append((noticed, item))
-    if not running:
+        else:
+            continue
+        noticed = batch.notice()
+        if noticed.stored != (state := (ran_s is not None, noticed.phase, noticed.percent)):
+            item = claims.News(job.id, job.claim.token, ran_s, noticed.phase, noticed.percent)
+            news.append((noticed, state, item))
+    if not running and not news:
         return
     ids = [job.id for _, job in running]
-    cancelled = await link.perform(claims.watch(ids, [item for _, item in news]))
-    for noticed, item in news:
-        noticed.stored = (item.phase, item.percent)
+    cancelled = await link.perform(claims.watch(ids, [item for *_, item in news]))
+    for noticed, state, _ in news:
+        noticed.stored = state
     for batch, job in running:
         if job.id in cancelled and batch.running is job and batch.worker:
             _tell(batch, job, state_dir)

@@ -137,8 +137,7 @@ class Worker:
     def _on_begin(self, number: int) -> None:
         batch = self.batches[number]
         batch.since = time.monotonic()
-        if not batch.jobs[0].ahead or batch.expected_ms > 50:
-            batch.slots.announce(batch)
+        batch.slots.began(batch)
 
     def _on_end(self, number: int, took_ms: float, fields: list[Any]) -> None:
         batch = self.batches[number]

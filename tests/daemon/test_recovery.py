@@ -169,3 +169,26 @@ def test_a_recovery_that_fails_does_not_stop_the_pass(app, client, sql):
     assert client.wait(client.enqueue("work"), 30).state == "completed"
     sql("alter table queued.daemon drop constraint immortal")
     second.wait_for("job.recovered")
+
+
+@pytest.mark.parametrize(("loads", "outcome"), [(False, "interrupted"), (True, "abandoned")])
+def test_a_job_whose_daemon_dies_while_its_worker_loads_is_not_charged(
+    app, client, sql, loads, outcome
+):
+    app.write("slow.py", "from handlers import *\nif os.path.exists('slow'): pass_gate('loaded')")
+    toml = '[handlers.work]\ncall = "slow:work"'
+    daemon = app.run(toml=toml, daemon="max_jobs_per_worker = 1")
+    app.open_gate("slow")
+    client.wait(client.enqueue("work"), 30)
+    job_id = client.enqueue("work", GATED)
+    app.until(lambda: sql("select from queued.live where ahead"), "word that it has not started")
+    if loads:
+        app.open_gate("loaded")
+        app.until(lambda: sql("select from queued.live where not ahead"), "word that it has")
+    daemon.kill()
+    app.open_gate("loaded")
+    app.open_gate()
+    app.start()
+    job = client.wait(job_id, 30)
+    assert [attempt.outcome for attempt in job.history] == [outcome, "completed"]
+    assert job.attempts == 1 + loads

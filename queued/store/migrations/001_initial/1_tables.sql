@@ -33,7 +33,7 @@ create table queued.live (
     max_attempts integer,
     bytes integer not null,  -- what a claim has to carry: the payload and the parents' results
     at_most_once boolean not null default false,
-    ahead boolean not null default false,  -- claimed before a slot was free: may not have started
+    ahead boolean not null default false,  -- claimed before a slot or a worker was free for it
     solo boolean not null default false,  -- let off once: never again ahead or beside another job
     forced boolean not null default false,  -- the cancellation kills
     name text collate "C" not null,

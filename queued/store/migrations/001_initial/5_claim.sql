@@ -183,8 +183,8 @@ begin
     end if;
 end $$;
 
--- Stores news of running jobs (that they have started, and their progress), and returns those of
--- `running` that should stop.
+-- Stores news of claimed jobs (for how long they have run, if at all, and their progress), and
+-- returns those of `running` that should stop.
 create function queued.watch(running bigint[], news json) returns table (job bigint, kill boolean)
 language plpgsql set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
 declare
@@ -194,10 +194,13 @@ begin
         select * from json_to_recordset(news)
             as n(id bigint, claim bigint, ran_s float8, phase text, percent float8)
     loop
-        update queued.live set ahead = false, phase = item.phase, percent = item.percent
+        update queued.live
+        set ahead = item.ran_s is null, phase = item.phase, percent = item.percent
         where id = (select id from queued.live where id = item.id and claim = item.claim
-                    and (ahead or item.phase is not null or item.percent is not null)
+                    and (ahead <> (item.ran_s is null)
+                         or item.phase is not null or item.percent is not null)
                     for no key update skip locked);
+        continue when item.ran_s is null;
         update queued.permit set started_by = clock_timestamp() - make_interval(secs => item.ran_s)
         where ctid = (select ctid from queued.permit where job_id = item.id and claim = item.claim
                       for update skip locked) and started_by::text = 'infinity';
