@@ -12,6 +12,8 @@ from typing import Any
 
 from queued.errors import QueuedError
 
+SOCKET = "control.sock"
+
 
 def daemons_folder(state_dir: Path) -> Path:
     """Has a folder for each daemon that uses this state_dir."""
@@ -19,7 +21,7 @@ def daemons_folder(state_dir: Path) -> Path:
 
 
 def sockets(state_dir: Path) -> list[Path]:
-    return sorted(daemons_folder(state_dir).glob("*/control.sock"))
+    return sorted(daemons_folder(state_dir).glob(f"*/{SOCKET}"))
 
 
 @contextmanager

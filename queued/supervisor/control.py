@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
@@ -14,16 +15,21 @@ from queued import control
 from queued.client import AsyncClient, calls
 from queued.config.locate import Database
 from queued.errors import QueuedError
+from queued.logs import log
+from queued.supervisor.demand import next_multiple
+from queued.supervisor.state_dir import StateDir
 
 _LONGEST_REQUEST_BYTES = 256 * 1024 * 1024
+_CHECK_GAP_S = 2
 
 
 async def serve(
-    folder: Path,
+    state_dir: StateDir,
     database: Database,
     config_path: Path,
     reload: Callable[[], Awaitable[dict[str, Any]]],
-) -> asyncio.Server:
+) -> Coroutine[None, None, None]:
+    """Returns, once it listens, a task that keeps it so if the folder is deleted."""
     client = AsyncClient(database.dsn, schema=database.schema, max_connections=2)
 
     async def answer(request: dict[str, Any]) -> dict[str, Any]:
@@ -47,7 +53,24 @@ async def serve(
             writer.write(json.dumps(reply).encode() + b"\n")
             await writer.drain()
 
-    with control.address(folder / "control.sock") as address:
-        return await asyncio.start_unix_server(
-            converse, address, limit=_LONGEST_REQUEST_BYTES, backlog=4096
-        )
+    async def listen() -> asyncio.Server:
+        with control.address(state_dir.folder / control.SOCKET) as address:
+            return await asyncio.start_unix_server(
+                converse, address, limit=_LONGEST_REQUEST_BYTES, backlog=4096
+            )
+
+    async def keep(server: asyncio.Server) -> None:
+        while True:
+            now = time.monotonic()
+            await asyncio.sleep(next_multiple(now, _CHECK_GAP_S) - now)
+            if not state_dir.is_whole():
+                server.close()
+                try:
+                    state_dir.remake()
+                    server = await listen()
+                except OSError as error:
+                    log.error("state_dir.unusable", path=str(state_dir.path), error=str(error))
+                else:
+                    log.warning("state_dir.remade", path=str(state_dir.path))
+
+    return keep(await listen())

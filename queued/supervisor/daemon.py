@@ -153,9 +153,7 @@ class Daemon:
             await self._lease.tried.wait()
         if self._once and self._lease.problem:
             raise self._lease.problem
-        self._server = await control.serve(
-            self._state_dir.folder, self._database, self._config.path, self._reload
-        )
+        spawn(await control.serve(self._state_dir, self._database, self._config.path, self._reload))
         spawn(self._recorder.run())
         spawn(limits.enforce(queues, self._limits_alarm))
         spawn(

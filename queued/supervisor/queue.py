@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import repeat
 from math import ceil, inf
 from operator import attrgetter
@@ -179,7 +180,8 @@ class Queue:
             self.announce(batch)
         noticed, batch.noticed = batch.noticed, None
         if noticed and noticed.told_to_cancel:
-            self._state_dir.cancel_file(job.id).unlink(missing_ok=True)
+            with suppress(OSError):
+                self._state_dir.cancel_file(job.id).unlink()
         self._recorder.ended(job, took_ms, outcome, noticed)
         batch.position += 1
         batch.spent_ms += took_ms

@@ -7,9 +7,10 @@ import os
 import secrets
 import shutil
 from contextlib import suppress
+from glob import glob
 from pathlib import Path
 
-from queued.control import daemons_folder
+from queued.control import SOCKET, daemons_folder
 from queued.errors import ConfigError
 
 
@@ -29,12 +30,8 @@ class StateDir:
         self.folder = self._daemons / self.instance
         self._pass_lock = str(path / "pass.lock")
         self._pass_fd: int | None = None
-        unlocked = self._daemons / f".{self.instance}"  # others must never see it free
         try:
-            unlocked.mkdir(0o700, parents=True)
-            self.lock_fd = os.open(unlocked / "lock", os.O_CREAT | os.O_RDONLY, 0o600)
-            fcntl.flock(self.lock_fd, fcntl.LOCK_EX)
-            unlocked.rename(self.folder)
+            self.lock_fd = self._make_folder()
             os.close(self._open_pass_lock())
         except OSError as error:
             raise ConfigError(
@@ -42,13 +39,38 @@ class StateDir:
                 "Give the folder to this user, or name another."
             ) from None
 
+    def _make_folder(self) -> int:
+        unlocked = self._daemons / f".{self.instance}"  # others must never see it free
+        unlocked.mkdir(0o700, parents=True, exist_ok=True)
+        fd = os.open(unlocked / "lock", os.O_CREAT | os.O_RDONLY, 0o600)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX)
+            unlocked.rename(self.folder)
+        except OSError:
+            os.close(fd)
+            raise
+        return fd
+
+    def is_whole(self) -> bool:
+        return os.path.exists(self.folder / "lock") and os.path.exists(self.folder / SOCKET)
+
+    def remake(self) -> None:
+        """The warden keeps the old lock, so whoever finds the new one free kills our jobs first."""
+        self.remove(self.instance)
+        fd = self._make_folder()
+        os.dup2(fd, self.lock_fd, inheritable=False)
+        os.close(fd)
+
     def _open_pass_lock(self) -> int:
         return os.open(self._pass_lock, os.O_CREAT | os.O_RDONLY, 0o644)
 
     def take_turn(self) -> bool:
         """Opens the file anew each time, so that one that was deleted still excludes."""
         if self._pass_fd is None:
-            fd = self._open_pass_lock()
+            try:
+                fd = self._open_pass_lock()
+            except OSError:
+                return True  # no promise depends on the lock, so jobs need not wait for it
             if not _try_lock(fd, fcntl.LOCK_EX):
                 os.close(fd)
                 return False
@@ -64,8 +86,8 @@ class StateDir:
     def dead_instances(self) -> dict[str, float]:
         """Daemons whose lock is there and free, and when each started."""
         dead = {}
-        for name in os.listdir(self._daemons):
-            if name != self.instance and not name.startswith("."):
+        for name in glob("*", root_dir=self._daemons):
+            if name != self.instance:
                 with suppress(OSError), open(f"{self._daemons}/{name}/lock", "rb", 0) as lock:
                     if _try_lock(lock.fileno(), fcntl.LOCK_SH):
                         dead[name] = os.fstat(lock.fileno()).st_mtime

@@ -70,11 +70,10 @@ async def _exchange(queues: Mapping[str, Queue], link: Link, state_dir: StateDir
 
 
 def _tell(batch: Batch, job: Claimed, state_dir: StateDir) -> None:
-    noticed = batch.notice()
-    if not noticed.told_to_cancel:
-        try:
-            state_dir.cancel_file(job.id).touch()
-        except OSError as error:
-            log.error("job.cancel_failed", job_id=job.id, handler=job.name, error=str(error))
-        else:
-            noticed.told_to_cancel = True
+    """Each time, since the folder may have been deleted and made again."""
+    try:
+        state_dir.cancel_file(job.id).touch()
+    except OSError as error:
+        log.error("job.cancel_failed", job_id=job.id, handler=job.name, error=str(error))
+    else:
+        batch.notice().told_to_cancel = True

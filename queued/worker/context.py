@@ -117,7 +117,7 @@ class JobContext:
         encode([name, options], "options")
         request = {"enqueue": name, "payloads": payloads, "options": options}
         try:
-            answer = control.ask(Path(self._home.folder, "control.sock"), request, 300)
+            answer = control.ask(Path(self._home.folder, control.SOCKET), request, 300)
         except QueuedError:
             raise CommitUnknown(
                 "The daemon did not answer. The job may have been stored."

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import tempfile
+from contextlib import suppress
 
 import pytest
 
@@ -192,3 +194,31 @@ def test_a_job_whose_daemon_dies_while_its_worker_loads_is_not_charged(
     job = client.wait(job_id, 30)
     assert [attempt.outcome for attempt in job.history] == [outcome, "completed"]
     assert job.attempts == 1 + loads
+
+
+def test_a_daemon_outlives_its_state_dir_and_makes_it_again(app, client):
+    daemon = app.run("work")
+    state = app.folder / "state"
+    code = "while True: job.check_cancelled(); time.sleep(0.01)"
+    to_cancel = client.enqueue("work", {"code": code})
+    app.wait_for_trace("start")
+
+    def block():  # the daemon may make the folder again between the two steps
+        state.rename(tempfile.mkdtemp(dir=app.folder))
+        with suppress(FileExistsError, IsADirectoryError):
+            return state.write_text("in the way")
+
+    app.until(block)
+    assert "Not a directory" in daemon.wait_for("state_dir.unusable")["error"]
+    assert client.wait(client.enqueue("work"), 30).state == "completed"
+    client.cancel(to_cancel)
+    remade = len(daemon.events("state_dir.remade"))
+    state.unlink()
+    daemon.wait_for("state_dir.remade", remade + 1)
+    assert client.wait(to_cancel, 30).state == "cancelled"
+    assert app.cli("reload").returncode == 0
+
+    held = client.enqueue("work", GATED)
+    app.wait_for_trace("start", id=held)
+    daemon.kill()
+    assert "died" in app.start().wait_for("job.recovered", job_id=held)["cause"]
