@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from queued.cli.journal import failure_logged_as
 from queued.cli.options import load_config, named_config
 from queued.cli.terminal import complain, counted, say
 from queued.config import private
-from queued.config.locate import find_config, find_database
+from queued.config.locate import configured_dsn, find_config, find_database
 from queued.config.settings import SYSTEM_STATE_DIR, Config, Daemon
 from queued.errors import ConfigError, QueuedError
 
@@ -39,8 +40,14 @@ def run(queues: tuple[str, ...], once: bool) -> None:
 def check() -> None:
     """It imports every handler and finds every command, and does not connect to the database."""
     from queued import supervisor
+    from queued.store.connection import checked_dsn
 
     config = load_config()
+    dsn = None
+    with suppress(ConfigError):  # its file may be for the daemon's eyes only
+        dsn = configured_dsn(config.path)
+    if dsn:
+        checked_dsn(dsn)
     supervisor.check(config)
     say(
         f"{config.path} is good: {counted(len(config.handlers), 'handler')}, "

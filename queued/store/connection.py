@@ -77,8 +77,9 @@ def _can_be_looked_up(host: str) -> bool:
     return True
 
 
-def _options(database: Database) -> dict[str, Any]:
-    given = _parse(database.dsn)
+def checked_dsn(dsn: str) -> dict[str, Any]:
+    """Its parts. Raises ConfigError for what can be seen to be wrong without connecting."""
+    given = _parse(dsn)
     if "@" in str(given.get("host", "")).lstrip("@") or not all(
         port.isdigit() for port in str(given.get("port", "")).split(",") if port
     ):  # the rest of a password would be quoted in libpq's errors
@@ -88,7 +89,11 @@ def _options(database: Database) -> dict[str, Any]:
         )
     if not all(map(_can_be_looked_up, str(given.get("host", "")).split(","))):
         raise ConfigError("The database DSN has a host name with an empty or overlong part.")
-    options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
+    return given
+
+
+def _options(database: Database) -> dict[str, Any]:
+    options: dict[str, Any] = {**_DEFAULTS, **checked_dsn(database.dsn), "client_encoding": "UTF8"}
     if "," in options.get("host", ""):
         options.setdefault("target_session_attrs", "read-write")
     return {**options, "autocommit": True, "prepare_threshold": None}

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 
+import pytest
 from psycopg.conninfo import make_conninfo
 
 from tests.support.processes import workers
@@ -166,3 +167,13 @@ def test_a_slow_import_that_leaves_a_dead_child_still_runs_its_jobs(app, client)
     app.write("slow.py", "import os, time\nos.system('true &')\ntime.sleep(2.2)\ndef run(): ...")
     app.run(toml='[handlers.slow]\ncall = "slow:run"')
     assert client.wait(client.enqueue("slow"), 30).state == "completed"
+
+
+@pytest.mark.parametrize("dsn", ["host=db password=s3cret oops", "postgresql://u:s3cret@x@db/q"])
+def test_check_finds_a_malformed_dsn_and_does_not_repeat_it(app, dsn):
+    app.dsn = dsn
+    app.configure("echo")
+    result = app.cli("check")
+    assert result.returncode == 78
+    assert "DSN" in result.stderr
+    assert "s3cret" not in result.stdout + result.stderr
