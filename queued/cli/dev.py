@@ -9,7 +9,6 @@ import signal
 import sys
 import threading
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -24,7 +23,6 @@ from queued.client import Client
 from queued.config import private
 from queued.config.load import load
 from queued.config.locate import SYSTEM_CONFIG, Database, configured_dsn, find_config, find_database
-from queued.config.settings import Config
 from queued.devdb import PrivatePostgres
 from queued.errors import ConfigError, QueuedError
 
@@ -56,11 +54,11 @@ def dev(once: bool) -> None:
     path = find_config(named_config())
     if path == SYSTEM_CONFIG and not (named_config() or os.environ.get("QUEUED_CONFIG")):
         path = None  # the service's handlers and schedules do real work
-    own_config = None if path is None else _load(path)
+    own_config = None if path is None else load(path)
     folder = Path(private.FOLDER_NAME).absolute()
     with PrivatePostgres(folder) as postgres, ExitStack() as beside:
         _claim_environment(postgres.dsn)
-        config = own_config or _load(demo.write_config(folder))
+        config = own_config or load(demo.write_config(folder))
         database = find_database(config.path)
         where_to_look = None if once else beside.enter_context(dashboard(database))
         problems: list[QueuedError] = []
@@ -88,17 +86,12 @@ def dev(once: bool) -> None:
             database,
             once=once and own_config is not None,
             for_people=sys.stdout.isatty(),
+            state_dir=DEV_STATE_DIR.absolute(),
             on_ready=on_ready,
         )
         stopped.set()
         for problem in problems:
             raise QueuedError(f"The demo stopped: {problem}")
-
-
-def _load(path: Path) -> Config:
-    config = load(path)
-    daemon = config.daemon.model_copy(update={"state_dir": DEV_STATE_DIR.absolute()})
-    return replace(config, daemon=daemon)
 
 
 def _claim_environment(dsn: str) -> None:

@@ -17,11 +17,6 @@ def _json(value: object) -> str:
     return encode(value).decode()
 
 
-def _numbers(values: Sequence[float]) -> str:
-    """As `number_array`, several times faster again, for the path that every job takes."""
-    return "{" + _json(values)[1:-1] + "}"
-
-
 class Want(Struct):
     name: str
     most: int
@@ -99,9 +94,9 @@ def complete(
     [[refused, unblocks]] = yield from call(
         "select * from queued.complete(%(ids)s::bigint[], %(claims)s::bigint[],"
         " %(durations)s::real[], string_to_array(%(results)s::text, chr(10), '')::json[])",
-        ids=_numbers(ids),
-        claims=_numbers(claims),
-        durations=_numbers(durations_ms),
+        ids=number_array(ids),
+        claims=number_array(claims),
+        durations=number_array(durations_ms),
         results="\n".join([result or "" for result in results]) if any(results) else None,
     )
     return refused, unblocks

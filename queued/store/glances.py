@@ -3,22 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from queued.job import State
-from queued.store.jobs import Selection, newest_ids
-from queued.store.statement import Operation, Rows, execute, number_array
-
-_FEW = 5000
-# Each is the condition of a partial index, and every live job meets one of them.
-_INDEXED_PARTS = (
-    "gate = 'ready'",
-    "gate = 'scheduled'",
-    "daemon_id is not null",
-    "serial_key is not null",
-    "after is not null",
-)
+from queued.store.jobs import Selection, newest
+from queued.store.statement import Operation, execute, number_array
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +27,7 @@ class Summary:
 
 def summaries(selection: Selection, limit: int) -> Operation[list[Summary]]:
     """The newest first. For operators, since it has errors."""
-    rows = yield from _newest(
+    rows = yield from newest(
         """id, name, state::text, owner, attempts, max_attempts, percent, retried_as,
         coalesce(finished_at, started_at, created_at), left(coalesce(
             case when state in ('failed', 'pending') then last_error
@@ -51,35 +41,8 @@ def summaries(selection: Selection, limit: int) -> Operation[list[Summary]]:
 def sizes(selection: Selection, limit: int) -> Operation[dict[int, int]]:
     """The bytes of each job's payload and result, the newest first."""
     columns = "id, octet_length(payload::text) + coalesce(octet_length(result::text), 0)"
-    rows = yield from _newest(columns, selection, limit)
+    rows = yield from newest(columns, selection, limit)
     return {job_id: int(size) for job_id, size in rows}
-
-
-def _newest(columns: str, selection: Selection, limit: int) -> Operation[Rows]:
-    if selection.since or selection.name:
-        selection = replace(selection, ids=(yield from _candidates(selection, limit)))
-    where, params = selection.where()
-    return (
-        yield from execute(
-            f"select {columns} from queued.jobs where {where} order by id desc limit %(limit)s",
-            limit=limit,
-            **params,
-        )
-    )
-
-
-def _candidates(selection: Selection, limit: int) -> Operation[list[int]]:
-    """Spares a handler with few live jobs the reading of every other handler's backlog."""
-    if selection.name and True not in selection.finality:
-        search = "select id from queued.live where name = %(name)s and"
-        rows = yield from execute(
-            " union all ".join(f"{search} {part}" for part in _INDEXED_PARTS) + f" limit {_FEW}",
-            name=selection.name,
-        )
-        if len(rows) < _FEW:
-            finished = yield from newest_ids(replace(selection, final=True), limit)
-            return [*(job_id for [job_id] in rows), *finished]
-    return (yield from newest_ids(selection, limit))
 
 
 def fingerprints(ids: Collection[int]) -> Operation[dict[int, bytes]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -44,4 +45,4 @@ def in_schema(sql: str, schema: str) -> str:
 
 def number_array(numbers: Iterable[float]) -> str:
     """An array literal. psycopg's own adapter takes several times as long over a large batch."""
-    return "{" + ",".join(map(str, numbers)) + "}"
+    return "{" + json.dumps(list(numbers))[1:-1] + "}"

@@ -24,6 +24,7 @@ def run(
     queues: Sequence[str] = (),
     once: bool = False,
     for_people: bool = False,
+    state_dir: Path | None = None,
     on_ready: Callable[[], None] | None = None,
 ) -> None:
     """Returns after a clean stop. It reaps every child of this process."""
@@ -33,7 +34,9 @@ def run(
     gc.set_threshold(20_000)  # a batch makes thousands of objects, none of them in a cycle
 
     async def serve() -> None:
-        await Daemon(config, database, queues, once=once, for_people=for_people).run(on_ready)
+        await Daemon(
+            config, database, queues, once=once, for_people=for_people, state_dir_override=state_dir
+        ).run(on_ready)
 
     try:
         asyncio.run(serve())

@@ -9,10 +9,10 @@ import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from queued import logs, wire
-from queued.config import private
 from queued.config.load import load
 from queued.config.locate import Database, configured_dsn, find_database
 from queued.config.settings import Config
@@ -49,6 +49,7 @@ class Daemon:
         *,
         once: bool,
         for_people: bool,
+        state_dir_override: Path | None,
     ) -> None:
         self._config = config
         self._database = database
@@ -59,7 +60,8 @@ class Daemon:
         self._tasks = Tasks()
         self._notifier = Notifier()
         self._children = Children()
-        self._state_dir = state_dir = StateDir(config.daemon.state_dir)
+        self._state_dir = state_dir = StateDir(state_dir_override or config.daemon.state_dir)
+        self._state_dir_is_configured = not state_dir_override
         listeners = Listeners(self._on_wake, self._on_lapse, self._on_restored)
         self._lease = lease = Lease(database, self._presence(config), self._children, listeners)
         self._surroundings = Surroundings(self._children, state_dir.folder, database, lease.holds)
@@ -232,9 +234,8 @@ class Daemon:
         changed = {
             "database.dsn": configured_dsn(config.path) not in (None, self._database.dsn),
             "database.schema": find_database(config.path).schema != self._database.schema,
-            # `queued dev` runs in another than its config names.
             "daemon.state_dir": config.daemon.state_dir != self._state_dir.path
-            and self._state_dir.path.parent.name != private.FOLDER_NAME,
+            and self._state_dir_is_configured,
         }
         return [setting for setting, differs in changed.items() if differs]
 
