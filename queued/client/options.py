@@ -57,10 +57,16 @@ def _parents(value: object, what: str) -> str:
     return number_array(int(checked_integer(job_id, what, 1, MAX_ID)) for job_id in ids)
 
 
+def _interval(value: Any, what: str) -> str:
+    """Not days, which vary with the time zone, nor seconds alone: PostgreSQL 14 takes 68 years."""
+    hours, rest = divmod(checked_delay(value), timedelta(hours=1))
+    return f"{hours} hours {rest.total_seconds():f} seconds"
+
+
 _AS_TEXT: dict[str, Callable[[Any, str], str]] = {
     "max_attempts": lambda value, what: f"{checked_integer(value, what, 1, 10_000):d}",
     "run_at": lambda value, what: checked_time(value, what).isoformat(),
-    "delay": lambda value, what: f"{checked_delay(value).total_seconds():f} seconds",
+    "delay": _interval,
     "priority": lambda value, what: f"{checked_priority(value):d}",
     "owner": _label,
     "unique_key": _label,
