@@ -26,11 +26,12 @@ def test_no_error_of_a_job_or_a_daemon_shows_a_marker(far_app, proxy, client):
     far_app.configure('work\nmax_attempts = 1\ntimeout = "3s"', daemon='stale_after = "10s"')
     daemon = far_app.start(env={"QUEUED_DSN": make_conninfo(proxy.dsn, password=MARKER)})
     proxy.lose_reply(".settle(")
-    payloads = [{"code": f"local = {MARKER!r}\n{end}"} for end in ENDS]
+    payloads = [{"gate": "gate", "code": f"local = {MARKER!r}\n{end}"} for end in ENDS]
     ids = client.enqueue_many("work", payloads)
-    far_app.wait_for_trace("start")
+    far_app.wait_for_trace("start", count=4)
     family = psutil.Process(daemon.pid)
     titles = [member.as_dict(["cmdline"]) for member in (family, *family.children())]
+    far_app.open_gate()
     jobs = [client.wait(job_id, 30) for job_id in ids]
     assert [job.state for job in jobs] == ["failed"] * (len(ENDS) - 1) + ["completed"]
 
