@@ -16,7 +16,7 @@ from queued.client import calls
 from queued.errors import InvalidValue, QueuedError, WrongState
 from queued.job import Job, State
 from queued.store import glances, jobs
-from queued.values import MAX_BYTES
+from queued.values import MAX_BYTES, MAX_DEPTH
 from queued.web.access import Calling
 from queued.web.limits import read_body
 from queued.web.services import Shared
@@ -66,22 +66,32 @@ def json_response(
 )
 async def enqueue(request: Request, caller: Calling) -> Response:
     """Stores a job. The answer is 202 only once it is committed."""
-    body = await read_body(request, MAX_BODY_BYTES)
-    try:
-        parsed = json.loads(body)
-    except (ValueError, RecursionError) as error:
-        raise HTTPException(400, f"The body cannot be read as JSON: {error}.") from None
-    if not isinstance(parsed, dict):
-        raise InvalidValue('The body must be an object, as {"name": ..., "payload": ...}.', "body")
-    given = dict(NewJob.model_validate(parsed))
-    caller.require_handler(given["name"])
-    given["owner"] = given["owner"] or caller.token.name
-    job_id = await caller.client.enqueue(**given)
+    job_id = await caller.client.enqueue(
+        **_new_job(await read_body(request, MAX_BODY_BYTES), caller)
+    )
     try:
         job = (await caller.client.get(job_id)).to_dict()
     except QueuedError:  # it is stored, so an error now would lead to a second job
         job = {"id": job_id}
     return json_response(job, 202, _location(job_id))
+
+
+def _new_job(body: bytes, caller: Calling) -> dict[str, Any]:
+    try:
+        parsed = json.loads(body)
+    except RecursionError:
+        raise HTTPException(400, f"The body has more than {MAX_DEPTH} levels.") from None
+    except ValueError as error:
+        raise HTTPException(400, f"The body cannot be read as JSON: {error}.") from None
+    if not isinstance(parsed, dict):
+        raise InvalidValue('The body must be an object, as {"name": ..., "payload": ...}.', "body")
+    for name in parsed:  # pydantic would build an error for each of a million
+        if name not in NewJob.model_fields:
+            known = ", ".join(NewJob.model_fields)
+            raise InvalidValue(f"{name[:100]} is not a field. These are: {known}.", name[:100])
+    given = dict(NewJob.model_validate(parsed))
+    caller.require_handler(given["name"])
+    return given | {"owner": given["owner"] or caller.token.name}
 
 
 @router.get("", response_model=list[Job], responses=_errors(429))
