@@ -17,6 +17,7 @@ RETURNS = [
     ("{'success': False, 'why': 'secret'}", "failed", 1, "The job failed.", None),
     ("{'success': 'yes'}", "completed", 1, None, {"success": "yes"}),
     ("queued.success('a\\0b\\ud800')", "completed", 1, "a\\x00b\\ud800", None),
+    ("job.progress('a\\0\\ud800')", "completed", 1, None, None),
     ("open('queued.toml')", "failed", 1, UNSTORABLE, None),
     ("[]; result.append(result)", "failed", 1, UNSTORABLE, None),
     ("[]\nfor _ in range(10000): result = [result]", "failed", 1, UNSTORABLE, None),
