@@ -9,14 +9,34 @@ import time
 import traceback
 from pathlib import Path
 
-from . import command_line, features, idle, obstacles, producers, side_by_side, web, workloads
+from . import (
+    command_line,
+    features,
+    idle,
+    obstacles,
+    producers,
+    reactions,
+    side_by_side,
+    web,
+    workloads,
+)
 from .chart import bar_chart
 from .install import BUILD, ROOT
 from .lab import Lab
 from .results import Results
 from .tables import number, table
 
-MODULES = (side_by_side, producers, obstacles, workloads, idle, command_line, web, features)
+MODULES = (
+    side_by_side,
+    producers,
+    obstacles,
+    reactions,
+    workloads,
+    idle,
+    command_line,
+    web,
+    features,
+)
 SECTIONS = {section.name: section for module in MODULES for section in module.SECTIONS}
 
 

@@ -25,8 +25,9 @@ FOREIGN_SETTINGS = ("PG", "QUEUED_", "DATABASE_URL", "CELERY_", "GRAPHILE_", "PR
 
 
 class Lab:
-    def __init__(self, dsn, folder, scale, limit_seconds):
-        self.dsn, self.folder, self.scale, self.limit_seconds = dsn, folder, scale, limit_seconds
+    def __init__(self, server, folder, scale, limit_seconds):
+        self.server, self.dsn = server, server.dsn
+        self.folder, self.scale, self.limit_seconds = folder, scale, limit_seconds
         self._numbers = itertools.count()
         self._seeded = {}
 
@@ -39,7 +40,7 @@ class Lab:
             tempfile.TemporaryDirectory(prefix="queued-bench-", dir="/var/tmp") as folder,
             PrivatePostgres(Path(folder) / "postgres", durable | (settings or {})) as server,
         ):
-            yield cls(server.dsn, Path(folder), scale, limit_seconds)
+            yield cls(server, Path(folder), scale, limit_seconds)
 
     def scaled(self, jobs, at_least=10):
         return max(at_least, round(jobs * self.scale))
