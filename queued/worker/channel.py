@@ -45,6 +45,11 @@ class Channel:
     def send(self, *event: object) -> None:
         self.write(json.dumps(event, ensure_ascii=False).encode(errors="replace") + b"\n")
 
+    def mention(self, *event: object) -> None:
+        """For news that a handler's forked child may have too, and can do without sending."""
+        if not self.forked:
+            self.send(*event)
+
     def write(self, line: bytes) -> None:
         if self.forked:  # a handler's child has returned from the handler, and is not the worker
             os._exit(0)

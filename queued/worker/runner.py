@@ -49,7 +49,7 @@ class Runner:
         self.channel = channel
         self.capture = capture
         self.handlers = handlers
-        self.home = Home(folder, channel.send)
+        self.home = Home(folder, channel.mention)
         self.terminated = False
 
     def run(self, batch: int, deadline: float, jobs: list[list[Any]]) -> None:

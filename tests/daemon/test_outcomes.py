@@ -117,3 +117,15 @@ def test_a_payload_that_python_cannot_read_fails_alone(app, client, sql):
     )
     states = [client.wait(job_id, 30).state for job_id in ids]
     assert states == ["completed", "failed", "failed", "completed"]
+
+
+def test_a_forked_child_that_reports_progress_goes_on_with_its_work(app, client):
+    app.run("work")
+    code = (
+        "import multiprocessing\n"
+        "def part(): job.progress('working', 50); trace('whole', job)\n"
+        "child = multiprocessing.get_context('fork').Process(target=part)\n"
+        "child.start(); child.join()"
+    )
+    assert client.wait(client.enqueue("work", {"code": code}), 30).state == "completed"
+    assert app.trace("whole")
