@@ -6,6 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -76,8 +77,9 @@ def delay_from(value: object) -> timedelta:
 
 
 def raised(error: BaseException, retry_on: Collection[str] = ()) -> Outcome:
-    if _is_cancellation(error):
-        return Outcome(Kind.CANCELLED)
+    with suppress(Exception):  # its class may have a __getattr__ that raises anything
+        if _is_cancellation(error):
+            return Outcome(Kind.CANCELLED)
     names = {
         name
         for base in type(error).__mro__

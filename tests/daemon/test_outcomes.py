@@ -129,3 +129,11 @@ def test_a_forked_child_that_reports_progress_goes_on_with_its_work(app, client)
     )
     assert client.wait(client.enqueue("work", {"code": code}), 30).state == "completed"
     assert app.trace("whole")
+
+
+@pytest.mark.parametrize("name", ["work", "async_work"])
+def test_an_exception_whose_attributes_raise_is_a_plain_failure(app, client, name):
+    app.run(name)
+    code = "class Odd(Exception):\n def __getattr__(self, name): return {}[name]\nraise Odd()"
+    job = client.wait(client.enqueue(name, {"code": code}), 30)
+    assert (job.state, job.attempts, job.last_error) == ("failed", 1, "Odd")
