@@ -24,7 +24,9 @@ class _Threads(ThreadPoolExecutor):
         self.working: dict[Future[Any], int | None] = {}
 
     def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
-        future = super().submit(fn, *args, **kwargs)
+        return self.follow(super().submit(fn, *args, **kwargs))
+
+    def follow(self, future: Future[Any]) -> Future[Any]:
         self.working[future] = self._current_job()
         future.add_done_callback(self.working.pop)
         return future
@@ -44,6 +46,7 @@ class Concurrent:
         loop = self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
         loop.set_default_executor(self._threads)
+        self._follow_other_executors(loop)
         loop.set_task_factory(self._make_task)
         loop.add_reader(self._runner.channel.orders_fd, self._read)
         self._obey(orders)
@@ -53,6 +56,18 @@ class Concurrent:
                 loop.run_forever()
             except (SystemExit, KeyboardInterrupt):
                 continue  # from a task of some job, which gets it too when it awaits that task
+
+    def _follow_other_executors(self, loop: Any) -> None:
+        """An application's own pool runs on after a cancellation, just as ours does."""
+        plain = loop.run_in_executor
+
+        def run_in_executor(executor: Any, func: Any, *args: Any) -> Any:
+            if executor is None:
+                return plain(None, func, *args)
+            future = self._threads.follow(executor.submit(func, *args))
+            return asyncio.wrap_future(future, loop=loop)
+
+        loop.run_in_executor = run_in_executor
 
     def _make_task(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
         task = asyncio.Task(coroutine, loop=loop, **options)
