@@ -58,6 +58,7 @@ class Lease:
         self._deadline: float | None = None  # on the boot clock
         self._reconnected_at: float | None = None
         self._clock = (datetime.now(UTC), time.monotonic())
+        self._last_gap_s = 0.0  # between the last two heartbeats that were answered
 
     def link(self) -> Link:
         self._links.append(Link(self._database, self.up, self._alarm.ring))
@@ -74,7 +75,7 @@ class Lease:
 
     @property
     def connected_s(self) -> float | None:
-        """For how long since the last outage, or None if there has been none."""
+        """For how long since the last long outage, or None if there has been none."""
         return None if self._reconnected_at is None else time.monotonic() - self._reconnected_at
 
     def holds(self) -> bool:
@@ -158,6 +159,7 @@ class Lease:
             return False
         resumed = not self.holds()
         self._stored_presence = presence
+        self._last_gap_s = time.monotonic() - self._clock[1]
         self._clock = (now, time.monotonic())
         self._set_deadline(deadline)
         if resumed and self.up.is_set():  # after a freeze, others' silence proves nothing either
@@ -182,7 +184,9 @@ class Lease:
         if self.problem:
             log.info("database.restored")
             self.problem = None
-            self._reconnected_at = time.monotonic()
+            # A short outage silences nobody, and a run of them must not put off recovery for ever.
+            if self._last_gap_s > self._stale_after_s / 2:
+                self._reconnected_at = time.monotonic()
         if not self.up.is_set():
             self.up.set()
             self._listeners.on_restored()

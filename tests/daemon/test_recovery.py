@@ -222,3 +222,22 @@ def test_a_daemon_outlives_its_state_dir_and_makes_it_again(app, client):
     app.wait_for_trace("start", id=held)
     daemon.kill()
     assert "died" in app.start().wait_for("job.recovered", job_id=held)["cause"]
+
+
+def test_a_daemon_whose_connection_keeps_being_closed_still_recovers_others(app, client, sql):
+    first = app.run("work", daemon='stale_after = "4s"')
+    client.enqueue("work", GATED)
+    app.wait_for_trace("start")
+    second = app.run("work", daemon='stale_after = "4s"\nstate_dir = "other"')
+    first.kill()
+
+    def recovered_between_cuts():
+        sql(
+            "select pg_terminate_backend(pid) from pg_stat_activity"
+            " where datname = current_database() and query ~ '^update .* set heartbeat_at'"
+            " and backend_start < now() - interval '2s'"
+        )
+        return second.events("job.recovered")
+
+    app.until(recovered_between_cuts)
+    assert second.events("database.restored")
