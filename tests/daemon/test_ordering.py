@@ -228,3 +228,20 @@ def test_an_old_config_does_not_undo_a_new_ones_schedule(app, client):
     assert {job.payload["tag"] for job in client.jobs()} == {"new"}
     new.stop()
     app.wait_for_trace("start", tag="old")
+
+
+def test_an_open_cancellation_at_the_head_of_a_line_does_not_make_daemons_spin(
+    app, client, dsn, sql
+):
+    app.run("work")
+    first, second = client.enqueue_many("work", [{"gate": "gate"}, {}], serial_key="k")
+    app.wait_for_trace("start")
+    with psycopg.connect(dsn) as connection:
+        connection.execute("select queued.cancel(%s)", [second])
+        app.open_gate()
+        client.wait(first, 30)
+        [[before]] = sql("select txid_current()")
+        sql("select pg_sleep(2)")
+        assert sql("select txid_current()")[0][0] - before < 200
+        connection.rollback()
+    assert client.wait(second, 30).state == "completed"

@@ -103,7 +103,7 @@ begin
         if not exists (select from queued.blocker where parent_id = parent.id) then
             delete from queued.ended where id = parent.id;
             lines := lines || parent.serial_key;
-            done := done + 1;
+            done := done + (parent.id > 0)::integer;  -- looking again, as below, is no progress
         end if;
         exit when done >= most;
     end loop;
@@ -139,7 +139,9 @@ begin
         continue when job.gate is distinct from 'key';
         update queued.live set gate = queued.open_gate(run_at)
         where id = (select id from queued.live where id = job.id for no key update skip locked);
-        if not found then  -- someone is cancelling it, and may yet roll back: look again later
+        if found then
+            done := done + 1;
+        else  -- someone is cancelling it, and may yet roll back: look again later
             insert into queued.ended values (-job.id, false, line) on conflict do nothing;
         end if;
     end loop;
