@@ -65,7 +65,7 @@ class Crew:
     def can_run(self, name: str) -> bool:
         """False while its code on disk is broken and no worker that has the old code is free."""
         return not self._is_broken(name) or any(
-            name in (worker.kinds or ()) and not worker.leaving
+            name in (worker.kinds or ()) and not worker.leaving and not worker.runs_commands
             for worker in (*self.idle, *self._shared.values())
         )
 
@@ -168,12 +168,16 @@ class Crew:
         elif not problems:
             self._retry_at.clear()
             self._retry_s = 1
-        elif not all(map(self._is_broken, problems)):
+        else:
+            self.on_broken(problems)
+        self._assign()
+
+    def on_broken(self, problems: dict[str, str]) -> None:
+        if not all(map(self._is_broken, problems)):
             for name, problem in problems.items():
                 log.error("handler.broken", handler=name, error=problem, retry_in_s=self._retry_s)
                 self._retry_at[name] = time.monotonic() + self._retry_s
             self._retry_s = min(self._retry_s * 2, _LONGEST_RETRY_S)
-        self._assign()
 
     def on_batch_over(self, worker: Worker, batch: Batch, grown_bytes: int) -> None:
         wear = self.workers[worker]

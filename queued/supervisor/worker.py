@@ -38,6 +38,7 @@ def _events_in(lines: bytearray) -> Iterable[Any]:
 class Employer(Protocol):
     def on_ready(self, worker: Worker, problems: dict[str, str]) -> None: ...
     def on_batch_over(self, worker: Worker, batch: Batch, grown_bytes: int) -> None: ...
+    def on_broken(self, problems: dict[str, str]) -> None: ...
     def before_blame(self) -> None: ...
     def on_gone(self, worker: Worker, cause: str) -> None: ...
 
@@ -141,7 +142,10 @@ class Worker:
 
     def _on_end(self, number: int, took_ms: float, fields: list[Any]) -> None:
         batch = self.batches[number]
-        batch.slots.ended(batch, took_ms, Outcome(Kind(fields[0]), *fields[1:]))
+        outcome = Outcome(Kind(fields[0]), *fields[1:])
+        if outcome.kind is Kind.UNSTARTED:
+            self._employer.on_broken({batch.jobs[batch.position].name: str(outcome.error)})
+        batch.slots.ended(batch, took_ms, outcome)
         batch.since = time.monotonic()
 
     def _on_idle(self, number: int, resident_bytes: int) -> None:

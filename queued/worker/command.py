@@ -60,17 +60,25 @@ class Command:
                     theirs.callback(os.close, writing)
                     readers[reading] = sink
                     inherited.append(writing)
-                pid = os.posix_spawnp(
-                    self.arguments[0],
-                    self.arguments,
-                    self._environment_for(job, stack),
-                    file_actions=[(os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate(inherited)],
-                    setpgroup=0,
-                    setsigdef=_DEFAULT_SIGNALS,
-                )
+                environment = self._environment_for(job, stack)
+                try:
+                    pid = self._spawn(environment, inherited)
+                except OSError as error:  # as in a deploy: no job's doing, and all would fail alike
+                    problem = f"it could not be started: {error}.{sandbox.for_exception(error)}"
+                    return Outcome(Kind.UNSTARTED, error=problem.removesuffix("."))
             status = _follow(pid, readers)
         answers.feed(b"\n")
         return _judge(status, answers, stderr.decode(errors="replace"), self.arguments)
+
+    def _spawn(self, environment: dict[str, str], inherited: list[int]) -> int:
+        return os.posix_spawnp(
+            self.arguments[0],
+            self.arguments,
+            environment,
+            file_actions=[(os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate(inherited)],
+            setpgroup=0,
+            setsigdef=_DEFAULT_SIGNALS,
+        )
 
     def _environment_for(self, job: JobContext, stack: ExitStack) -> dict[str, str]:
         environment = {

@@ -4,6 +4,7 @@ import json
 from base64 import b64encode
 
 import psutil
+import pytest
 
 # The payload is the script to run, in base64.
 SCRIPT = """
@@ -86,3 +87,20 @@ def test_a_flood_of_output_is_capped_and_counted(app, client):
     daemon.wait_for("log.suppressed", job_id=job_id)
     assert 0 < len(daemon.events("job.output", job_id=job_id, line="y")) < 5000
     assert max(len(line) for line in daemon.lines) < 48_000
+
+
+@pytest.mark.parametrize("broken", [None, "#!/no/such/shell\n"], ids=["missing", "no_interpreter"])
+def test_a_program_that_cannot_be_started_costs_its_jobs_nothing(app, client, broken):
+    script = app.write("job.sh", "#!/bin/sh\necho $QUEUED_JOB_ID >> ran\n")
+    script.chmod(0o755)
+    daemon = app.run(toml='[handlers.script]\ncommand = ["./job.sh"]')
+    first = client.wait(client.enqueue("script"), 30).id
+    good = script.rename(app.folder / "good.sh")
+    if broken:
+        app.write("job.sh", broken).chmod(0o755)
+    ids = [client.enqueue("script", max_attempts=1), *client.enqueue_many("script", [{}] * 50)]
+    assert "job.sh" in daemon.wait_for("handler.broken", 2, handler="script")["error"]
+    good.rename(script)
+    jobs = [client.wait(job_id, 60) for job_id in ids]
+    assert {(job.state, job.attempts, len(job.history)) for job in jobs} == {("completed", 1, 1)}
+    assert sorted(map(int, (app.folder / "ran").read_text().split())) == [first, *ids]
