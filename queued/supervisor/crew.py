@@ -197,6 +197,7 @@ class Crew:
         return bool(
             (most_jobs and wear.jobs >= most_jobs)
             or (limit and worker.resident_bytes - worker.loaded_bytes > limit / 4)
+            or (limit and processes.children(worker.pid))  # they would count against the next job
             or worker.resident_bytes - wear.settled_bytes
             > max(_LEAST_GROWTH_BYTES, wear.settled_bytes / 2)
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 from collections.abc import Iterator
 from time import monotonic
 from types import CoroutineType
@@ -51,6 +52,7 @@ class Runner:
         self.handlers = handlers
         self.home = Home(folder, channel.mention)
         self.terminated = False
+        self._directory = os.readlink(b"/proc/self/cwd")  # unlike getcwd, even if it is deleted
 
     def run(self, batch: int, deadline: float, jobs: list[list[Any]]) -> None:
         capture, handlers, home = self.capture, self.handlers, self.home
@@ -58,10 +60,19 @@ class Runner:
             capture.sync_job = job[0]
             value = run_to_end(handlers[job[1]], job, home)
             capture.sync_job = None
+            self._tidy()
             if self.terminated:
                 capture.finish(job[0])
                 return
             self.report(batch, job[0], began, value)
+
+    def _tidy(self) -> None:
+        """What a job has left set would fall on the next."""
+        signal.alarm(0)
+        try:  # noqa: SIM105 (`suppress` would cost more than the call)
+            os.chdir(self._directory)
+        except OSError:
+            pass
 
     def turns(
         self, batch: int, deadline: float, jobs: list[list[Any]]

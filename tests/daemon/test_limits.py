@@ -115,3 +115,22 @@ def test_a_memory_limit_counts_children_and_spares_others(app, client, name):
         assert "100M" in job.last_error
     app.open_gate()
     assert client.wait(modest, 30).state == "completed"
+
+
+def test_a_job_inherits_no_alarm_or_directory_from_the_one_before(app, client):
+    app.run("work", toml="[queues.default]\nconcurrency = 1")
+    untidy = "import signal; signal.alarm(99); os.chdir('/'); 1 / 0"
+    look = "import signal; result = [signal.alarm(0), os.getcwd()]"
+    ids = client.enqueue_many("work", [{"code": untidy}, {"code": look}])
+    assert client.wait(ids[1], 30).result == [0, str(app.folder)]
+    assert len({entry["pid"] for entry in app.trace()}) == 1
+
+
+def test_a_child_that_one_job_leaves_does_not_count_against_the_next(app, client):
+    app.run('work\nmemory_limit = "150M"', toml="[queues.default]\nconcurrency = 1")
+    code = "import subprocess; result = subprocess.Popen(['sleep', '99']).pid"
+    ids = client.enqueue_many("work", [{"code": code}, {}])
+    child = client.wait(ids[0], 30).result
+    client.wait(ids[1], 30)
+    assert len({entry["pid"] for entry in app.trace()}) == 2
+    app.until(lambda: not psutil.pid_exists(child))
