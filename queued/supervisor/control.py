@@ -30,7 +30,10 @@ async def serve(
     reload: Callable[[], Awaitable[dict[str, Any]]],
 ) -> Coroutine[None, None, None]:
     """Returns, once it listens, a task that keeps it so if the folder is deleted."""
-    client = AsyncClient(database.dsn, schema=database.schema, max_connections=2)
+    # A unique key can wait for an application's open transaction, and must not hold up the rest.
+    plain, keyed = (
+        AsyncClient(database.dsn, schema=database.schema, max_connections=2) for _ in range(2)
+    )
 
     async def answer(request: dict[str, Any]) -> dict[str, Any]:
         if "reload" in request:
@@ -40,6 +43,7 @@ async def serve(
         if isinstance(options.get("run_at"), str):
             with suppress(ValueError):  # the client then says what is wrong with it
                 options["run_at"] = datetime.fromisoformat(options["run_at"])
+        client = keyed if options.get("unique_key") else plain
         submit = calls.submit(client, request["enqueue"], request["payloads"], options)
         return {"ids": await client.session.perform(submit)}
 

@@ -245,3 +245,16 @@ def test_an_open_cancellation_at_the_head_of_a_line_does_not_make_daemons_spin(
         assert sql("select txid_current()")[0][0] - before < 200
         connection.rollback()
     assert client.wait(second, 30).state == "completed"
+
+
+def test_handlers_that_wait_for_a_unique_key_hold_up_no_plain_enqueue(app, client, dsn, sql):
+    app.run("work")
+    with psycopg.connect(dsn) as connection:
+        wanted = client.enqueue("later", unique_key="k", connection=connection)
+        keyed = {"code": "result = job.enqueue('later', unique_key='k')"}
+        ids = client.enqueue_many("work", [keyed] * 2)
+        blocked = "select from pg_stat_activity where %s = any(pg_blocking_pids(pid))"
+        app.until(lambda: len(sql(blocked, connection.info.backend_pid)) == 2)
+        plain = client.enqueue("work", {"code": "job.enqueue('later')"})
+        assert client.wait(plain, 20).state == "completed"
+    assert [client.wait(job_id, 30).result for job_id in ids] == [wanted] * 2
