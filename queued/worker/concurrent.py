@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sys
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from queued import processes, wire
-from queued.worker import responses
+from queued.worker import responses, tasks
 from queued.worker.runner import Runner, start
 
 _CLEANUP_S = 1.0
@@ -40,7 +44,7 @@ class Concurrent:
         self._batches: dict[int, asyncio.Task[None]] = {}
         self._jobs: dict[int, int] = {}
         self._aborts: dict[int, asyncio.Task[None]] = {}
-        self._tasks: dict[asyncio.Future[Any], int] = {}  # that jobs have started
+        self._tasks: dict[int, set[asyncio.Task[Any]]] = {}  # that each job has started
 
     def serve(self, orders: list[Any]) -> None:
         loop = self._loop = asyncio.new_event_loop()
@@ -72,9 +76,14 @@ class Concurrent:
     def _make_task(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
         task = asyncio.Task(coroutine, loop=loop, **options)
         if (job_id := self._current_job.get(None)) is not None:
-            self._tasks[task] = job_id
-            task.add_done_callback(self._tasks.pop)
+            self._tasks.setdefault(job_id, set()).add(task)
+            task.add_done_callback(partial(self._forget, job_id))
         return task
+
+    def _forget(self, job_id: int, task: asyncio.Task[Any]) -> None:
+        self._tasks[job_id].remove(task)
+        if not self._tasks[job_id]:
+            del self._tasks[job_id]
 
     def _read(self) -> None:
         if (orders := self._runner.channel.receive()) is None:
@@ -98,15 +107,29 @@ class Concurrent:
                 self._current_job.set(job[0])
                 handler = runner.handlers[job[1]]
                 try:
-                    value = await start(handler, job, runner.home)
+                    if len(jobs) == 1:
+                        value = await start(handler, job, runner.home)
+                    else:
+                        value = await tasks.apart(start, handler, job, runner.home)
                 except BaseException as error:
                     value = responses.raised(error, handler.retry_on)
+                if job[0] in self._tasks and batch not in self._aborts:
+                    await self._outlast_branches(job[0])
                 if batch in self._aborts:
                     runner.capture.finish(job[0])
                     return
                 runner.report(batch, job[0], began, value)
+        except Exception:  # lost with this task, it would leave the job running for ever
+            traceback.print_exc(file=sys.__stderr__)
+            os._exit(1)
         finally:
             del self._batches[batch], self._jobs[batch]
+
+    async def _outlast_branches(self, job_id: int) -> None:
+        """The job is not over while they run, or its retry could run beside them."""
+        with suppress(asyncio.CancelledError):  # by an abort, which then finds them still there
+            while branches := list(filter(tasks.is_left_by_gather, self._tasks.get(job_id, ()))):
+                await asyncio.wait(branches)
 
     def _abort(self, batch: int) -> None:
         """Stops one job without harming the others, if it can be shown to have stopped."""
@@ -120,7 +143,7 @@ class Concurrent:
         await asyncio.sleep(0.02)  # for its clean-up to take effect
         stopped = (
             task.done()
-            and job_id not in self._tasks.values()
+            and job_id not in self._tasks
             and job_id not in list(self._threads.working.values())
             and not processes.children(os.getpid())
         )

@@ -1,0 +1,64 @@
+"""Async jobs share a process and a loop, and must not get in each other's way."""
+
+HANDLERS = """
+    import asyncio, contextvars, os
+    from handlers import trace
+
+    tenant = contextvars.ContextVar("tenant", default=None)
+    kept = []
+
+    async def gathers(payload, job):
+        async def slow():
+            await asyncio.sleep(0.5)
+            trace("branch", job)
+
+        async def fail():
+            raise ConnectionError
+
+        trace("start", job)
+        if job.attempt == 1:
+            kept.append(asyncio.create_task(asyncio.sleep(999)))  # as a pool's would be
+            await asyncio.gather(slow(), fail())
+        return not kept[0].done()
+
+    async def sets_tenant(payload):
+        found = tenant.get()
+        tenant.set(payload)
+        await asyncio.sleep(0)
+        try:
+            await asyncio.wait_for(asyncio.sleep(9), 0.0001)
+        except asyncio.TimeoutError:
+            return [found, tenant.get(), asyncio.current_task().get_name()]
+
+    async def breaks_the_worker(payload):
+        from queued.worker import responses
+        responses.returned = None
+        return 1
+"""
+
+
+def run(app, name, settings=""):
+    app.write("mine.py", HANDLERS)
+    return app.run(toml=f'[handlers.{name}]\ncall = "mine:{name}"\n{settings}')
+
+
+def test_a_retry_waits_for_the_branches_that_gather_left_but_for_no_other_task(app, client):
+    run(app, "gathers", 'retry_on = ["ConnectionError"]')
+    job = client.wait(client.enqueue("gathers"), 30)
+    assert (job.attempts, job.result) == (2, True)
+    assert [entry["event"] for entry in app.trace()] == ["start", "branch", "start"]
+
+
+def test_jobs_of_one_batch_do_not_see_each_others_context_variables(app, client):
+    ids = client.enqueue_many("sets_tenant", range(200))
+    run(app, "sets_tenant")
+    results = [client.wait(job_id, 30).result for job_id in ids]
+    assert [result[:2] for result in results] == [[None, n] for n in range(200)]
+    assert len({result[2] for result in results}) < 200, "no two were in one batch"
+
+
+def test_a_job_whose_outcome_cannot_be_reported_does_not_stay_running(app, client):
+    run(app, "breaks_the_worker", 'timeout = "none"')
+    job = client.wait(client.enqueue("breaks_the_worker", max_attempts=1), 30)
+    assert job.state == "failed"
+    assert "TypeError" in job.history[-1].diagnostics
