@@ -178,7 +178,7 @@ def test_a_job_whose_daemon_dies_while_its_worker_loads_is_not_charged(
     app, client, sql, loads, outcome
 ):
     app.write("slow.py", "from handlers import *\nif os.path.exists('slow'): pass_gate('loaded')")
-    toml = '[handlers.work]\ncall = "slow:work"'
+    toml = '[handlers.work]\ncall = "slow:work"\nmax_running = 9'  # so it is never claimed ahead
     daemon = app.run(toml=toml, daemon="max_jobs_per_worker = 1")
     app.open_gate("slow")
     client.wait(client.enqueue("work"), 30)
