@@ -110,7 +110,10 @@ begin
         return;
     end if;
     -- The lock makes whoever ends this epoch wait for the claim, and so see its jobs.
-    select host, nextval('queued.claim_token') into claimer_host, token from queued.daemon
+    -- A restore or a failover winds sequences back, job ids included, so tokens follow the clock.
+    select host, setval('queued.claim_token', greatest(
+        nextval('queued.claim_token'), (date_part('epoch', clock_timestamp()) * 1e6)::bigint))
+    into claimer_host, token from queued.daemon
     where id = claimer and epoch = claimer_epoch and condemned is null for key share;
     if not found then
         return;

@@ -1,0 +1,20 @@
+"""What administrators do to the database while daemons are at work."""
+
+import psycopg
+import pytest
+from psycopg.conninfo import conninfo_to_dict
+
+GATED = {"gate": "gate"}
+
+
+def test_an_outcome_from_before_a_restore_is_not_taken_for_a_new_jobs(app, client, sql):
+    daemon = app.run("work")
+    old_id = client.enqueue("work", {**GATED, "code": "result = 'old'"})
+    app.wait_for_trace("start")
+    sql("truncate queued.live restart identity; alter sequence queued.claim_token restart")
+    assert client.enqueue("work", {"gate": "second", "code": "result = 'new'"}) == old_id
+    app.wait_for_trace("start", 2)
+    app.open_gate()
+    daemon.wait_for("job.outcome_refused")
+    app.open_gate("second")
+    assert client.wait(old_id, 30).result == "new"
