@@ -18,3 +18,13 @@ def test_an_outcome_from_before_a_restore_is_not_taken_for_a_new_jobs(app, clien
     daemon.wait_for("job.outcome_refused")
     app.open_gate("second")
     assert client.wait(old_id, 30).result == "new"
+
+
+def test_a_running_job_cannot_be_set_back_by_hand(app, client, sql):
+    app.run("work")
+    job_id = client.enqueue("work", GATED)
+    app.wait_for_trace("start")
+    with pytest.raises(psycopg.errors.CheckViolation, match="queued cancel --force"):
+        sql("update queued.live set state = 'pending'")
+    app.open_gate()
+    assert client.wait(job_id, 30).state == "completed"
