@@ -119,13 +119,15 @@ class _Guarded:
     prepare_threshold: int | None
     database: Database
     deadline = float("inf")
+    is_direct = False
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         return super().wait(_until(self.deadline, gen), *args, **kwargs)  # type: ignore[misc]
 
     def _prepare_if_direct(self, backend: Rows) -> None:
         """Prepared statements can break behind a pooler, which makes up the pid that it tells."""
-        if backend[0][0] == self.pgconn.backend_pid:
+        self.is_direct = backend[0][0] == self.pgconn.backend_pid
+        if self.is_direct:
             self.prepare_threshold = 2**31  # only those that ask for it
 
     def _begin(self, statement: Statement) -> Any:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from psycopg.sql import Identifier
 
+from queued.errors import InvalidValue
 from queued.store.statement import Operation, Statement, execute
 
 
@@ -31,6 +33,14 @@ def prepare_session() -> Operation[None]:
     [[level]] = yield from execute("show default_transaction_isolation")
     if level != "read committed":
         yield from execute("set default_transaction_isolation = 'read committed'")
+
+
+def guard_session() -> Operation[None]:
+    """Only for a session that is ours alone, and not a pooler's."""
+    yield from execute("set idle_session_timeout = 0")
+    # Or a backend that waits for a lock stays after we hang up, and each new try adds another.
+    with suppress(InvalidValue):  # some systems cannot check
+        yield from execute("set client_connection_check_interval = '1s'")
 
 
 def listen() -> Operation[None]:

@@ -49,6 +49,8 @@ class Link:
                 # Behind a pooler any connection may get wake-ups, and psycopg keeps unheard ones.
                 self.connection.add_notify_handler(lambda _: None)
                 await drive_async(leases.prepare_session(), self.connection.run)
+                if self.connection.is_direct:
+                    await drive_async(leases.guard_session(), self.connection.run)
             result = await drive_async(operation, self.connection.run)
         self._failures = 0
         return result

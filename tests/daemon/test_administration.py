@@ -28,3 +28,29 @@ def test_a_running_job_cannot_be_set_back_by_hand(app, client, sql):
         sql("update queued.live set state = 'pending'")
     app.open_gate()
     assert client.wait(job_id, 30).state == "completed"
+
+
+def set_default(sql, dsn, setting):
+    sql(f"alter database {conninfo_to_dict(dsn)['dbname']} set {setting}")
+
+
+def test_heartbeats_that_wait_for_a_lock_do_not_use_up_connections(app, sql, dsn):
+    daemon = app.run("work", daemon='stale_after = "3s"')
+    blocked = (
+        "select pid from pg_stat_activity"
+        " where datname = current_database() and wait_event_type = 'Lock'"
+    )
+    with psycopg.connect(dsn) as administrator:
+        administrator.execute("lock table queued.daemon")
+        first = set(app.until(lambda: sql(blocked)))
+        daemon.wait_for("database.lost")
+        app.until(lambda: first.isdisjoint(sql(blocked)), "the abandoned backends to end")
+    daemon.wait_for("database.restored")
+
+
+def test_idle_session_timeout_is_no_outage(app, client, sql, dsn):
+    set_default(sql, dsn, "idle_session_timeout = '1s'")
+    daemon = app.run("work")
+    client.enqueue("work", {"seconds": 2.5})
+    daemon.wait_for("job.completed")
+    assert not daemon.events("database.lost")
