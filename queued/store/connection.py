@@ -39,6 +39,7 @@ _SECRETS = ("password", "passfile", "sslpassword", "sslkey", "oauth_client_secre
 _MISSING = ("3F000", "42P01", "42883", "42704")  # no such schema, table, function or type
 _READ_ONLY = "25006"
 _BACKEND = Statement("select pg_backend_pid()", timeout_s=10)
+_ISO_DATES = Statement("set datestyle = iso", timeout_s=10)
 
 
 class LockBusy(DatabaseError):
@@ -130,6 +131,10 @@ class _Guarded:
         if self.is_direct:
             self.prepare_threshold = 2**31  # only those that ask for it
 
+    def _has_iso_dates(self) -> bool:
+        """psycopg reads no other style. PgBouncer keeps this setting apart for each client."""
+        return (self.pgconn.parameter_status(b"DateStyle") or b"ISO").startswith(b"ISO")
+
     def _begin(self, statement: Statement) -> Any:
         self.deadline = time.monotonic() + statement.timeout_s
         return in_schema(statement.sql, self.database.schema)
@@ -157,6 +162,8 @@ class Connection(_Guarded, psycopg.Connection[Any]):
             raise unreachable(error, database) from None
         connection.database = database
         connection._prepare_if_direct(connection.run(_BACKEND))
+        if not connection._has_iso_dates():
+            connection.run(_ISO_DATES)
         return connection
 
     def run(self, statement: Statement) -> Rows:
@@ -181,6 +188,8 @@ class AsyncConnection(_Guarded, psycopg.AsyncConnection[Any]):
             raise unreachable(error, database) from None
         connection.database = database
         connection._prepare_if_direct(await connection.run(_BACKEND))
+        if not connection._has_iso_dates():
+            await connection.run(_ISO_DATES)
         return connection
 
     async def run(self, statement: Statement) -> Rows:

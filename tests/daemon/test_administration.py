@@ -54,3 +54,10 @@ def test_idle_session_timeout_is_no_outage(app, client, sql, dsn):
     client.enqueue("work", {"seconds": 2.5})
     daemon.wait_for("job.completed")
     assert not daemon.events("database.lost")
+
+
+def test_status_reads_times_whatever_the_databases_date_style(app, sql, dsn):
+    set_default(sql, dsn, "datestyle = German")
+    app.run("work")
+    status = app.cli("status")
+    assert (status.returncode, status.stderr) == (0, "")
