@@ -68,7 +68,7 @@ def migrate(schema: str) -> Operation[int]:
     """Returns the version that it found. All its statements must go over one connection."""
     [[encoding]] = yield from execute("show server_encoding")
     if encoding != "UTF8":
-        raise DatabaseError(
+        raise SchemaError(
             f"The database's encoding is {encoding}, which cannot hold every payload. "
             "Create one with `createdb --encoding=UTF8 --template=template0`."
         )

@@ -2,7 +2,7 @@
 
 import psycopg
 import pytest
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 GATED = {"gate": "gate"}
 
@@ -61,3 +61,13 @@ def test_status_reads_times_whatever_the_databases_date_style(app, sql, dsn):
     app.run("work")
     status = app.cli("status")
     assert (status.returncode, status.stderr) == (0, "")
+
+
+def test_a_database_that_is_not_utf8_ends_the_start(app, sql, dsn):
+    name = f"{conninfo_to_dict(dsn)['dbname']}_latin1"
+    sql(f"create database {name} template template0 encoding 'LATIN1' locale 'C'")
+    app.dsn = make_conninfo(dsn, dbname=name)
+    app.configure("work")
+    daemon = app.start(ready=False)
+    assert daemon.wait() != 0
+    assert "--encoding=UTF8" in daemon.story()
