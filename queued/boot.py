@@ -8,7 +8,8 @@ import importlib.util
 import os
 import sys
 
-if __name__ == "__main__":
+# multiprocessing runs this file again, under the second name, in each child that it spawns.
+if __name__ in ("__main__", "__mp_main__"):
     package = os.path.dirname(os.path.abspath(__file__))
     # Left on the path, this folder would offer our `django` and `logs` in place of the user's.
     sys.path[:] = [entry for entry in sys.path if entry not in (package, os.path.realpath(package))]
@@ -16,4 +17,6 @@ if __name__ == "__main__":
     assert spec and spec.loader
     sys.modules["queued"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["queued"])
+
+if __name__ == "__main__":
     importlib.import_module(sys.argv[1]).main(*sys.argv[2:])

@@ -31,6 +31,20 @@ def test_handlers_run_in_another_environment_that_lacks_queued(app, client):
     assert client.wait(child, 30).result == 7
 
 
+def test_a_handlers_spawned_children_can_import_queued_too(app, client):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", app.folder / "venv"], check=True)
+    app.run("work", daemon='python = "venv/bin/python"')
+    code = (
+        "import concurrent.futures, multiprocessing\n"
+        "result = []\n"
+        "for method in ('spawn', 'forkserver'):\n"
+        "    context = multiprocessing.get_context(method)\n"
+        "    with concurrent.futures.ProcessPoolExecutor(1, context) as pool:\n"
+        "        result.append(pool.submit(echo, method).result())"
+    )
+    assert client.wait(client.enqueue("work", {"code": code}), 30).result == ["spawn", "forkserver"]
+
+
 def test_directory_env_env_file_and_setup_apply(app, client):
     app.write("sub/.env", "FROM_FILE=file\nBOTH=file\n")
     app.write("sub/local.py", "import os\ndef setup(): os.environ['SETUP'] += 'x'")
