@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -43,10 +44,20 @@ class DatabaseTable:
     schema: str = DEFAULT_SCHEMA
 
 
+def _absolute(path: str | Path) -> Path:
+    """By the shell's name for the working directory, so that a reload follows a `current` link
+    to the next release."""
+    with suppress(OSError, KeyError):
+        by_shell = os.path.abspath(os.path.join(os.environ["PWD"], path))
+        if os.path.samefile(by_shell, path) and os.path.samefile(os.environ["PWD"], "."):
+            return Path(by_shell)
+    return Path(os.path.abspath(path))
+
+
 def find_config(explicit: Path | None) -> Path | None:
     """The config file's absolute path, or None if there is none."""
     if named := explicit or os.environ.get("QUEUED_CONFIG"):
-        path = Path(os.path.abspath(named))
+        path = _absolute(named)
         try:
             path.stat()
         except OSError as error:
@@ -58,7 +69,7 @@ def find_config(explicit: Path | None) -> Path | None:
     for path in (Path("queued.toml"), SYSTEM_CONFIG):
         # A dangling link counts: passing over it could send jobs to another database.
         if os.path.lexists(path):
-            return path.absolute()
+            return _absolute(path)
     return None
 
 

@@ -191,3 +191,17 @@ def test_check_finds_a_malformed_dsn_and_does_not_repeat_it(app, dsn):
     assert result.returncode == 78
     assert "DSN" in result.stderr
     assert "s3cret" not in result.stdout + result.stderr
+
+
+def test_a_reload_follows_the_link_that_the_daemon_was_started_in(app, client):
+    state_dir = f'state_dir = "{app.folder / "state"}"'
+    for release in ("1", "2"):
+        app.write(f"{release}/versioned.py", f"def run(payload): return {release}")
+        app.configure(toml=HANDLER, daemon=state_dir, file=f"{release}/queued.toml")
+    app.folder = current = app.folder / "current"
+    current.symlink_to("1")
+    app.start(env={"PWD": str(current)})
+    current.unlink()
+    current.symlink_to("2")
+    assert app.cli("reload").returncode == 0
+    assert client.wait(client.enqueue("versioned", {}), 30).result == 2
