@@ -71,3 +71,15 @@ def test_a_database_that_is_not_utf8_ends_the_start(app, sql, dsn):
     daemon = app.start(ready=False)
     assert daemon.wait() != 0
     assert "--encoding=UTF8" in daemon.story()
+
+
+def test_the_row_of_a_dead_daemon_cannot_be_deleted_from_under_its_jobs(app, client, sql):
+    daemon = app.run("work")
+    job_id = client.enqueue("work", GATED)
+    app.wait_for_trace("start")
+    daemon.kill()
+    with pytest.raises(psycopg.errors.RestrictViolation, match="holds jobs"):
+        sql("delete from queued.daemon")
+    app.open_gate()
+    app.start()
+    assert client.wait(job_id, 30).state == "completed"
