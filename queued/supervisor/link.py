@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -29,6 +30,7 @@ class Link:
         self.connection: AsyncConnection | None = None
         self._turn = asyncio.Lock()
         self._failures = 0
+        self._on_trial_until = 0.0
 
     def is_backend(self, pid: int) -> bool:
         connection = self.connection
@@ -52,7 +54,8 @@ class Link:
                 if self.connection.is_direct:
                     await drive_async(leases.guard_session(), self.connection.run)
             result = await drive_async(operation, self.connection.run)
-        self._failures = 0
+        if time.monotonic() > self._on_trial_until:
+            self._failures = 0
         return result
 
     async def rest_after(self, error: QueuedError, doing: str) -> None:
@@ -62,6 +65,8 @@ class Link:
         if self._up.is_set() and (self._failures > 2 or not isinstance(error, DatabaseUnavailable)):
             log.error("database.error", doing=doing, error=str(error))
         await asyncio.sleep(min(0.02 * 2 ** min(self._failures, 8), 5))
+        if not isinstance(error, DatabaseUnavailable):  # statements before it may succeed each time
+            self._on_trial_until = time.monotonic() + 1
 
     def cut(self) -> None:
         """Makes a statement that is waiting for its answer fail now."""

@@ -1,5 +1,7 @@
 """What administrators do to the database while daemons are at work."""
 
+from datetime import datetime, timedelta
+
 import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -83,3 +85,14 @@ def test_the_row_of_a_dead_daemon_cannot_be_deleted_from_under_its_jobs(app, cli
     app.open_gate()
     app.start()
     assert client.wait(job_id, 30).state == "completed"
+
+
+def test_a_pass_that_keeps_failing_backs_off_and_then_recovers(app, client, sql):
+    daemon = app.run("work")
+    sql("alter table queued.live add constraint still check (state <> 'running')")
+    job_id = client.enqueue("work")
+    times = [daemon.wait_for("database.error", count)["timestamp"] for count in (6, 7)]
+    earlier, later = map(datetime.fromisoformat, times)
+    assert later - earlier > timedelta(seconds=1)
+    sql("alter table queued.live drop constraint still")
+    assert client.wait(job_id, 30).attempts == 1
