@@ -35,15 +35,6 @@ _CONDITIONS = {
 }
 _LAST_NEWS = "coalesce(finished_at, created_at)"
 _SHORT_WALK = 20_000
-_FEW = 5000
-# Each is the condition of a partial index, and every live job meets one of them.
-_INDEXED_PARTS = (
-    "gate = 'ready'",
-    "gate = 'scheduled'",
-    "daemon_id is not null",
-    "serial_key is not null",
-    "after is not null",
-)
 _FIELDS = [field.name for field in fields(Job)]
 _AS_TEXT = {"state", "payload", "result", "history"}
 _COLUMNS = [f"{name}::text" if name in _AS_TEXT else name for name in _FIELDS]
@@ -126,7 +117,7 @@ def find(selection: Selection, limit: int, *, diagnostics: bool) -> Operation[li
 
 def newest(columns: str, selection: Selection, limit: int) -> Operation[Rows]:
     if selection.ids is None and (selection.since or selection.name):
-        selection = replace(selection, ids=(yield from _candidates(selection, limit)))
+        selection = replace(selection, ids=(yield from newest_ids(selection, limit)))
     where, params = selection.where()
     return (
         yield from execute(
@@ -137,24 +128,7 @@ def newest(columns: str, selection: Selection, limit: int) -> Operation[Rows]:
     )
 
 
-def _candidates(selection: Selection, limit: int) -> Operation[list[int]]:
-    """Spares a handler with few live jobs the reading of every other handler's backlog."""
-    if selection.name and True not in selection.finality:
-        search = "select id from queued.live where name = %(name)s and"
-        rows = yield from execute(
-            " union all ".join(f"{search} {part}" for part in _INDEXED_PARTS) + f" limit {_FEW}",
-            name=selection.name,
-        )
-        if len(rows) < _FEW:
-            if len(rows) > limit:  # so that no payload is read only to be sorted away
-                live = replace(selection, ids=[job_id for [job_id] in rows])
-                rows = yield from newest("id", live, limit)
-            finished = yield from _newest_ids(replace(selection, final=True), limit)
-            return [*(job_id for [job_id] in rows), *finished]
-    return (yield from _newest_ids(selection, limit))
-
-
-def _newest_ids(selection: Selection, limit: int) -> Operation[list[int]]:
+def newest_ids(selection: Selection, limit: int) -> Operation[list[int]]:
     """A search by what no index holds: a time, or the name of a live job.
 
     Left alone, PostgreSQL walks back along the ids until it has enough jobs. Where few match, that
