@@ -1,5 +1,6 @@
 import itertools
 import os
+import signal
 
 import psycopg
 import pytest
@@ -14,6 +15,8 @@ _numbers = itertools.count()
 
 
 def pytest_configure():
+    # Started with `&`, a shell's command ignores SIGINT, and so would each process of the tests.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in list(os.environ):
         if name.startswith(("PG", "QUEUED_")) and name != "QUEUED_POSTGRES_BIN":
             del os.environ[name]
