@@ -35,6 +35,9 @@ class _Threads(ThreadPoolExecutor):
         future.add_done_callback(self.working.pop)
         return future
 
+    def work_for(self, job_id: int) -> bool:
+        return job_id in list(self.working.values())
+
 
 class Concurrent:
     def __init__(self, runner: Runner) -> None:
@@ -114,7 +117,7 @@ class Concurrent:
                 except BaseException as error:
                     value = responses.raised(error, handler.retry_on)
                 if job[0] in self._tasks and batch not in self._aborts:
-                    await self._outlast_branches(job[0])
+                    await self._end_branches(job[0])
                 if batch in self._aborts:
                     runner.capture.finish(job[0])
                     return
@@ -125,11 +128,16 @@ class Concurrent:
         finally:
             del self._batches[batch], self._jobs[batch]
 
-    async def _outlast_branches(self, job_id: int) -> None:
-        """The job is not over while they run, or its retry could run beside them."""
+    async def _end_branches(self, job_id: int) -> None:
+        """As `asyncio.run` does. Left alone, they could run beside the job's retry, or wait for
+        ever for the branch that failed."""
         with suppress(asyncio.CancelledError):  # by an abort, which then finds them still there
             while branches := list(filter(tasks.is_left_by_gather, self._tasks.get(job_id, ()))):
+                for branch in branches:
+                    branch.cancel()
                 await asyncio.wait(branches)
+                while self._threads.work_for(job_id):
+                    await asyncio.sleep(0.01)
 
     def _abort(self, batch: int) -> None:
         """Stops one job without harming the others, if it can be shown to have stopped."""
@@ -144,7 +152,7 @@ class Concurrent:
         stopped = (
             task.done()
             and job_id not in self._tasks
-            and job_id not in list(self._threads.working.values())
+            and not self._threads.work_for(job_id)
             and not processes.children(os.getpid())
         )
         self._runner.channel.send(wire.ABORTED, batch, stopped)

@@ -1,24 +1,33 @@
 """Async jobs share a process and a loop, and must not get in each other's way."""
 
 HANDLERS = """
-    import asyncio, contextvars, os
+    import asyncio, contextvars, threading, time
     from handlers import trace
 
     tenant = contextvars.ContextVar("tenant", default=None)
     kept = []
+    began = threading.Event()
 
     async def gathers(payload, job):
-        async def slow():
-            await asyncio.sleep(0.5)
-            trace("branch", job)
+        def slow():
+            began.set()
+            time.sleep(0.5)
+            trace("thread", job)
+
+        async def consume():
+            try:
+                await asyncio.Queue().get()
+            finally:
+                trace("branch", job)
 
         async def fail():
+            await asyncio.to_thread(began.wait)
             raise ConnectionError
 
         trace("start", job)
         if job.attempt == 1:
             kept.append(asyncio.create_task(asyncio.sleep(999)))  # as a pool's would be
-            await asyncio.gather(slow(), fail())
+            await asyncio.gather(asyncio.to_thread(slow), consume(), fail())
         return not kept[0].done()
 
     async def sets_tenant(payload):
@@ -42,11 +51,12 @@ def run(app, name, settings=""):
     return app.run(toml=f'[handlers.{name}]\ncall = "mine:{name}"\n{settings}')
 
 
-def test_a_retry_waits_for_the_branches_that_gather_left_but_for_no_other_task(app, client):
+def test_the_branches_that_gather_left_end_before_the_retry_and_other_tasks_stay(app, client):
     run(app, "gathers", 'retry_on = ["ConnectionError"]')
     job = client.wait(client.enqueue("gathers"), 30)
     assert (job.attempts, job.result) == (2, True)
-    assert [entry["event"] for entry in app.trace()] == ["start", "branch", "start"]
+    _, *between, last = [entry["event"] for entry in app.trace()]
+    assert (sorted(between), last) == (["branch", "thread"], "start")
 
 
 def test_jobs_of_one_batch_do_not_see_each_others_context_variables(app, client):
