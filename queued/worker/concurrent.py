@@ -19,24 +19,27 @@ from queued.worker.runner import Runner, start
 _CLEANUP_S = 1.0
 
 
-class _Threads(ThreadPoolExecutor):
-    """Knows which jobs have work in threads, which cancelling their tasks does not stop."""
+class _Threads:
+    """Knows which jobs have work in executors, which cancelling their tasks does not stop."""
 
     def __init__(self, current_job: Callable[[], int | None]) -> None:
-        super().__init__()
         self._current_job = current_job
-        self.working: dict[Future[Any], int | None] = {}
+        self._working: dict[Future[Any], int | None] = {}
 
-    def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return self.follow(super().submit(fn, *args, **kwargs))
+    def follow(self, loop: Any) -> None:
+        """Also when the application brings an executor of its own, or makes that the default."""
 
-    def follow(self, future: Future[Any]) -> Future[Any]:
-        self.working[future] = self._current_job()
-        future.add_done_callback(self.working.pop)
-        return future
+        def run_in_executor(executor: Any, func: Any, *args: Any) -> Any:
+            future = (executor or loop._default_executor).submit(func, *args)
+            self._working[future] = self._current_job()
+            future.add_done_callback(self._working.pop)
+            return asyncio.wrap_future(future, loop=loop)
+
+        loop.set_default_executor(ThreadPoolExecutor())
+        loop.run_in_executor = run_in_executor
 
     def work_for(self, job_id: int) -> bool:
-        return job_id in list(self.working.values())
+        return job_id in list(self._working.values())
 
 
 class Concurrent:
@@ -52,8 +55,7 @@ class Concurrent:
     def serve(self, orders: list[Any]) -> None:
         loop = self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
-        loop.set_default_executor(self._threads)
-        self._follow_other_executors(loop)
+        self._threads.follow(loop)
         loop.set_task_factory(self._make_task)
         loop.add_reader(self._runner.channel.orders_fd, self._read)
         self._obey(orders)
@@ -63,18 +65,6 @@ class Concurrent:
                 loop.run_forever()
             except (SystemExit, KeyboardInterrupt):
                 continue  # from a task of some job, which gets it too when it awaits that task
-
-    def _follow_other_executors(self, loop: Any) -> None:
-        """An application's own pool runs on after a cancellation, just as ours does."""
-        plain = loop.run_in_executor
-
-        def run_in_executor(executor: Any, func: Any, *args: Any) -> Any:
-            if executor is None:
-                return plain(None, func, *args)
-            future = self._threads.follow(executor.submit(func, *args))
-            return asyncio.wrap_future(future, loop=loop)
-
-        loop.run_in_executor = run_in_executor
 
     def _make_task(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
         task = asyncio.Task(coroutine, loop=loop, **options)

@@ -86,10 +86,13 @@ def test_an_async_job_that_ends_just_as_it_times_out_spares_its_neighbours(app, 
         "awaited = asyncio.to_thread(time.sleep, 99)",
         "from concurrent.futures import ThreadPoolExecutor as Pool\n"
         "awaited = asyncio.get_running_loop().run_in_executor(Pool(), time.sleep, 99)",
+        "from concurrent.futures import ThreadPoolExecutor as Pool\n"
+        "asyncio.get_running_loop().set_default_executor(Pool())\n"
+        "awaited = asyncio.to_thread(time.sleep, 99)",
         "asyncio.create_task(asyncio.sleep(99)); awaited = asyncio.sleep(99)",
         STUBBORN + "awaited = asyncio.sleep(99)",
     ],
-    ids=["blocks", "thread", "pool", "task", "child"],
+    ids=["blocks", "thread", "pool", "default_pool", "task", "child"],
 )
 def test_an_async_job_that_cancelling_cannot_stop_is_killed(app, client, code):
     async_pair(app)
