@@ -145,6 +145,11 @@ class Worker:
         outcome = Outcome(Kind(fields[0]), *fields[1:])
         if outcome.kind is Kind.UNSTARTED:
             self._employer.on_broken({batch.jobs[batch.position].name: str(outcome.error)})
+        elif outcome.kind is Kind.FAILED and batch.verdict and not batch.is_async:
+            # It has a SIGTERM handler of its own, and failed because we stopped it. What it left
+            # must be dead before a retry can start.
+            self.kill(batch.verdict)
+            outcome = batch.verdict
         batch.slots.ended(batch, took_ms, outcome)
         batch.since = time.monotonic()
 

@@ -137,3 +137,16 @@ def test_a_child_that_one_job_leaves_does_not_count_against_the_next(app, client
     client.wait(ids[1], 30)
     assert len({entry["pid"] for entry in app.trace()}) == 2
     app.until(lambda: not psutil.pid_exists(child))
+
+
+def test_a_clean_stop_costs_nothing_to_a_job_that_handles_sigterm_itself(app, client):
+    daemon = app.run("work", daemon='shutdown_grace = "100ms"')
+    code = (
+        "import signal, sys; signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))\n"
+        "trace('armed', job); pass_gate()"
+    )
+    job_id = client.enqueue("work", {"code": code})
+    app.wait_for_trace("armed")
+    daemon.stop()
+    job = client.get(job_id)
+    assert (job.state, job.attempts) == ("pending", 0)
