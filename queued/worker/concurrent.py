@@ -13,10 +13,13 @@ from functools import partial
 from typing import Any
 
 from queued import processes, wire
+from queued.outcome import Kind, Outcome
 from queued.worker import responses, tasks
 from queued.worker.runner import Runner, start
 
 _CLEANUP_S = 1.0
+# As by a neighbour that tidies up with `asyncio.all_tasks()`.
+_CANCELLED_FROM_OUTSIDE = Outcome(Kind.INTERRUPTED, error="Code in its process cancelled its task")
 
 
 class _Threads:
@@ -106,6 +109,8 @@ class Concurrent:
                         value = await tasks.apart(start, handler, job, runner.home)
                 except BaseException as error:
                     value = responses.raised(error, handler.retry_on)
+                    if isinstance(error, asyncio.CancelledError) and tasks.take_cancellation():
+                        value = _CANCELLED_FROM_OUTSIDE
                 if job[0] in self._tasks and batch not in self._aborts:
                     await self._end_branches(job[0])
                 if batch in self._aborts:

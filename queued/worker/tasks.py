@@ -35,3 +35,13 @@ def is_left_by_gather(task: asyncio.Task[Any]) -> bool:
             gathered = inspect.getclosurevars(callback).nonlocals.get("outer")
             return bool(gathered and gathered.done())
     return False
+
+
+def take_cancellation() -> bool:
+    """Whether the current task itself was cancelled, and not only something that it awaited. The
+    batch's next job does not inherit that. Before Python 3.11 a task cannot tell."""
+    task: Any = asyncio.current_task()
+    cancelled = hasattr(task, "cancelling") and task.cancelling() > 0
+    while cancelled and task.uncancel():
+        pass
+    return cancelled

@@ -1,5 +1,9 @@
 """Async jobs share a process and a loop, and must not get in each other's way."""
 
+import os
+
+import pytest
+
 HANDLERS = """
     import asyncio, contextvars, threading, time
     from handlers import trace
@@ -72,3 +76,15 @@ def test_a_job_whose_outcome_cannot_be_reported_does_not_stay_running(app, clien
     job = client.wait(client.enqueue("breaks_the_worker", max_attempts=1), 30)
     assert job.state == "failed"
     assert "TypeError" in job.history[-1].diagnostics
+
+
+@pytest.mark.skipif("WORKER_PYTHON" in os.environ, reason="before 3.11 a task cannot tell")
+def test_a_job_that_cancels_all_other_tasks_costs_its_neighbour_nothing(app, client):
+    app.run("async_work")
+    neighbour = client.enqueue("async_work", {"gate": "gate"})
+    app.wait_for_trace("start")
+    tidy = "for task in asyncio.all_tasks() - {asyncio.current_task()}: task.cancel()"
+    client.wait(client.enqueue("async_work", {"code": tidy}), 30)
+    app.open_gate()
+    job = client.wait(neighbour, 30)
+    assert (job.state, job.attempts) == ("completed", 1)
