@@ -30,6 +30,7 @@ class Wear:
     # Its size after loading, plus what each handler's first job added: a model that is loaded on
     # first use is no leak.
     settled_bytes: int = 0
+    loaded_children: frozenset[int] = frozenset()  # any new worker would have these too
     idle_since: float = field(default_factory=time.monotonic)
 
 
@@ -159,6 +160,7 @@ class Crew:
             if is_async != self.kinds[name]:
                 problems[name] = "it has changed between def and async def; run `queued reload`"
         self.workers[worker].settled_bytes = worker.loaded_bytes
+        self.workers[worker].loaded_children = frozenset(processes.children(worker.pid))
         self._rest(worker, worn=not worker.kinds)
         self._loaded(problems)
 
@@ -197,7 +199,8 @@ class Crew:
         return bool(
             (most_jobs and wear.jobs >= most_jobs)
             or (limit and worker.resident_bytes - worker.loaded_bytes > limit / 4)
-            or (limit and processes.children(worker.pid))  # they would count against the next job
+            # What a job has left would count against the next.
+            or (limit and not wear.loaded_children.issuperset(processes.children(worker.pid)))
             or worker.resident_bytes - wear.settled_bytes
             > max(_LEAST_GROWTH_BYTES, wear.settled_bytes / 2)
         )

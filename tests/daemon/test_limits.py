@@ -150,3 +150,13 @@ def test_a_clean_stop_costs_nothing_to_a_job_that_handles_sigterm_itself(app, cl
     daemon.stop()
     job = client.get(job_id)
     assert (job.state, job.attempts) == ("pending", 0)
+
+
+def test_a_child_that_an_import_starts_does_not_cost_each_job_a_new_worker(app, client):
+    start_child = "import subprocess; child = subprocess.Popen(['sleep', '99'])"
+    app.write("parent.py", f"from handlers import work; {start_child}")
+    handler = '[handlers.work]\ncall = "parent:work"\nmemory_limit = "150M"'
+    app.run(toml=f"{handler}\n[queues.default]\nconcurrency = 1")
+    for _ in range(3):
+        client.wait(client.enqueue("work"), 30)
+    assert len({entry["pid"] for entry in app.trace()}) == 1
