@@ -29,14 +29,14 @@ class _Threads:
         self._current_job = current_job
         self._working: dict[Future[Any], int | None] = {}
 
-    def follow(self, loop: Any) -> None:
+    def follow(self, loop: Any, adopt: Callable[[asyncio.Future[Any]], Any]) -> None:
         """Also when the application brings an executor of its own, or makes that the default."""
 
         def run_in_executor(executor: Any, func: Any, *args: Any) -> Any:
             future = (executor or loop._default_executor).submit(func, *args)
             self._working[future] = self._current_job()
             future.add_done_callback(self._working.pop)
-            return asyncio.wrap_future(future, loop=loop)
+            return adopt(asyncio.wrap_future(future, loop=loop))
 
         loop.set_default_executor(ThreadPoolExecutor())
         loop.run_in_executor = run_in_executor
@@ -53,12 +53,12 @@ class Concurrent:
         self._batches: dict[int, asyncio.Task[None]] = {}
         self._jobs: dict[int, int] = {}
         self._aborts: dict[int, asyncio.Task[None]] = {}
-        self._tasks: dict[int, set[asyncio.Task[Any]]] = {}  # that each job has started
+        self._tasks: dict[int, set[asyncio.Future[Any]]] = {}  # that each job has started
 
     def serve(self, orders: list[Any]) -> None:
         loop = self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
-        self._threads.follow(loop)
+        self._threads.follow(loop, self._adopt)
         loop.set_task_factory(self._make_task)
         loop.add_reader(self._runner.channel.orders_fd, self._read)
         self._obey(orders)
@@ -69,14 +69,16 @@ class Concurrent:
             except (SystemExit, KeyboardInterrupt):
                 continue  # from a task of some job, which gets it too when it awaits that task
 
-    def _make_task(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
-        task = asyncio.Task(coroutine, loop=loop, **options)
+    def _make_task(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Future[Any]:
+        return self._adopt(asyncio.Task(coroutine, loop=loop, **options))
+
+    def _adopt(self, task: asyncio.Future[Any]) -> asyncio.Future[Any]:
         if (job_id := self._current_job.get(None)) is not None:
             self._tasks.setdefault(job_id, set()).add(task)
             task.add_done_callback(partial(self._forget, job_id))
         return task
 
-    def _forget(self, job_id: int, task: asyncio.Task[Any]) -> None:
+    def _forget(self, job_id: int, task: asyncio.Future[Any]) -> None:
         self._tasks[job_id].remove(task)
         if not self._tasks[job_id]:
             del self._tasks[job_id]

@@ -27,7 +27,7 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Generator[Any, Any, 
             resume, value = coroutine.throw, error
 
 
-def is_left_by_gather(task: asyncio.Task[Any]) -> bool:
+def is_left_by_gather(task: asyncio.Future[Any]) -> bool:
     """When one branch raises, `gather` leaves the others running. asyncio has no public way to tell
     these from tasks that are meant to outlive a job, such as those of a connection pool."""
     for callback, _ in getattr(task, "_callbacks", None) or ():

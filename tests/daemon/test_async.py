@@ -88,3 +88,15 @@ def test_a_job_that_cancels_all_other_tasks_costs_its_neighbour_nothing(app, cli
     app.open_gate()
     job = client.wait(neighbour, 30)
     assert (job.state, job.attempts) == ("completed", 1)
+
+
+def test_a_retry_waits_for_the_executor_calls_that_gather_left(app, client):
+    app.run('async_work\nretry_on = ["ZeroDivisionError"]\nmax_attempts = 2')
+    code = (
+        "import threading; began = threading.Event()\n"
+        "def slow(): began.set(); time.sleep(1); trace('thread', job)\n"
+        "call = asyncio.get_running_loop().run_in_executor\n"
+        "awaited = asyncio.gather(call(None, slow), call(None, lambda: began.wait() / 0))"
+    )
+    client.wait(client.enqueue("async_work", {"code": code}), 30)
+    assert [entry["event"] for entry in app.trace()] == ["start", "thread"] * 2
