@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Unpack
 
 import click
@@ -17,7 +17,7 @@ from queued.cli.options import connect, json_option, parse_time
 from queued.cli.terminal import complain, counted, print_json, progress
 from queued.client import Client, calls
 from queued.client.options import Options, as_text
-from queued.errors import InvalidValue, WaitTimeout
+from queued.errors import CommitUnknown, DatabaseError, InvalidValue, QueuedError, WaitTimeout
 from queued.job import Job, State
 from queued.store import bulk
 from queued.store.session import drive
@@ -25,6 +25,7 @@ from queued.values import checked_delay, checked_text, storable
 
 _LONGEST_RESULT_SHOWN = 200
 _MOST_IDS_ON_A_TERMINAL = 20
+_INTERRUPTED = "Interrupted, but it may have been stored. See `queued jobs` before you try again."
 
 
 def _time(_: click.Context, __: click.Parameter, text: str | None) -> object:
@@ -79,7 +80,10 @@ def enqueue(
     if file is None:
         encoded = payloads.encoded("{}" if payload is None else payload)
         client = connect()
-        ids = client.session.perform(calls.submit(client, name, [encoded], options))
+        try:
+            ids = client.session.perform(calls.submit(client, name, [encoded], options))
+        except KeyboardInterrupt:
+            raise CommitUnknown(_INTERRUPTED) from None
     else:
         client = connect()
         ids = _enqueue_file(client, name, file, options)
@@ -104,9 +108,20 @@ def _enqueue_file(client: Client, name: str, file: IO[bytes], options: Options) 
     checked_text(name, "name")
     texts = as_text(options)
     size = os.fstat(file.fileno()).st_size or None
-    with progress("Enqueuing", size) as advance, client.session.connection() as connection:
-        batches = payloads.batches(file, click.format_filename(file.name), advance)
-        ids = drive(bulk.submit_all(name, batches, texts), connection.run)
+    committing = False
+
+    def batches() -> Iterator[list[str]]:
+        nonlocal committing
+        yield from payloads.batches(file, click.format_filename(file.name), advance)
+        committing = True
+
+    try:
+        with progress("Enqueuing", size) as advance, client.session.connection() as connection:
+            ids = drive(bulk.submit_all(name, batches(), texts), connection.run)
+    except KeyboardInterrupt:
+        if committing:
+            raise CommitUnknown(_INTERRUPTED) from None
+        raise QueuedError("Interrupted, so nothing was stored.") from None
     if not ids:
         complain("The file has no payloads, so nothing was enqueued.")
     elif "unique_key" in texts:
@@ -128,6 +143,11 @@ def _wait(client: Client, ids: Sequence[int], timeout_s: float | None) -> list[J
                 raise WaitTimeout(
                     f"Job {job_id} has not finished in {timeout_s:g} s, and stays in the queue: "
                     f"see `queued show {job_id}`."
+                ) from None
+            except (DatabaseError, KeyboardInterrupt) as error:
+                raise QueuedError(
+                    f"{str(error) or 'Interrupted.'} Only the wait has ended, and what was "
+                    f"enqueued is stored: see `queued show {job_id}`."
                 ) from None
             advance(1)
     return jobs

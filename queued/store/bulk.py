@@ -77,6 +77,7 @@ def retry(
         from unnest(%(ids)s::bigint[], %(delays)s::float8[]) given(id, delay_s),
             queued.retry(id, %(priority)s::integer, make_interval(secs => delay_s))""",
         {"ids": number_array(ids), "delays": number_array(delays_s), "priority": priority},
+        repeatable=False,
     )
     return [Retried(*row) for row in rows]
 

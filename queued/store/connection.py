@@ -208,11 +208,13 @@ class AsyncConnection(_Guarded, psycopg.AsyncConnection[Any]):
 def _is_lost(error: psycopg.Error) -> bool:
     if error.sqlstate is None:
         return isinstance(error, psycopg.OperationalError | psycopg.InterfaceError)
-    return is_lost_state(error.sqlstate)
+    return is_lost_report(error.diag)
 
 
-def is_lost_state(sqlstate: str) -> bool:
-    return sqlstate.startswith(("08", "57P"))
+def is_lost_report(report: Any) -> bool:
+    """A server that panics has refused nothing: its recovery may find the commit in the log."""
+    severity = getattr(report, "severity_nonlocalized", None) or getattr(report, "severity_en", "")
+    return severity == "PANIC" or str(report.sqlstate).startswith(("08", "57P"))
 
 
 def _reason(error: psycopg.Error, database: Database) -> str:

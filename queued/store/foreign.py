@@ -16,7 +16,7 @@ from psycopg.rows import tuple_row
 
 from queued.config.locate import Database
 from queued.errors import DatabaseError, DatabaseUnavailable, InvalidValue, QueuedError
-from queued.store.connection import is_lost_state, lost, named_database, refusal
+from queued.store.connection import is_lost_report, lost, named_database, refusal
 from queued.store.statement import Operation, Rows, Statement, execute, in_schema
 
 T = TypeVar("T")
@@ -224,7 +224,7 @@ def _in_our_words(error: Exception, statement: Statement, database: Database) ->
         return error
     cause, report, reason = _examine(error)
     sqlstate = getattr(report, "sqlstate", None)
-    if is_lost_state(sqlstate) if sqlstate else _is_a(cause, *_BROKEN):
+    if is_lost_report(report) if sqlstate else _is_a(cause, *_BROKEN):
         return lost(reason, repeatable=statement.repeatable)
     if sqlstate:
         return refusal(sqlstate, reason, report.column_name, database.schema)

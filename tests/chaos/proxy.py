@@ -11,6 +11,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 # The message that ends a reply. With an "I" after it, no transaction is open: all is committed.
 _READY = b"Z\0\0\0\x05"
+_PANIC = b"SPANIC\0VPANIC\0C58030\0Mcould not fdatasync file\0\0"
 # The messages that prepare a named statement, and that start a run of one.
 _PARSE = re.compile(rb"P....([^\0]+)\0([^\0]*)", re.DOTALL)
 _BIND = re.compile(rb"B....\0([^\0]+)\0", re.DOTALL)
@@ -71,6 +72,10 @@ class Proxy:
         """Hangs up after the commit, before the client has heard of it."""
         return self._set_trap("lose", request, reply)
 
+    def panic_in_reply(self, request):
+        """Answers as a server does that has written the commit, and then fails to flush it."""
+        return self._set_trap("panic", request, "")
+
     def delay_reply(self, request, reply=""):
         """Keeps a reply from the client, after the commit, until it is released."""
         return self._set_trap("delay", request, reply)
@@ -129,7 +134,9 @@ class Proxy:
                     data += more
                 if trap.catches(data) and not trap.sprung.is_set():
                     trap.sprung.set()
-                    if trap.action == "lose":
+                    if trap.action == "panic":
+                        client.sendall(b"E" + (4 + len(_PANIC)).to_bytes(4) + _PANIC)
+                    if trap.action in ("lose", "panic"):
                         return
                     trap.released.wait()
             self._flowing.wait()
