@@ -15,15 +15,17 @@ def promote(most: int) -> Operation[int]:
     return int(promoted)
 
 
-def unblock(most: int) -> Operation[tuple[int, list[tuple[int, str, str]]]]:
-    """How much it did, and the id, name and message of each job that it had to cancel."""
-    [[done, ids]] = yield from call("select * from queued.unblock(%(most)s)", most=most)
+def unblock(most: int, after_id: int) -> Operation[tuple[int, int, list[tuple[int, str, str]]]]:
+    """How much it did, the next `after_id`, and the id, name and message of each job cancelled."""
+    [[done, ids, resume_after]] = yield from call(
+        "select * from queued.unblock(%(most)s, %(after)s::bigint)", most=most, after=after_id
+    )
     if not ids:
-        return done, []
+        return done, resume_after, []
     rows = yield from execute(
         "select id, name, message from queued.history where id = any(%(ids)s::bigint[])", ids=ids
     )
-    return done, [(job_id, name, message) for job_id, name, message in rows]
+    return done, resume_after, [(job_id, name, message) for job_id, name, message in rows]
 
 
 def expire(state: State, kept: timedelta, after_id: int, most: int) -> Operation[int | None]:

@@ -43,12 +43,16 @@ class Promote(Chore):
 
 class Unblock(Chore):
     _MOST = 1000
+    _after_id = 0
 
     async def run(self, link: Link, now: float) -> bool:
-        done, cancelled = await link.perform(chores.unblock(self._MOST))
+        done, self._after_id, cancelled = await link.perform(
+            chores.unblock(self._MOST, self._after_id)
+        )
         for job_id, name, message in cancelled:
             log.info("job.cancelled", job_id=job_id, handler=name, attempt=0, message=message)
-        return self._did(done > 0, more=done >= self._MOST or bool(cancelled), now=now)
+        more = done >= self._MOST or bool(cancelled) or self._after_id > 0
+        return self._did(done > 0, more=more, now=now)
 
 
 class Expire(Chore):

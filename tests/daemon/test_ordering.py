@@ -258,3 +258,15 @@ def test_handlers_that_wait_for_a_unique_key_hold_up_no_plain_enqueue(app, clien
         plain = client.enqueue("work", {"code": "job.enqueue('later')"})
         assert client.wait(plain, 20).state == "completed"
     assert [client.wait(job_id, 30).result for job_id in ids] == [wanted] * 2
+
+
+def test_the_dependants_of_a_locked_parent_hold_up_no_other_job(app, client, dsn):
+    parent = client.enqueue("work")
+    with psycopg.connect(dsn) as connection:
+        connection.execute("select queued.cancel(%s)", [parent])
+        children = client.enqueue_many("work", [{}] * 1100, after=[parent])  # more than a batch
+        app.run("work")
+        keyed = client.enqueue("work", serial_key="k")
+        follower = client.enqueue("work", after=[keyed])
+        assert client.wait(follower, 15).state == "completed"
+    assert client.wait(children[-1], 30).state == "cancelled"

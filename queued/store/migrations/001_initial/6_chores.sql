@@ -68,8 +68,11 @@ begin
 end $$;
 
 -- Moves on the jobs that wait for others. Returns how much it did, and the jobs that it cancelled.
-create function queued.unblock(most integer, out done integer, out cancelled bigint[])
-language plpgsql set enable_seqscan = off set enable_bitmapscan = off set jit = off
+-- Jobs whose parent an open transaction has locked stay unchecked. Where they crowd the batch,
+-- `resume_after` is the next call's `after_id`, so that those behind them get their turn.
+create function queued.unblock(
+    most integer, after_id bigint, out done integer, out cancelled bigint[], out resume_after bigint
+) language plpgsql set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan set lock_timeout = '500ms' as $$
 declare
     parent queued.ended;
@@ -78,8 +81,10 @@ declare
     next_gate queued.gate;
     line text;
     lines text[] := '{}';
+    undecided integer := 0;
 begin
     done := 0;
+    resume_after := 0;
     cancelled := '{}';
     -- One at a time among all daemons, or two could each see the other's parent as unfinished.
     if not pg_try_advisory_xact_lock('queued.ended'::regclass::oid::integer, 0) then
@@ -109,12 +114,17 @@ begin
     end loop;
 
     for job in
-        select id, after, serial_key, run_at from queued.live where gate = 'unchecked'
+        select id, after, serial_key, run_at from queued.live
+        where gate = 'unchecked' and id > after_id
         order by id limit most for update skip locked
     loop
         next_gate := case when job.after is null then 'key'
             else queued.check_parents(job.id, job.after) end;
-        continue when next_gate = 'unchecked';
+        if next_gate = 'unchecked' then
+            undecided := undecided + 1;
+            resume_after := case when undecided > most / 2 then job.id else 0 end;
+            continue;
+        end if;
         done := done + 1 + coalesce(cardinality(job.after), 0) / 10;
         if next_gate is null then
             cancelled := cancelled || job.id;
