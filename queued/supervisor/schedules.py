@@ -29,6 +29,7 @@ class Schedules(Chore):
         self._config = config
         self._database_time = database_time
         self._next: dict[str, datetime] = {}
+        self._superseded_slots: dict[str, datetime] = {}
 
     async def run(self, link: Link, now: float) -> bool:
         fired = False
@@ -64,7 +65,12 @@ class Schedules(Chore):
             reason = f"job {firing.job_id} of an earlier slot is still live"
             log.warning("schedule.skipped", **fields, count=1, reason=reason)
         elif firing.answer == "superseded":
-            log.info("schedule.superseded", **fields)
+            # The daemon whose definition rules may be dead, or go before the next slot.
+            again = moment + min(self._config.daemon.stale_after / 4, timedelta(seconds=15))
+            self._next[schedule.name] = min(self._next[schedule.name], again)
+            if self._superseded_slots.get(schedule.name) != due:
+                log.info("schedule.superseded", **fields)
+            self._superseded_slots[schedule.name] = due
         elif firing.answer == "fired":
             if missed := _slots_between(schedule, firing.previous_slot, due):
                 log.warning(

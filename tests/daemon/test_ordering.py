@@ -270,3 +270,27 @@ def test_the_dependants_of_a_locked_parent_hold_up_no_other_job(app, client, dsn
         follower = client.enqueue("work", after=[keyed])
         assert client.wait(follower, 15).state == "completed"
     assert client.wait(children[-1], 30).state == "cancelled"
+
+
+def test_a_slot_fires_though_the_daemon_whose_definition_ruled_died_just_before(app, client, sql):
+    for tag in ("old", "new"):
+        toml = f'[schedules.daily]\nhandler = "work"\nevery = "24h"\npayload.tag = "{tag}"'
+        app.configure("work", toml=toml, daemon='stale_after = "3s"', file=f"{tag}.toml")
+    os.utime(app.folder / "old.toml", (1e9, 1e9))
+    new = app.start("--config", "new.toml")
+    app.until(lambda: sql("update queued.schedule set last_slot = '2020-01-01' returning 1"))
+    old = app.start("--config", "old.toml")
+    old.wait_for("schedule.superseded")
+    new.kill()
+    old.wait_for("schedule.fired")
+    assert len(client.jobs()) == len(old.events("schedule.superseded")) == 1
+
+
+def test_a_schedule_fires_while_two_configs_of_one_age_disagree_on_its_times(app, sql):
+    for tag, cron in (("even", "*/2"), ("odd", "1-59/2")):
+        toml = f'[schedules.tick]\nhandler = "work"\ncron = "{cron} * * * *"'
+        os.utime(app.configure("work", toml=toml, file=f"{tag}.toml"), (1, 1))  # as Nix has them
+    app.start("--config", "even.toml")
+    ruling = app.until(lambda: sql("select definition from queued.schedule"))
+    app.start("--config", "odd.toml").wait_for("schedule.superseded")
+    assert sql("select definition from queued.schedule") == ruling

@@ -216,7 +216,7 @@ end $$;
 
 -- Enqueues a schedule's slot unless some daemon has. `due` is its latest slot that is not in the
 -- future, and a definition is 'times|the rest'. Of two definitions, the one from the newer config
--- rules for as long as a daemon has it.
+-- rules for as long as a daemon has it; of two of one age, the one that came first.
 create function queued.fire(
     schedule_name text, own_definition text, written_at timestamptz, due timestamptz,
     handler text, payload text, priority integer, overlap boolean,
@@ -232,7 +232,7 @@ begin
     previous_slot := known.last_slot;
     answer := 'done';
     if known.definition <> own_definition then
-        if known.defined_at > written_at and exists (
+        if known.defined_at >= written_at and exists (
             select from queued.daemon d
             where d.condemned is null and d.schedules ->> schedule_name = known.definition)
         then
