@@ -15,17 +15,26 @@ def promote(most: int) -> Operation[int]:
     return int(promoted)
 
 
-def unblock(most: int, after_id: int) -> Operation[tuple[int, int, list[tuple[int, str, str]]]]:
-    """How much it did, the next `after_id`, and the id, name and message of each job cancelled."""
-    [[done, ids, resume_after]] = yield from call(
-        "select * from queued.unblock(%(most)s, %(after)s::bigint)", most=most, after=after_id
+class Place(NamedTuple):
+    """The ids that `unblock` goes on from. Without them it starts at the beginning."""
+
+    ended: int | None = None
+    unchecked: int | None = None
+
+
+def unblock(most: int, after: Place) -> Operation[tuple[int, Place, list[tuple[int, str, str]]]]:
+    """How much it did, where to go on, and the id, name and message of each job it cancelled."""
+    [[done, ids, *last]] = yield from call(
+        "select * from queued.unblock(%(most)s, %(ended)s::bigint, %(unchecked)s::bigint)",
+        most=most,
+        **after._asdict(),
     )
     if not ids:
-        return done, resume_after, []
+        return done, Place(*last), []
     rows = yield from execute(
         "select id, name, message from queued.history where id = any(%(ids)s::bigint[])", ids=ids
     )
-    return done, resume_after, [(job_id, name, message) for job_id, name, message in rows]
+    return done, Place(*last), [(job_id, name, message) for job_id, name, message in rows]
 
 
 def expire(state: State, kept: timedelta, after_id: int, most: int) -> Operation[int | None]:

@@ -43,15 +43,16 @@ class Promote(Chore):
 
 class Unblock(Chore):
     _MOST = 1000
-    _after_id = 0
+    _place = chores.Place()
 
     async def run(self, link: Link, now: float) -> bool:
-        done, self._after_id, cancelled = await link.perform(
-            chores.unblock(self._MOST, self._after_id)
-        )
+        began = self._place
+        done, self._place, cancelled = await link.perform(chores.unblock(self._MOST, self._place))
         for job_id, name, message in cancelled:
             log.info("job.cancelled", job_id=job_id, handler=name, attempt=0, message=message)
-        more = done >= self._MOST or bool(cancelled) or self._after_id > 0
+        # Two walks that are out of step would never both end, so one that ends earns the rest.
+        ended = any(old and not new for old, new in zip(began, self._place, strict=True))
+        more = done >= self._MOST or bool(cancelled) or (any(self._place) and not ended)
         return self._did(done > 0, more=more, now=now)
 
 

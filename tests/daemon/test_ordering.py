@@ -294,3 +294,20 @@ def test_a_schedule_fires_while_two_configs_of_one_age_disagree_on_its_times(app
     ruling = app.until(lambda: sql("select definition from queued.schedule"))
     app.start("--config", "odd.toml").wait_for("schedule.superseded")
     assert sql("select definition from queued.schedule") == ruling
+
+
+def test_locked_dependants_of_many_finished_parents_hold_up_no_serial_line(app, client, dsn, sql):
+    parents = client.enqueue_many("work", [{}] * 1100, delay="1h")  # more than a batch
+    [[children]] = sql(
+        "select array_agg(queued.enqueue('work', after => array[p])) from unnest(%s::bigint[]) p",
+        parents,
+    )
+    app.run("work")
+    app.until(lambda: not sql("select from queued.live where gate = 'unchecked'"))
+    with psycopg.connect(dsn) as connection:
+        connection.execute("select queued.cancel_many(%s::bigint[])", [children])
+        sql("select queued.cancel_many(%s::bigint[])", parents)
+        _, second = client.enqueue_many("work", [{}, {}], serial_key="k")
+        assert client.wait(second, 15).state == "completed"
+        connection.rollback()
+    assert {client.wait(children[place], 30).state for place in (0, -1)} == {"cancelled"}

@@ -68,10 +68,11 @@ begin
 end $$;
 
 -- Moves on the jobs that wait for others. Returns how much it did, and the jobs that it cancelled.
--- Jobs whose parent an open transaction has locked stay unchecked. Where they crowd the batch,
--- `resume_after` is the next call's `after_id`, so that those behind them get their turn.
+-- What an open transaction has locked must be left for later. Where that crowds a batch, the last
+-- id is returned, for the next call to go on from, so that those behind it get their turn.
 create function queued.unblock(
-    most integer, after_id bigint, out done integer, out cancelled bigint[], out resume_after bigint
+    most integer, after_ended bigint, after_unchecked bigint,
+    out done integer, out cancelled bigint[], out last_ended bigint, out last_unchecked bigint
 ) language plpgsql set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan set lock_timeout = '500ms' as $$
 declare
@@ -81,10 +82,10 @@ declare
     next_gate queued.gate;
     line text;
     lines text[] := '{}';
+    untold integer := 0;
     undecided integer := 0;
 begin
     done := 0;
-    resume_after := 0;
     cancelled := '{}';
     -- One at a time among all daemons, or two could each see the other's parent as unfinished.
     if not pg_try_advisory_xact_lock('queued.ended'::regclass::oid::integer, 0) then
@@ -93,7 +94,10 @@ begin
     -- If a crash loses this, it is done again. The claim that relies on it makes it durable.
     set local synchronous_commit = off;
 
-    for parent in select * from queued.ended order by id limit most loop
+    for parent in
+        select * from queued.ended where id > coalesce(after_ended, -9223372036854775807)
+        order by id limit most
+    loop
         children := array(
             select locked.id from queued.blocker b, lateral (
                 select id from queued.live where id = b.child_id for update skip locked) locked
@@ -110,19 +114,23 @@ begin
             lines := lines || parent.serial_key;
             done := done + (parent.id > 0)::integer;  -- looking again, as below, is no progress
         end if;
+        if parent.id < 0 or exists (select from queued.ended where id = parent.id) then
+            untold := untold + 1;
+            last_ended := case when untold > most / 2 then parent.id end;
+        end if;
         exit when done >= most;
     end loop;
 
     for job in
         select id, after, serial_key, run_at from queued.live
-        where gate = 'unchecked' and id > after_id
+        where gate = 'unchecked' and id > coalesce(after_unchecked, 0)
         order by id limit most for update skip locked
     loop
         next_gate := case when job.after is null then 'key'
             else queued.check_parents(job.id, job.after) end;
         if next_gate = 'unchecked' then
             undecided := undecided + 1;
-            resume_after := case when undecided > most / 2 then job.id else 0 end;
+            last_unchecked := case when undecided > most / 2 then job.id end;
             continue;
         end if;
         done := done + 1 + coalesce(cardinality(job.after), 0) / 10;
