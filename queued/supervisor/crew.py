@@ -176,6 +176,8 @@ class Crew:
 
     def on_broken(self, problems: dict[str, str]) -> None:
         if not all(map(self._is_broken, problems)):
+            if time.monotonic() > max(self._retry_at.values(), default=0) + _LONGEST_RETRY_S:
+                self._retry_s = 1  # a new breakage
             for name, problem in problems.items():
                 log.error("handler.broken", handler=name, error=problem, retry_in_s=self._retry_s)
                 self._retry_at[name] = time.monotonic() + self._retry_s
