@@ -12,7 +12,7 @@ import threading
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 
 from queued.config.locate import Database
@@ -107,8 +107,9 @@ _inherited: list[Connection | AsyncConnection] = []
 
 
 def _close_all(idle: list[C], owner_pid: int) -> None:
-    while idle and owner_pid == os.getpid():
-        idle.pop().pgconn.finish()
+    with suppress(IndexError):  # another thread may take the last
+        while owner_pid == os.getpid():
+            idle.pop().pgconn.finish()
 
 
 class Session(_Pool[Connection]):
