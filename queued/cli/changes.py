@@ -177,7 +177,9 @@ def _batches(ids: Sequence[int], doing: str) -> Iterator[Sequence[int]]:
                 done += len(batch)
     finally:
         if done < len(ids):
-            complain(f"Stopped after {done:,} of {counted(len(ids))}. Run it again for the rest.")
+            complain(
+                f"Stopped after at least {done:,} of {counted(len(ids))}. Run it again for the rest."
+            )
 
 
 def _fail_for(problems: list[str]) -> None:
