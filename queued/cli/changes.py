@@ -178,7 +178,7 @@ def _batches(ids: Sequence[int], doing: str) -> Iterator[Sequence[int]]:
     finally:
         if done < len(ids):
             complain(
-                f"Stopped after at least {done:,} of {counted(len(ids))}. Run it again for the rest."
+                f"At least {done:,} of {counted(len(ids))} are done. Run it again for the rest."
             )
 
 
