@@ -31,7 +31,7 @@ def is_left_by_gather(task: asyncio.Future[Any]) -> bool:
     """When one branch raises, `gather` leaves the others running. asyncio has no public way to tell
     these from tasks that are meant to outlive a job, such as those of a connection pool."""
     for callback, _ in getattr(task, "_callbacks", None) or ():
-        if getattr(callback, "__qualname__", "") == "gather.<locals>._done_callback":
+        if getattr(callback, "__qualname__", "").endswith("gather.<locals>._done_callback"):
             gathered = inspect.getclosurevars(callback).nonlocals.get("outer")
             return bool(gathered and gathered.done())
     return False
