@@ -33,7 +33,7 @@ class Daemon:
         with self.process.stdout:
             for line in self.process.stdout:
                 self.lines.append(line.decode())
-                if line.startswith(b"{"):
+                if line.startswith(b"{") and line.endswith(b"\n"):  # a kill can cut the last short
                     self._events.append(json.loads(line))
 
     def events(self, event, **fields):
