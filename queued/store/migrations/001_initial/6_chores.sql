@@ -78,6 +78,7 @@ set plan_cache_mode = force_generic_plan set lock_timeout = '500ms' as $$
 declare
     parent queued.ended;
     children bigint[];
+    awaited boolean;
     job record;
     next_gate queued.gate;
     line text;
@@ -109,12 +110,13 @@ begin
                 or (select true from queued.blocker where child_id = l.id limit 1) is null);
             done := done + cardinality(children);
         end if;
-        if not exists (select from queued.blocker where parent_id = parent.id) then
+        awaited := exists (select from queued.blocker where parent_id = parent.id);
+        if not awaited then
             delete from queued.ended where id = parent.id;
             lines := lines || parent.serial_key;
             done := done + (parent.id > 0)::integer;  -- looking again, as below, is no progress
         end if;
-        if parent.id < 0 or exists (select from queued.ended where id = parent.id) then
+        if awaited or parent.id < 0 then
             untold := untold + 1;
             last_ended := case when untold > most / 2 then parent.id end;
         end if;
