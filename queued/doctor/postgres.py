@@ -40,12 +40,11 @@ def connection(session: Session) -> Iterator[Finding]:
 
 def schema(session: Session) -> Finding:
     name = session.database.schema
-    found = session.perform(migrate.version(name))
     try:
-        migrate.require_current(found)
+        session.perform(migrate.check(name))
     except SchemaError as error:
         return Finding("schema", Verdict.PROBLEM, str(error))
-    return Finding("schema", Verdict.OK, f"{name} is at version {found}")
+    return Finding("schema", Verdict.OK, f"{name} is at version {migrate.LATEST}")
 
 
 def wake_ups(database: Database) -> Finding:

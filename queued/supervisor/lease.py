@@ -128,8 +128,8 @@ class Lease:
     async def _beat(self) -> None:
         if not self._schema_checked:
             schema = self._database.schema
-            if found := await self._perform(migrate.version(schema), 10):
-                migrate.require_current(found)
+            if await self._perform(migrate.version(schema), 10):
+                await self._perform(migrate.check(schema), 10)
             else:
                 await self._perform(migrate.migrate(schema), 120)
             self._schema_checked = True

@@ -41,7 +41,7 @@ def copy_without(folder, file, *edits):
 def test_the_checker_catches_a_product_without_the_ownership_check(tmp_path):
     product = copy_without(
         tmp_path / "product",
-        "store/migrations/001_initial/2_transitions.sql",
+        "store/sql/transitions/archive.sql",
         (
             "claim is not distinct from claims[width_bucket(id, (select ids[:]))]",
             "(claims is null or claim > 0)",

@@ -53,3 +53,29 @@ def test_a_granted_role_reaches_no_diagnostics_and_no_table(shell, role):
 
 def test_a_role_that_does_not_exist_is_named(shell):
     assert "no database role public" in shell.fails("grant public", 2)
+
+
+def test_a_granted_roles_own_cast_runs_with_its_own_rights(shell, role):
+    shell.ok(f"grant '{role}'")
+    with psycopg.connect(shell.dsn, user=role, autocommit=True) as connection:
+        connection.execute(
+            "create type pg_temp.mine as (n int);"
+            "create function pg_temp.who(pg_temp.mine) returns text language sql"
+            " as 'select to_json(current_user::text)::text';"
+            "create cast (pg_temp.mine as text) with function pg_temp.who(pg_temp.mine)"
+        )
+        [job_id] = connection.execute(
+            "select queued.enqueue('ok', row(1)::pg_temp.mine)"
+        ).fetchone()
+    assert shell.client.get(job_id).payload == role
+
+
+def test_no_function_lets_a_caller_choose_the_types_that_the_owner_uses(sql):
+    functions = "select proname from pg_proc where pronamespace = 'queued'::regnamespace and "
+    assert sql(functions + "prosecdef")
+    for unsafe in (
+        "prosecdef and not coalesce('search_path=pg_catalog, pg_temp' = any(proconfig), false)",
+        "prosecdef and exists (select from pg_type where oid = any(proargtypes) and typtype = 'p')",
+        "has_function_privilege('public', oid, 'execute') and (prosecdef or prosrc ~ 'declare')",
+    ):
+        assert sql(functions + unsafe) == []

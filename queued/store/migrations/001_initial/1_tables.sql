@@ -194,9 +194,6 @@ create table queued.tally (
     primary key (period, name, state, bucket, writer)
 ) with (fillfactor = 50);
 
-create function queued.duration_bounds_ms() returns real[] language sql immutable
-    return '{10, 100, 1000, 10000, 60000, 600000, 3600000}'::real[];
-
 create sequence queued.claim_token;
 
 -- NOTIFY takes a server-wide lock at commit, so producers send it only until this time (Unix

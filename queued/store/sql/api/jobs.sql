@@ -1,7 +1,3 @@
--- Keys are stored behind the owner that they are confined to, if any: see queued.submit.
-create function queued.bare_key(stored text) returns text language sql immutable
-    return substr(stored, strpos(stored, chr(31)) + 1);
-
 -- last_error and history are for operators: they are NULL to a role that cannot read attempts.
 create view queued.jobs as
 select id, name, state, payload, priority, owner, attempts, max_attempts, message, result, phase,

@@ -1,0 +1,22 @@
+-- The payload may be json, jsonb or text. It is held to what the Python client lets through.
+-- This function must not be SECURITY DEFINER: the cast to text may be the caller's own code.
+create function queued.enqueue(
+    name text, payload anycompatible default '{}'::text, max_attempts integer default null,
+    run_at timestamptz default null, delay interval default null, priority integer default 0,
+    owner text default null, unique_key text default null, serial_key text default null,
+    after bigint[] default null
+) returns bigint language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    body text := coalesce(payload::text, '{}');
+    parsed jsonb;
+begin
+    perform queued.payload_bytes(body);
+    parsed := body::jsonb;  -- unlike json, it refuses NUL and lone surrogates
+    if parsed @? 'strict $.**{200} ? (@.type() == "array" || @.type() == "object")' then
+        perform queued.refuse('payload', 'A payload may be nested at most 200 levels deep.');
+    elsif parsed @? 'strict $.** ? (@.type() == "number" && @.abs() > 1.7976931348623157e308)' then
+        perform queued.refuse('payload', 'A number in the payload is too large. Send it as text.');
+    end if;
+    return (queued.submit(name, array[body], max_attempts, run_at, delay, priority, owner,
+                          unique_key, serial_key, after))[1];
+end $$;

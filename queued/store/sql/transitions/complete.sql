@@ -1,0 +1,9 @@
+-- Plain completions, the common case. Gives way quickly to a row that someone holds locked, so
+-- that the daemon can go round it with queued.settle.
+create function queued.complete(
+    ids bigint[], claims bigint[], durations_ms real[], results json[],
+    out refused bigint[], out unblocks boolean
+) language plpgsql set lock_timeout = '200ms' as $$
+begin
+    select * into refused, unblocks from queued.archive(ids, claims, durations_ms, results);
+end $$;

@@ -1,0 +1,111 @@
+"""`migrate` replaces functions and views, and keeps what belongs to the user."""
+
+import shutil
+import uuid
+from pathlib import Path
+
+import psycopg
+import pytest
+from psycopg.conninfo import make_conninfo
+
+import queued
+from queued.store import definitions, migrate
+from tests.support.database import install_schema
+
+SCHEMA_1 = Path(__file__).with_name("schema_1.sql").read_text()
+FUNCTIONS = (
+    "select oid::regprocedure::text, prosrc, prosecdef, has_function_privilege('public', oid,"
+    " 'execute') from pg_proc where pronamespace = 'queued'::regnamespace order by 1"
+)
+MANIFEST = "select * from queued.manifest order by 1, 2"
+
+
+def run(dsn, statement):
+    with psycopg.connect(dsn, autocommit=True) as connection:
+        cursor = connection.execute(statement)
+        return cursor.fetchall() if cursor.rownumber is not None else None
+
+
+def new_role(dsn):
+    name = f"app_{uuid.uuid4().hex}"
+    run(dsn, f"create role {name} login")
+    return name
+
+
+@pytest.fixture
+def edit(tmp_path, monkeypatch):
+    """Changes a file in a copy of the definitions, as a later release would."""
+    folder = shutil.copytree(definitions.FOLDER, tmp_path / "sql")
+    monkeypatch.setattr(definitions, "FOLDER", folder)
+
+    def change(name, text):
+        if text is None:
+            (folder / name).unlink()
+        else:
+            (folder / name).write_text(text)
+        definitions.current.cache_clear()
+
+    yield change
+    definitions.current.cache_clear()
+
+
+def test_an_upgrade_from_schema_1_equals_a_new_schema_and_keeps_jobs_and_grants(empty_dsn, dsn):
+    run(empty_dsn, SCHEMA_1)
+    role = new_role(dsn)
+    run(empty_dsn, f"select queued.grant_to('{role}'), queued.enqueue('old')")
+    run(empty_dsn, "create view mine as select id, name, queued.cancel(-1) from queued.jobs")
+    assert install_schema(empty_dsn) == 1
+    for query in (FUNCTIONS, MANIFEST):
+        assert run(empty_dsn, query) == run(dsn, query)
+    assert run(empty_dsn, "select * from mine") == [(1, "old", False)]
+    as_role = make_conninfo(empty_dsn, user=role)
+    assert run(as_role, "select queued.cancel(queued.enqueue('new'))") == [(True,)]
+
+
+def test_an_administrators_upgrade_leaves_everything_to_the_queues_owner(empty_dsn):
+    role = new_role(empty_dsn)
+    run(empty_dsn, f"create schema queued authorization {role}")
+    run(make_conninfo(empty_dsn, user=role), SCHEMA_1)
+    install_schema(empty_dsn)
+    assert run(
+        empty_dsn,
+        "select proowner::regrole::text from pg_proc where pronamespace = 'queued'::regnamespace"
+        " union select tableowner from pg_tables where schemaname = 'queued'",
+    ) == [(role,)]
+
+
+def test_changed_definitions_replace_ours_and_no_others(dsn, client, sql, edit):
+    role = new_role(dsn)
+    sql(f"select queued.grant_to('{role}')")
+    sql("create function queued.purge(text) returns int language sql return 7")
+    sql("create function queued.cancel(text) returns int language sql return 8")
+    sql("create index mine on queued.history (finished_at)")
+    template = "create function queued.{} language sql return {};"
+    edit("maintenance/purge.sql", None)
+    edit("maintenance/promote.sql", template.format("promote(most integer) returns text", "'a'"))
+    edit("api/running_ids.sql", template.format("running_ids() returns text", "'b'"))
+    edit("api/cancel.sql", template.format("cancel(id bigint, n int default 0) returns int", 3))
+    edit("api/added.sql", template.format("added() returns int", 4))
+    with pytest.raises(queued.SchemaError, match="another release.*queued migrate"):
+        client.session.perform(migrate.check("queued"))
+    install_schema(dsn)
+    client.session.perform(migrate.check("queued"))
+
+    calls = "select queued.running_ids(), queued.cancel(1), queued.added()"
+    assert run(make_conninfo(dsn, user=role), calls) == [("b", 3, 4)]
+    assert sql("select queued.promote(1), queued.purge('x'), queued.cancel('x')") == [("a", 7, 8)]
+    assert sql("select to_regprocedure('queued.purge(bigint[])')") == [(None,)]
+    assert not sql("select from queued.manifest where name in ('mine', 'cancel(text)')")
+
+
+def test_a_current_schema_is_left_alone(dsn, sql):
+    versions = "select oid, xmin::text from pg_proc where pronamespace = 'queued'::regnamespace"
+    before = set(sql(versions))
+    install_schema(dsn)
+    assert set(sql(versions)) == before
+
+
+def test_the_script_creates_the_same_schema(empty_dsn, dsn):
+    run(empty_dsn, migrate.script("queued"))
+    for query in (FUNCTIONS, MANIFEST, "select * from queued.definitions"):
+        assert run(empty_dsn, query) == run(dsn, query)
