@@ -12,7 +12,7 @@ from typing import Any
 
 from queued import sandbox
 from queued.errors import InvalidValue, JobCancelled
-from queued.outcome import UNSTORABLE, Kind, Outcome, Response
+from queued.outcome import UNSTORABLE, Kind, Outcome, Response, wait
 from queued.units import LONGEST_DURATION
 from queued.values import checked_delay, encode, storable
 
@@ -60,11 +60,14 @@ def _result(value: object) -> str | None:
 
 
 def _from_dict(answer: dict[str, Any]) -> Response:
-    if answer["success"]:
-        return Response(Kind.COMPLETED, answer.get("message"), answer.get("data"))
-    retry = answer.get("retry") in (None, True)
+    """Reads a response as PiecesPHP's queue does: a success that asks for a retry is a wait."""
+    message, data = answer.get("message"), answer.get("data")
+    if answer["success"] and not answer.get("retry"):
+        return Response(Kind.COMPLETED, message, data)
     delay = None if answer.get("delay") is None else delay_from(answer["delay"])
-    return Response(Kind.FAILED, answer.get("message"), answer.get("data"), retry, delay)
+    if answer["success"]:
+        return wait(message, data=data) if delay is None else wait(message, delay, data)
+    return Response(Kind.FAILED, message, data, answer.get("retry") in (None, True), delay)
 
 
 def delay_from(value: object) -> timedelta:

@@ -104,3 +104,14 @@ def test_a_program_that_cannot_be_started_costs_its_jobs_nothing(app, client, br
     jobs = [client.wait(job_id, 60) for job_id in ids]
     assert {(job.state, job.attempts, len(job.history)) for job in jobs} == {("completed", 1, 1)}
     assert sorted(map(int, (app.folder / "ran").read_text().split())) == [first, *ids]
+
+
+@pytest.mark.parametrize(("delay", "minutes"), [({"delay": 7}, 7), ({}, 5)])
+def test_a_success_that_asks_for_a_retry_is_a_wait(app, client, delay, minutes):
+    app.run("work", toml=SCRIPT)
+    answer = {"success": True, "retry": True, "message": "Not yet", **delay}
+    ids = [run(client, say(answer)), client.enqueue("work", {"code": f"result = {answer}"})]
+    app.until(lambda: all(client.get(job_id).message for job_id in ids))
+    for job in map(client.get, ids):
+        assert (job.state, job.attempts, job.message) == ("pending", 0, "Not yet")
+        assert round((job.run_at - job.started_at).total_seconds() / 60) == minutes
