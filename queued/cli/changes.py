@@ -18,9 +18,9 @@ from queued.cli.terminal import complain, counted, print_json, progress, say
 from queued.client.options import MAX_ID, checked_priority
 from queued.errors import InvalidValue, JobNotFound, QueuedError, WrongState
 from queued.job import State
-from queued.store import bulk
-from queued.store.jobs import Selection, state_of
-from queued.store.session import Session
+from queued.store.driver.session import Session
+from queued.store.queue import bulk
+from queued.store.queue.jobs import Selection, state_of
 from queued.values import checked_delay, checked_text
 
 _MOST_PROBLEMS_SHOWN = 10

@@ -40,7 +40,7 @@ def run(queues: tuple[str, ...], once: bool) -> None:
 def check() -> None:
     """It imports every handler and finds every command, and does not connect to the database."""
     from queued import supervisor
-    from queued.store.connection import checked_dsn
+    from queued.store.driver.connection import checked_dsn
 
     config = load_config()
     dsn = None

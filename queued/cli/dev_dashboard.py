@@ -12,7 +12,7 @@ from queued import web
 from queued.client import Client
 from queued.config.locate import Database
 from queued.errors import QueuedError
-from queued.store import tokens
+from queued.store.admin import tokens
 
 _TOKEN_NAME = "queued-dev"
 

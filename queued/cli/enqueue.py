@@ -19,8 +19,8 @@ from queued.client import Client, calls
 from queued.client.options import Options, as_text
 from queued.errors import CommitUnknown, DatabaseError, InvalidValue, QueuedError, WaitTimeout
 from queued.job import Job, State
-from queued.store import bulk
-from queued.store.session import drive
+from queued.store.driver.session import drive
+from queued.store.queue import bulk
 from queued.values import checked_delay, checked_text, storable
 
 _LONGEST_RESULT_SHOWN = 200

@@ -12,8 +12,8 @@ from queued.cli.options import connect, json_option
 from queued.cli.terminal import complain, local_time, print_json, say, table
 from queued.errors import InvalidValue
 from queued.job import Job, State
-from queued.store import failures
-from queued.store.jobs import Selection, find
+from queued.store.queue.jobs import Selection, find
+from queued.store.reports import failures
 
 _LONGEST_DETAIL = 200
 

@@ -9,8 +9,8 @@ import click
 from queued.cli.options import connect, load_config
 from queued.cli.terminal import say
 from queued.errors import ConfigError, InvalidValue
-from queued.store import pauses
-from queued.store.statement import Operation
+from queued.store.driver.statement import Operation
+from queued.store.queue import pauses
 
 
 @click.command()

@@ -9,9 +9,9 @@ import click
 from queued.cli.options import connect, named_config
 from queued.cli.terminal import say
 from queued.config.locate import find_config, find_database
-from queued.store import grants
-from queued.store import migrate as migrations
-from queued.store.session import drive
+from queued.store.admin import grants
+from queued.store.admin import migrate as migrations
+from queued.store.driver.session import drive
 from queued.values import checked_text
 
 

@@ -12,7 +12,7 @@ from queued.cli.jobs import attempts, progress_of
 from queued.cli.options import connect, json_option
 from queued.cli.terminal import local_time, print_json, say, span_ms
 from queued.job import Attempt, Job, State
-from queued.store.waiting import Wait, waits_for
+from queued.store.reports.waiting import Wait, waits_for
 
 _LONGEST_VALUE = 2000
 

@@ -22,9 +22,9 @@ from queued.cli.terminal import (
 )
 from queued.errors import DatabaseUnavailable
 from queued.printable import visible
-from queued.store import status as store
-from queued.store.daemons import Daemon
-from queued.store.status import HandlerStatus, Status
+from queued.store.reports import status as store
+from queued.store.reports.daemons import Daemon
+from queued.store.reports.status import HandlerStatus, Status
 
 _WATCH_INTERVAL_S = 2
 

@@ -7,8 +7,8 @@ import click
 from queued.cli.options import connect, json_option
 from queued.cli.terminal import counted, local_time, print_json, say, table
 from queued.errors import InvalidValue, QueuedError
-from queued.store import tokens
-from queued.store.tokens import Role
+from queued.store.admin import tokens
+from queued.store.admin.tokens import Role
 
 
 @click.group()

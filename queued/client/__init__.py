@@ -11,8 +11,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from queued.client import calls
 from queued.config.locate import find_database
-from queued.store.session import AsyncSession, Session
-from queued.store.statement import Operation
+from queued.store.driver.session import AsyncSession, Session
+from queued.store.driver.statement import Operation
 from queued.values import checked_integer, checked_text
 
 P = ParamSpec("P")

@@ -11,9 +11,9 @@ from typing import Any, Protocol, Unpack
 from queued.client.options import MAX_ID, Options, as_text, checked_priority, checked_time
 from queued.errors import DatabaseUnavailable, InvalidValue, JobNotFound, WaitTimeout
 from queued.job import Job, State
-from queued.store import jobs as store
-from queued.store.jobs import Selection
-from queued.store.statement import Operation, Pause
+from queued.store.driver.statement import Operation, Pause
+from queued.store.queue import jobs as store
+from queued.store.queue.jobs import Selection
 from queued.values import checked_delay, checked_integer, checked_text, encode, encode_each
 
 _NO_PAYLOAD: Any = {}

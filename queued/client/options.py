@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, TypedDict
 
 from queued.errors import InvalidValue
-from queued.store.statement import number_array
+from queued.store.driver.statement import number_array
 from queued.values import checked_delay, checked_integer, checked_text
 
 MAX_ID = 2**63 - 1

@@ -15,8 +15,8 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import PlainValidator, ValidationInfo
 
-from queued import sandbox
 from queued.config.files import beside, suggest
+from queued.system import sandbox
 from queued.units import LONGEST_DURATION, format_duration, parse_duration, parse_size
 
 _DOTTED_NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"

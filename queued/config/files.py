@@ -10,9 +10,9 @@ from typing import Any
 
 import tomli
 
-from queued import sandbox
 from queued.errors import ConfigError
 from queued.printable import visible
+from queued.system import sandbox
 
 Table = Mapping[str, Any]
 Key = tuple[str, ...]

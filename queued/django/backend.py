@@ -23,9 +23,9 @@ from queued.client import calls
 from queued.config.locate import find_database
 from queued.django import results
 from queued.errors import JobNotFound
-from queued.store import foreign
-from queued.store.session import drive
-from queued.store.statement import Operation
+from queued.store.driver import adapters
+from queued.store.driver.session import drive
+from queued.store.driver.statement import Operation
 
 T = TypeVar("T")
 
@@ -123,7 +123,7 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
         connection = connections[self.options.get("database", DEFAULT_DB_ALIAS)]
         return drive(
             operation,
-            lambda statement: foreign.run(
+            lambda statement: adapters.run(
                 statement._replace(connection=connection), self._database
             ),
         )

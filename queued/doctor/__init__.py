@@ -12,8 +12,8 @@ from queued.config.locate import find_config, find_database
 from queued.doctor import postgres, service
 from queued.doctor.finding import Finding, Verdict
 from queued.errors import ConfigError, QueuedError
-from queued.store import status
-from queued.store.session import Session
+from queued.store.driver.session import Session
+from queued.store.reports import status
 
 __all__ = ["Finding", "Verdict", "examine"]
 

@@ -8,8 +8,9 @@ from datetime import timedelta
 from queued.config.locate import Database
 from queued.doctor.finding import Finding, Verdict
 from queued.errors import SchemaError
-from queued.store import health, migrate
-from queued.store.session import Session
+from queued.store.admin import migrate
+from queued.store.driver.session import Session
+from queued.store.reports import server as server_report
 from queued.units import format_duration
 
 _WAKE_UP_PATIENCE_S = 2
@@ -24,7 +25,7 @@ _COST_OF_OFF = {
 
 
 def connection(session: Session) -> Iterator[Finding]:
-    server = session.perform(health.server())
+    server = session.perform(server_report.server())
     where = f"PostgreSQL {server.version}, database {server.database}, role {server.role}"
     if server.read_only:
         fix = "Point the DSN at the primary, or turn default_transaction_read_only off."
@@ -48,7 +49,7 @@ def schema(session: Session) -> Finding:
 
 
 def wake_ups(database: Database) -> Finding:
-    if health.notifications_arrive(database, _WAKE_UP_PATIENCE_S):
+    if server_report.notifications_arrive(database, _WAKE_UP_PATIENCE_S):
         return Finding("wake-ups", Verdict.OK, "Notifications arrive")
     return Finding(
         "wake-ups",
@@ -61,7 +62,7 @@ def wake_ups(database: Database) -> Finding:
 
 
 def vacuum(session: Session) -> Finding:
-    holder = session.perform(health.oldest_holder(_LONG_OPEN_S, _FAR_BEHIND))
+    holder = session.perform(server_report.oldest_holder(_LONG_OPEN_S, _FAR_BEHIND))
     if holder is None:
         return Finding("vacuum", Verdict.OK, "No old transaction holds it back")
     quoted = "'" + holder.name.replace("'", "''") + "'"

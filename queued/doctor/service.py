@@ -9,8 +9,8 @@ from datetime import timedelta
 
 from queued.config.files import suggest
 from queued.doctor.finding import Finding, Verdict
-from queued.sandbox import UNIT_VARIABLE
-from queued.store.status import Status
+from queued.store.reports.status import Status
+from queued.system.sandbox import UNIT_VARIABLE
 from queued.units import format_duration
 
 

@@ -8,13 +8,14 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from queued import logs, processes
+from queued import logs
 from queued.config.locate import Database
 from queued.config.settings import Config
 from queued.supervisor.children import Children
 from queued.supervisor.daemon import Daemon
 from queued.supervisor.environment import Surroundings
 from queued.supervisor.pool import Pool
+from queued.system import processes
 
 
 def run(

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from queued.config.settings import Handler
 from queued.outcome import Outcome
-from queued.store.leases import Held
+from queued.store.queue.leases import Held
 
 if TYPE_CHECKING:
     from queued.supervisor.worker import Worker

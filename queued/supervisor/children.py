@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import queued
-from queued import processes
 from queued.logs import log
+from queued.system import processes
 
 BOOT = str(Path(queued.__file__).with_name("boot.py"))
 _SWEEP_PATIENCE_S = 10
@@ -90,7 +90,7 @@ class Children:
                 asyncio.get_running_loop().call_later(0.1, self.start_warden, marker, lock_fd)
 
         self._warden = self._start(
-            [sys.executable, "-IS", BOOT, "queued.warden", marker],
+            [sys.executable, "-IS", BOOT, "queued.system.warden", marker],
             on_exit,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,

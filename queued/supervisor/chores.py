@@ -10,7 +10,7 @@ from math import inf
 from queued.config.settings import Retention
 from queued.job import State
 from queued.logs import log
-from queued.store import chores
+from queued.store.queue import maintenance
 from queued.supervisor.demand import next_multiple
 from queued.supervisor.link import Link
 
@@ -37,17 +37,19 @@ class Promote(Chore):
     _MOST = 5000
 
     async def run(self, link: Link, now: float) -> bool:
-        promoted = await link.perform(chores.promote(self._MOST))
+        promoted = await link.perform(maintenance.promote(self._MOST))
         return self._did(promoted > 0, more=promoted == self._MOST, now=now)
 
 
 class Unblock(Chore):
     _MOST = 1000
-    _place = chores.Place()
+    _place = maintenance.Place()
 
     async def run(self, link: Link, now: float) -> bool:
         began = self._place
-        done, self._place, cancelled = await link.perform(chores.unblock(self._MOST, self._place))
+        done, self._place, cancelled = await link.perform(
+            maintenance.unblock(self._MOST, self._place)
+        )
         for job_id, name, message in cancelled:
             log.info("job.cancelled", job_id=job_id, handler=name, attempt=0, message=message)
         # Two walks that are out of step would never both end, so one that ends earns the rest.
@@ -72,7 +74,9 @@ class Expire(Chore):
     async def run(self, link: Link, now: float) -> bool:
         began = time.monotonic()
         for state, after_id in list(self._cursors.items()):
-            last = await link.perform(chores.expire(state, self._kept[state], after_id, self._MOST))
+            last = await link.perform(
+                maintenance.expire(state, self._kept[state], after_id, self._MOST)
+            )
             if last is None:
                 del self._cursors[state]
             else:
@@ -81,7 +85,7 @@ class Expire(Chore):
         self._spent_s += took_s
         self.due_at = began + 4 * took_s
         if not self._cursors:
-            await link.perform(chores.fold_tally())
+            await link.perform(maintenance.fold_tally())
             self.due_at = began + max(self._gap_s, min(10 * self._spent_s, 60))
             self._cursors = dict.fromkeys(self._kept, 0)
             self._spent_s = 0
@@ -96,7 +100,7 @@ class CountWaiting(Chore):
 
     async def run(self, link: Link, now: float) -> bool:
         began = time.monotonic()
-        count = await link.perform(chores.count_waiting(self._MOST + 1))
+        count = await link.perform(maintenance.count_waiting(self._MOST + 1))
         self.text = f"over {self._MOST:,}" if count > self._MOST else f"{count:,}"
         self.due_at = next_multiple(now + 50 * (time.monotonic() - began), 4)
         return False

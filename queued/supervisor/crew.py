@@ -8,13 +8,13 @@ from collections import deque
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from queued import processes
 from queued.config.settings import Config, Handler
 from queued.logs import log
 from queued.outcome import Kind, Outcome
 from queued.supervisor.batch import Batch
 from queued.supervisor.environment import Environment, Surroundings
 from queued.supervisor.worker import Worker
+from queued.system import processes
 
 _MOST_STARTING = 4  # more would only slow each other, and a worker may come free meanwhile
 _LOAD_TIMEOUT_S = 300

@@ -18,7 +18,7 @@ from queued.config.locate import Database, configured_dsn, find_database
 from queued.config.settings import Config
 from queued.errors import QueuedError
 from queued.logs import log
-from queued.store import leases
+from queued.store.queue import leases
 from queued.supervisor import control, limits, watch
 from queued.supervisor.alarm import Alarm
 from queued.supervisor.batch import Claimed
@@ -37,7 +37,7 @@ from queued.supervisor.schedules import definition
 from queued.supervisor.shutdown import BEYOND_GRACE_S, Shutdown
 from queued.supervisor.state_dir import StateDir
 from queued.supervisor.tasks import Tasks
-from queued.systemd import Notifier
+from queued.system.systemd import Notifier
 
 
 class Daemon:

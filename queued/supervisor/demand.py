@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from math import inf
 
 from queued.config.settings import Handler
-from queued.store.claims import HEAD, Demand, Want
+from queued.store.queue.claims import HEAD, Demand, Want
 from queued.supervisor.batch import Claimed
 
 _AHEAD_MS = 50  # of work for each slot

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from queued import wire
 from queued.config.locate import Database
 from queued.config.settings import Config, Handler
-from queued.store.connection import without_secrets
+from queued.store.driver.connection import without_secrets
 from queued.supervisor.children import Children
 
 _DAEMONS_OWN = {

@@ -18,13 +18,14 @@ import psycopg
 from queued.config.locate import Database
 from queued.errors import ConfigError, DatabaseUnavailable, QueuedError, SchemaError
 from queued.logs import log
-from queued.store import leases, migrate
-from queued.store.leases import Presence
-from queued.store.statement import Operation
+from queued.store.admin import migrate
+from queued.store.driver.statement import Operation
+from queued.store.queue import leases
+from queued.store.queue.leases import Presence
 from queued.supervisor.alarm import Alarm
 from queued.supervisor.children import Children
 from queued.supervisor.link import Link
-from queued.warden import boot_clock
+from queued.system.warden import boot_clock
 
 T = TypeVar("T")
 _RECONNECT_GAP_S = 0.25

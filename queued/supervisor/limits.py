@@ -6,13 +6,13 @@ import asyncio
 import time
 from collections.abc import Mapping
 
-from queued import processes
 from queued.logs import log
 from queued.outcome import Kind, Outcome
 from queued.supervisor.alarm import Alarm
 from queued.supervisor.batch import START_WITHIN_S, Batch
 from queued.supervisor.queue import Queue
 from queued.supervisor.worker import Worker
+from queued.system import processes
 from queued.units import format_duration, format_size
 
 _TICK_S = 0.05

@@ -13,10 +13,10 @@ from typing import TypeVar
 from queued.config.locate import Database
 from queued.errors import DatabaseUnavailable, QueuedError
 from queued.logs import log
-from queued.store import leases
-from queued.store.connection import AsyncConnection
-from queued.store.session import drive_async
-from queued.store.statement import Operation
+from queued.store.driver.connection import AsyncConnection
+from queued.store.driver.session import drive_async
+from queued.store.driver.statement import Operation
+from queued.store.queue import leases
 
 T = TypeVar("T")
 

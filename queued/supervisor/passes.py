@@ -10,8 +10,8 @@ from math import inf
 from queued.config.settings import Config
 from queued.errors import DatabaseUnavailable, QueuedError
 from queued.logs import log
-from queued.store import claims
-from queued.store.claims import Demand, Supply
+from queued.store.queue import claims
+from queued.store.queue.claims import Demand, Supply
 from queued.supervisor.alarm import Alarm
 from queued.supervisor.chores import Chore, Expire, Promote, Unblock
 from queued.supervisor.demand import BUSY_POLL_S, next_multiple

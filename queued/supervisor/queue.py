@@ -11,7 +11,7 @@ from operator import attrgetter
 
 from queued.config import settings
 from queued.outcome import Kind, Outcome
-from queued.store.claims import Demand, Supply
+from queued.store.queue.claims import Demand, Supply
 from queued.supervisor.batch import START_WITHIN_S, Batch, Claim, Claimed
 from queued.supervisor.demand import Appetite
 from queued.supervisor.pool import Pool

@@ -14,9 +14,9 @@ from queued.errors import InvalidValue, QueuedError
 from queued.job import State
 from queued.logs import log
 from queued.outcome import UNSTORABLE, Kind, Outcome
-from queued.store import claims
-from queued.store.claims import Ending
-from queued.store.connection import LockBusy
+from queued.store.driver.connection import LockBusy
+from queued.store.queue import claims
+from queued.store.queue.claims import Ending
 from queued.supervisor import report
 from queued.supervisor.alarm import Alarm
 from queued.supervisor.batch import Claimed, Noticed, log_fields

@@ -8,17 +8,18 @@ import time
 from collections.abc import Callable, Iterable
 from math import inf
 
-from queued import lifecycle, processes, wire
+from queued import lifecycle, wire
 from queued.job import State
 from queued.outcome import Kind, Outcome
-from queued.store import claims, leases
-from queued.store.leases import Held
+from queued.store.queue import claims, leases
+from queued.store.queue.leases import Held
 from queued.supervisor import report
 from queued.supervisor.batch import Claimed, log_fields
 from queued.supervisor.lease import Lease
 from queued.supervisor.link import Link
 from queued.supervisor.recorder import ending
 from queued.supervisor.state_dir import StateDir
+from queued.system import processes
 
 _MOST_A_BATCH = 2000
 _LOCAL_CHECK_GAP_S = 0.1

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from queued.job import State
 from queued.logs import log
 from queued.outcome import Kind
-from queued.store.claims import Ending
+from queued.store.queue.claims import Ending
 from queued.supervisor.batch import Claimed, log_fields
 
 _LINES_A_SECOND = 200

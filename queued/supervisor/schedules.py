@@ -10,7 +10,7 @@ from math import inf
 
 from queued.config.settings import Config, Schedule
 from queued.logs import log
-from queued.store import chores
+from queued.store.queue import maintenance
 from queued.supervisor.chores import Chore
 from queued.supervisor.link import Link
 from queued.values import encode
@@ -45,7 +45,7 @@ class Schedules(Chore):
 
     async def _fire(self, link: Link, schedule: Schedule, moment: datetime) -> bool:
         due = schedule.last_at_or_before(moment)
-        slot = chores.Slot(
+        slot = maintenance.Slot(
             schedule.name,
             definition(schedule),
             self._config.modified_at,
@@ -55,7 +55,7 @@ class Schedules(Chore):
             schedule.priority,
             schedule.overlap,
         )
-        firing = await link.perform(chores.fire(slot))
+        firing = await link.perform(maintenance.fire(slot))
         early = firing.answer == "early"
         self._next[schedule.name] = (
             moment + timedelta(seconds=0.1) if early else schedule.next_after(moment)

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from queued.errors import QueuedError
 from queued.logs import log
 from queued.outcome import Kind, Outcome
-from queued.store import claims
+from queued.store.queue import claims
 from queued.supervisor.alarm import Alarm
 from queued.supervisor.batch import Batch, Claimed
 from queued.supervisor.link import Link

@@ -12,12 +12,13 @@ from typing import Any, Protocol
 
 import msgspec
 
-from queued import processes, wire
+from queued import wire
 from queued.outcome import Kind, Outcome
 from queued.supervisor import pipes
 from queued.supervisor.batch import Batch
 from queued.supervisor.children import BOOT, Children
 from queued.supervisor.transcript import Transcript
+from queued.system import processes
 
 _TERM_GRACE_S = 2.0
 _LONGEST_NAP_MS = 25

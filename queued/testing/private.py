@@ -15,8 +15,8 @@ from queued.config.locate import DEFAULT_SCHEMA, find_config
 from queued.devdb import PrivatePostgres
 from queued.errors import ConfigError, QueuedError
 from queued.job import Job
-from queued.store.recreate import recreate
-from queued.store.session import drive
+from queued.store.admin.recreate import recreate
+from queued.store.driver.session import drive
 
 _ANY_PAYLOAD = object()
 _ALL = 1_000_000

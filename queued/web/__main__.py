@@ -5,8 +5,9 @@ import signal
 import socket
 import sys
 
-from queued import logs, processes
+from queued import logs
 from queued.config.locate import find_database
+from queued.system import processes
 from queued.web.server import run
 from queued.web.services import Settings
 

@@ -9,8 +9,8 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 
 from queued.client import AsyncClient
-from queued.store import tokens
-from queued.store.tokens import Role, Token
+from queued.store.admin import tokens
+from queued.store.admin.tokens import Role, Token
 from queued.web.services import Services, Shared
 
 _bearer = HTTPBearer(auto_error=False, description="Made by `queued token create NAME`.")

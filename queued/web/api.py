@@ -15,7 +15,8 @@ from fastapi.responses import StreamingResponse
 from queued.client import calls
 from queued.errors import InvalidValue, QueuedError, WrongState
 from queued.job import Job, State
-from queued.store import glances, jobs
+from queued.store.queue import jobs
+from queued.store.reports import job_summaries
 from queued.values import MAX_BYTES, MAX_DEPTH
 from queued.web.access import Calling
 from queued.web.limits import read_body
@@ -105,7 +106,7 @@ async def list_jobs(
         raise HTTPException(403, "error: only operators can search errors.")
     owner = calls.own(caller.client, filters.owner)
     selection = calls.select(**filters.model_dump(exclude={"limit", "owner"}), owner=owner)
-    sizes = await services.perform(glances.sizes(selection, filters.limit + 1))
+    sizes = await services.perform(job_summaries.sizes(selection, filters.limit + 1))
     fitting = sum(total <= MAX_BYTES for total in accumulate(sizes.values()))
     ids = list(sizes)[: min(max(fitting, 1), filters.limit)]
     page = jobs.find(replace(selection, ids=ids), len(ids), diagnostics=is_operator)

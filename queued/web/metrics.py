@@ -15,15 +15,16 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from queued.store import daemons, migrate, tally
-from queued.store.daemons import Daemon
-from queued.store.status import HandlerStatus, Status
-from queued.store.tally import Finished
-from queued.store.tokens import Role
+from queued.store.admin import migrate
+from queued.store.admin.tokens import Role
+from queued.store.reports import daemons, job_stats
+from queued.store.reports.daemons import Daemon
+from queued.store.reports.job_stats import Finished
+from queued.store.reports.status import HandlerStatus, Status
 from queued.web.access import bearer_token
+from queued.web.cached_query import Reading
 from queued.web.services import Shared
 from queued.web.shapes import Error
-from queued.web.survey import Reading
 
 router = APIRouter(responses={503: {"model": Error, "description": "The database is unavailable."}})
 
@@ -51,7 +52,7 @@ async def metrics(request: Request, services: Shared) -> Response:
         await bearer_token(request, services, Role.METRICS, Role.OPERATOR)
     figures = _Figures(
         await services.status.latest(),
-        await services.perform(tally.totals()),
+        await services.perform(job_stats.totals()),
         await services.perform(daemons.daemons()),
     )
     return Response(generate_latest(figures), media_type="text/plain; version=0.0.4")

@@ -7,10 +7,10 @@ import socket
 
 import uvicorn
 
-from queued import processes
 from queued.config.locate import Database
 from queued.logs import log
-from queued.systemd import Notifier
+from queued.system import processes
+from queued.system.systemd import Notifier
 from queued.web import url_of
 from queued.web.app import create_app
 from queued.web.services import Services, Settings

@@ -12,12 +12,12 @@ from queued.client import AsyncClient
 from queued.config.locate import Database
 from queued.errors import QueuedError
 from queued.logs import log
-from queued.store import failures, status, trends
-from queued.store.jobs import Selection
-from queued.store.statement import Operation
+from queued.store.driver.statement import Operation
+from queued.store.queue.jobs import Selection
+from queued.store.reports import failures, status, trends
+from queued.web.cached_query import CachedQuery
 from queued.web.limits import PollLimit
 from queued.web.streams import Streams
-from queued.web.survey import Survey
 
 T = TypeVar("T")
 
@@ -38,8 +38,8 @@ class Services:
         self.client = AsyncClient(database.dsn, schema=database.schema, max_connections=CONNECTIONS)
         self.polls = PollLimit(settings.poll_rate)
         self.streams = Streams(self.client.session)
-        self.status = Survey(lambda: self.perform(status.status()))
-        self.failures = Survey(
+        self.status = CachedQuery(lambda: self.perform(status.status()))
+        self.failures = CachedQuery(
             lambda: self.perform(failures.by_error(Selection(retried=False), FAILURE_GROUPS))
         )
         self._tasks: list[asyncio.Task[None]] = []
@@ -56,7 +56,7 @@ class Services:
             task.cancel()
 
     async def _sample(self) -> None:
-        """Feeds the backlog's chart, and keeps the surveys recent while nobody asks."""
+        """Feeds the backlog's chart, and keeps the cached queries recent while nobody asks."""
         failing = False
         while True:
             try:

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field, replace
 
 from queued.errors import QueuedError
 from queued.job import Job
-from queued.store import glances, jobs, tokens
-from queued.store.session import AsyncSession
-from queued.store.tokens import Role, Token
+from queued.store.admin import tokens
+from queued.store.admin.tokens import Role, Token
+from queued.store.driver.session import AsyncSession
+from queued.store.queue import jobs
+from queued.store.reports import job_summaries
 
 MOST_FOR_A_TOKEN = 1000
 _LOOK_EVERY_S = 0.25
@@ -73,7 +75,7 @@ class Streams:
     async def _look(self, followers: list[_Follower]) -> None:
         perform = self._session.perform
         allowed = await perform(tokens.unrevoked({each.token.id for each in followers}))
-        prints = await perform(glances.fingerprints({each.job.id for each in followers}))
+        prints = await perform(job_summaries.fingerprints({each.job.id for each in followers}))
         behind = []
         for follower in followers:
             if follower.token.id not in allowed or follower.job.id not in prints:

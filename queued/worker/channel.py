@@ -8,7 +8,7 @@ import signal
 import threading
 from typing import Any, NoReturn
 
-from queued import processes
+from queued.system import processes
 
 
 def abandon(*_: object) -> NoReturn:

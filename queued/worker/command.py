@@ -11,9 +11,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import IO, Any
 
-from queued import processes, sandbox
 from queued.errors import InvalidValue
 from queued.outcome import Kind, Outcome, Response
+from queued.system import processes, sandbox
 from queued.values import MAX_BYTES
 from queued.worker import responses
 from queued.worker.context import JobContext

@@ -12,8 +12,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from queued import processes, wire
+from queued import wire
 from queued.outcome import Kind, Outcome
+from queued.system import processes
 from queued.worker import responses, tasks
 from queued.worker.runner import Runner, start
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from typing import Any, NamedTuple
 
-from queued import sandbox
 from queued.errors import ConfigError
+from queued.system import sandbox
 from queued.worker.command import Command
 
 

@@ -8,8 +8,9 @@ import signal
 import sys
 from typing import Any
 
-from queued import processes, sandbox, wire
+from queued import wire
 from queued.errors import ConfigError
+from queued.system import processes, sandbox
 from queued.worker import loading, responses
 from queued.worker.capture import Capture
 from queued.worker.channel import Channel, abandon

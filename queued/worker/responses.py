@@ -10,9 +10,9 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from queued import sandbox
 from queued.errors import InvalidValue, JobCancelled
 from queued.outcome import UNSTORABLE, Kind, Outcome, Response, wait
+from queued.system import sandbox
 from queued.units import LONGEST_DURATION
 from queued.values import checked_delay, encode, storable
 

@@ -10,8 +10,9 @@ from time import monotonic
 from types import CoroutineType
 from typing import Any
 
-from queued import processes, wire
+from queued import wire
 from queued.outcome import Kind, Outcome
+from queued.system import processes
 from queued.worker import responses
 from queued.worker.capture import Capture
 from queued.worker.channel import Channel

@@ -30,9 +30,9 @@ def kill_worker(cluster, chance):
 def kill_warden(cluster, chance):
     daemon = _ready(chance.choice(cluster.hosts)).daemon
     losses = len(daemon.events("warden.lost"))
-    cluster.app.until(lambda: _kill_one(children(daemon, "queued.warden"), chance))
+    cluster.app.until(lambda: _kill_one(children(daemon, "queued.system.warden"), chance))
     daemon.wait_for("warden.lost", losses + 1)
-    cluster.app.until(lambda: children(daemon, "queued.warden"))
+    cluster.app.until(lambda: children(daemon, "queued.system.warden"))
 
 
 def kill_daemon(cluster, chance):

@@ -9,7 +9,7 @@ import httpx
 import psutil
 import pytest
 
-from queued import processes
+from queued.system import processes
 from tests.web.server import Server, enqueue
 
 MIB = 1024 * 1024

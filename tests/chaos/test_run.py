@@ -55,7 +55,9 @@ def test_the_checker_catches_a_product_without_the_ownership_check(tmp_path):
 @pytest.mark.slow
 def test_the_checker_catches_a_product_without_the_warden(tmp_path):
     product = copy_without(
-        tmp_path / "product", "warden.py", ("processes.kill_marked", "(lambda *_, **__: None)")
+        tmp_path / "product",
+        "system/warden.py",
+        ("processes.kill_marked", "(lambda *_, **__: None)"),
     )
     deck = [faults.freeze_while_running]
     report = run(tmp_path, seed=1, jobs=0, faults=1, deck=deck, product=product)

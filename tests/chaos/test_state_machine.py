@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from queued import lifecycle
 from queued.outcome import Kind, Outcome
-from queued.store import claims, leases
+from queued.store.queue import claims, leases
 from queued.supervisor.recorder import ending
 
 MAX_ATTEMPTS = 3

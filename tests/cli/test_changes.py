@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from queued.job import State
-from queued.store import bulk
-from queued.store.jobs import Selection
+from queued.store.queue import bulk
+from queued.store.queue.jobs import Selection
 
 
 def states(shell):

@@ -2,7 +2,7 @@ import json
 import signal
 from datetime import timedelta
 
-from queued.store import tally
+from queued.store.reports import job_stats
 
 
 def ids(jobs):
@@ -102,10 +102,10 @@ def test_totals_cover_a_stretch_of_time_or_all_of_it(shell):
         " ('-infinity', 'a', 'completed', 0, 0, 100, 100, 0)"
     )
     perform = shell.client.session.perform
-    busy = perform(tally.totals(timedelta(days=5)))["a"]
+    busy = perform(job_stats.totals(timedelta(days=5)))["a"]
     assert (busy.completed, busy.failed) == (19, 1)
     assert (busy.mean_duration_ms, busy.under_ms(0.95), busy.under_ms(1)) == (26, 10, 1000)
-    assert perform(tally.totals())["a"].completed == 119
+    assert perform(job_stats.totals())["a"].completed == 119
 
 
 def test_watch_shows_changes_until_it_is_interrupted(shell):

@@ -74,7 +74,7 @@ def test_jobs_die_even_if_the_warden_was_killed_too(app, client):
     job_id = client.enqueue("work", {"code": "if job.attempt == 1: hold_gil(99)"})
     worker = app.wait_for_trace("start")["pid"]
     first.signal(signal.SIGSTOP)
-    os.kill(*children(first, "queued.warden"), signal.SIGKILL)
+    os.kill(*children(first, "queued.system.warden"), signal.SIGKILL)
     first.kill()
     app.start().wait_for("job.recovered", job_id=job_id)
     assert is_dead(worker)
@@ -84,9 +84,9 @@ def test_a_killed_warden_is_replaced(app, client):
     daemon = app.run("work")
     client.enqueue("work", {"code": "hold_gil(99)"})
     worker = app.wait_for_trace("start")["pid"]
-    [warden] = children(daemon, "queued.warden")
+    [warden] = children(daemon, "queued.system.warden")
     os.kill(warden, signal.SIGKILL)
-    app.until(lambda: set(children(daemon, "queued.warden")) - {warden})
+    app.until(lambda: set(children(daemon, "queued.system.warden")) - {warden})
     client.wait(client.enqueue("work"), 30)
     daemon.kill()
     app.until(lambda: is_dead(worker))

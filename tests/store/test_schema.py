@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 import queued
-from queued.store import migrate
+from queued.store.admin import migrate
 from tests.support.database import install_schema
 
 ALLOWED = {

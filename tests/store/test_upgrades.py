@@ -9,7 +9,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 import queued
-from queued.store import definitions, migrate
+from queued.store.admin import definitions, migrate
 from tests.support.database import install_schema
 
 SCHEMA_1 = Path(__file__).with_name("schema_1.sql").read_text()

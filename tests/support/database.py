@@ -1,6 +1,6 @@
 import queued
-from queued.store.migrate import migrate
-from queued.store.session import drive
+from queued.store.admin.migrate import migrate
+from queued.store.driver.session import drive
 
 
 def install_schema(dsn, schema="queued"):

@@ -9,7 +9,7 @@ def is_dead(pid):
 
 
 def children(daemon, module):
-    """The daemon's processes that run `queued.worker.main` or `queued.warden`."""
+    """The daemon's processes that run `queued.worker.main` or `queued.system.warden`."""
     found = []
     for child in psutil.Process(daemon.pid).children():
         try:

@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from queued.systemd import Notifier
+from queued.system.systemd import Notifier
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import httpx
 
 import queued
-from queued.store import tokens
+from queued.store.admin import tokens
 from tests.support.app import Daemon
 
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from queued.store import trends
+from queued.store.reports import trends
 from tests.support.waiting import PATIENCE_S
 
 MARKUP = '<img src=x onerror="alert(1)">' + "W" * 120

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from queued.store import bulk
-from queued.web.survey import Survey
+from queued.store.queue import bulk
+from queued.web.cached_query import CachedQuery
 from tests.support.waiting import eventually
 from tests.web.server import Server
 
@@ -66,7 +66,7 @@ def test_a_slow_survey_holds_up_no_request_and_hides_no_outage():
         async def read():
             return 1 / await answers.get()
 
-        survey = Survey(read)
+        survey = CachedQuery(read)
         answers.put_nowait(1)
         assert (await survey.latest()).value == 1
         assert (await survey.latest()).value == 1  # while the second reading hangs

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from queued.store import tokens
+from queued.store.admin import tokens
 
 PAGES = ("/", "/jobs", "/jobs/1", "/failures", "/daemons", "/retry")
 FORMS = ("/jobs/1/cancel", "/jobs/1/retry", "/pause", "/resume", "/retry", "/logout")

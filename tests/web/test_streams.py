@@ -1,4 +1,4 @@
-from queued.store import tokens
+from queued.store.admin import tokens
 from queued.web.services import CONNECTIONS
 from tests.web.server import Server, enqueue
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 
 from queued.job import State
 from queued.logs import log
-from queued.store import bulk, pauses
+from queued.store.queue import bulk, pauses
 from queued.web.api import stopped
 from queued.web.dashboard.pages import selected
 from queued.web.dashboard.rendering import render

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from heapq import nlargest
 
-from queued.store.trends import Step
+from queued.store.reports.trends import Step
 from queued.web.dashboard.rendering import compact, span
 
 _COLOURS = 6  # as many as the style sheet has

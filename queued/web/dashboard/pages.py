@@ -12,9 +12,10 @@ from queued.client import calls
 from queued.config.settings import Schedule
 from queued.errors import InvalidValue
 from queued.job import State
-from queued.store import daemons, glances, pauses, timetable, trends, waiting
-from queued.store.jobs import Selection
-from queued.store.status import HandlerStatus
+from queued.store.queue import pauses
+from queued.store.queue.jobs import Selection
+from queued.store.reports import daemons, job_summaries, trends, waiting
+from queued.store.reports.status import HandlerStatus
 from queued.web.dashboard import charts
 from queued.web.dashboard.rendering import render
 from queued.web.dashboard.sign_in import SignedIn
@@ -72,7 +73,7 @@ async def _paused(services: Services) -> set[str]:
 
 
 def _with_pause(handler: HandlerStatus, paused: set[str]) -> HandlerStatus:
-    """A pause must show at once, though the survey may be seconds old."""
+    """A pause must show at once, though the cached status may be seconds old."""
     by_queue = bool(handler.queues) and paused.issuperset(handler.queues)
     return replace(handler, paused=handler.name in paused or by_queue)
 
@@ -95,7 +96,7 @@ def selected(fields: Mapping[str, str]) -> Selection:
 async def jobs(request: Request, _: SignedIn, services: Shared) -> Response:
     filters, page_size = dict(request.query_params), 50
     try:
-        found = await services.perform(glances.summaries(selected(filters), page_size + 1))
+        found = await services.perform(job_summaries.summaries(selected(filters), page_size + 1))
         problem = None
     except InvalidValue as error:  # shown beside the form, which keeps what was typed
         found, problem = [], str(error)
@@ -128,7 +129,7 @@ async def daemons_and_schedules(request: Request, _: SignedIn, services: Shared)
         for queue, concurrency in daemon.queues.items():
             slots[queue] = slots.get(queue, 0) + concurrency
     schedules = []
-    for entry in await services.perform(timetable.timetable()):
+    for entry in await services.perform(timetable()):
         times = Schedule.model_construct(
             name=entry.name, handler="", cron=entry.cron, every=entry.every, timezone=entry.timezone
         )

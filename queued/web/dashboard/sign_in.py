@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
-from queued.store import tokens
+from queued.store.admin import tokens
 from queued.web.access import bearer_token
 from queued.web.dashboard.rendering import address, link, render
 from queued.web.limits import read_body

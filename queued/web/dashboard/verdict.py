@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from queued.store.daemons import Daemon
-from queued.store.status import HandlerStatus
+from queued.store.reports.daemons import Daemon
+from queued.store.reports.status import HandlerStatus
 from queued.web.dashboard.rendering import span
 
 BEHIND_S = 300

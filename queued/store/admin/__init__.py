@@ -1,0 +1,1 @@
+"""The schema, grants and tokens."""

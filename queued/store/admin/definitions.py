@@ -1,0 +1,205 @@
+"""Builds the SQL that replaces the installed functions, views, triggers and argument types.
+
+Each has one current file, store/sql/TOPIC/NAME.sql. A trigger is in its function's file.
+
+What is in sql/api/ is used by applications, whose own views and functions may depend on it, so it
+is replaced in place. Everything else is internal: it is dropped before the migrations run, and
+created again after them.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from psycopg.sql import Literal
+
+from queued.store.admin.catalog import OBJECTS
+
+FOLDER = Path(__file__).parents[1] / "sql"
+KINDS = "('trigger', 'view', 'function', 'type')"
+
+# Applications call these with their own rights, through queued.enqueue and the view. No other
+# function may be open to every role. PL/pgSQL resolves the types of a function's variables once in
+# a session, so a role that called one first could substitute types that run its own code.
+_OPEN_TO_ALL = ("bare_key", "payload_bytes", "refuse")
+
+
+class Definition(NamedTuple):
+    """One file of store/sql/."""
+
+    kind: str
+    name: str
+    is_api: bool
+    sql: str
+
+
+@cache
+def current() -> list[Definition]:
+    """Every definition, in an order in which they can be created."""
+    found = []
+    for path in FOLDER.glob("*/*.sql"):
+        sql = path.read_text("utf-8")
+        [kind] = re.findall(rf"^create (function|view|type) queued\.{path.stem}\b", sql, re.M)
+        found.append(Definition(kind, path.stem, path.parent.name == "api", sql))
+    # PostgreSQL resolves the calls in a `language sql` function when it is created.
+    order = ("type", "function", "view")
+    return sorted(found, key=lambda d: (order.index(d.kind), "language sql" in d.sql, d.name))
+
+
+def digest() -> str:
+    """Identifies the current definitions."""
+    return hashlib.sha256("".join(each.sql for each in current()).encode()).hexdigest()
+
+
+def text_array(texts: Iterable[str]) -> str:
+    """An SQL expression for an array of these texts."""
+    return f"array[{', '.join(Literal(text).as_string() for text in texts)}]::text[]"
+
+
+def _names() -> str:
+    """Each current definition as 'KIND NAME', without a function's argument types."""
+    names = [f"{each.kind} {each.name}" for each in current()]
+    for each in current():
+        triggers = re.findall(r"^create trigger (\w+)[^;]*? on queued\.(\w+)", each.sql, re.M)
+        names += [f"trigger {table}.{name}" for name, table in triggers]
+    return text_array(names)
+
+
+def _api_names() -> str:
+    return text_array(each.name for each in current() if each.is_api)
+
+
+def recorded() -> str:
+    """An SQL array of the installed definitions. If the manifest was lost, it goes by name."""
+    return f"""coalesce(
+        (select array_agg(kind || ' ' || name) from queued.manifest where kind in {KINDS}),
+        array(select kind || ' ' || name from {OBJECTS} o
+              where kind || ' ' || split_part(name, '(', 1) = any({_names()})))"""
+
+
+# Settings carry what was there before from one statement of the transaction to the next.
+_OLD = "current_setting('queued_upgrade.old')::text[]"
+_FUNCTION_VERSIONS = "current_setting('queued_upgrade.function_versions')::text[]"
+_GRANTS = (
+    "json_to_recordset(current_setting('queued_upgrade.grants')::json)"
+    " as g(function text, grantee oid, is_grantable boolean)"
+)
+_IS_UNTOUCHED = f"""(kind = 'function' and {_FUNCTION_VERSIONS} @> array(
+    select p.oid || ':' || p.xmin from pg_proc p where p.oid = o.oid))"""
+
+
+def _drop(condition: str) -> str:
+    """Drops the old definitions that meet the condition. It never cascades to a user's object."""
+    return f"""do $$
+declare
+    command text;
+begin
+    for command in
+        select 'drop ' || kind || ' ' || string_agg(address, ', ') from {OBJECTS} o
+        where kind || ' ' || name = any({_OLD}) and {condition}
+        group by kind, case kind when 'trigger' then name end
+        order by array_position(array['trigger', 'view', 'function', 'type'], kind)
+    loop
+        execute command;
+    end loop;
+end $$;"""
+
+
+def removal(installed: str) -> str:
+    """The step before the migrations. `installed` is an SQL array of 'KIND NAME' texts."""
+    return f"""do $$ begin
+    perform set_config('queued_upgrade.old', ({installed})::text, true);
+    perform set_config('queued_upgrade.function_versions', array(
+        select p.oid || ':' || p.xmin from {OBJECTS} o join pg_proc p using (oid)
+        where kind = 'function')::text, true);
+    perform set_config('queued_upgrade.grants', coalesce(json_agg(json_build_object(
+        'function', short_name, 'grantee', grantee, 'is_grantable', is_grantable
+    )), '[]')::text, true)
+    from {OBJECTS} o join pg_proc p using (oid), aclexplode(proacl)
+    where kind = 'function' and kind || ' ' || name = any({_OLD}) and grantee <> proowner;
+    -- Readers lock the view and then its tables. The same order here avoids a deadlock.
+    if 'view jobs' = any({_OLD}) and to_regclass('queued.jobs') is not null then
+        lock table queued.jobs;
+    end if;
+end $$;
+{_drop(f"(kind = 'trigger' or short_name <> all({_api_names()}))")}"""
+
+
+def _replacement(definition: Definition) -> str:
+    kind, name = definition.kind, definition.name
+    return f"""do $replace$
+declare
+    definition text := $definition$
+{definition.sql}$definition$;
+    old text := (select address from {OBJECTS} o
+                 where short_name = '{name}' and kind = '{kind}'
+                     and kind || ' ' || name = any({_OLD}));
+begin
+    if old is null then
+        execute definition;
+        return;
+    end if;
+    execute replace(definition, 'create {kind} ', 'create or replace {kind} ');
+exception when invalid_function_definition then  -- its output or a parameter's name has changed
+    if old is null or '{kind}' = 'view' then
+        raise;
+    end if;
+    execute 'drop function ' || old;
+    execute definition;
+end $replace$;"""
+
+
+def _privileges() -> str:
+    """Gives each function the grants that the function of its name had.
+
+    A function that is new to the API goes to the roles that may call queued.submit.
+    """
+    return f"""do $$
+declare
+    f record;
+    given record;
+begin
+    for f in
+        select o.* from {OBJECTS} o join queued.manifest using (kind, name) where kind = 'function'
+    loop
+        execute case when f.short_name = any({text_array(_OPEN_TO_ALL)})
+            then 'grant execute on function ' || f.address || ' to public'
+            else 'revoke execute on function ' || f.address || ' from public' end;
+        for given in
+            select * from {_GRANTS} where case
+                when f.short_name <> all({_api_names()})
+                    then function = f.short_name and grantee <> 0
+                when exists (select from unnest({_OLD}) old
+                             where starts_with(old, 'function ' || f.short_name || '('))
+                    then function = f.short_name
+                else function = 'submit' end
+        loop
+            execute 'grant execute on function ' || f.address || ' to '
+                || case given.grantee when 0 then 'public' else given.grantee::regrole::text end
+                || case when given.is_grantable then ' with grant option' else '' end;
+        end loop;
+    end loop;
+end $$;"""
+
+
+def installation(*, is_upgrade: bool) -> str:
+    """The step after the migrations. It records the definitions in the manifest."""
+    parts = [_replacement(d) if d.is_api and is_upgrade else d.sql for d in current()]
+    if is_upgrade:
+        parts.append(_drop(_IS_UNTOUCHED))  # API functions that now take other arguments
+    return "\n".join(
+        [
+            *parts,
+            f"""delete from queued.manifest where kind in {KINDS};
+insert into queued.manifest (kind, name) select kind, name from {OBJECTS} o
+where kind || ' ' || split_part(name, '(', 1) = any({_names()}) and not {_IS_UNTOUCHED};""",
+            _privileges(),
+            "delete from queued.definitions;",
+            f"insert into queued.definitions values ('{digest()}');",
+        ]
+    )

@@ -1,0 +1,148 @@
+"""Creates and upgrades the schema.
+
+Tables change by migrations, which are numbered folders of SQL files. Functions and views are
+installed from their current files: see `definitions`.
+"""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from psycopg.sql import Identifier, Literal
+
+from queued.errors import DatabaseError, SchemaError
+from queued.store.admin import definitions
+from queued.store.admin.catalog import OBJECTS
+from queued.store.driver.connection import LockBusy
+from queued.store.driver.statement import Operation, Pause, Statement, execute, in_schema
+
+_MIGRATIONS = sorted((Path(__file__).parents[1] / "migrations").glob("[0-9]*"))
+LATEST = len(_MIGRATIONS)
+_TRIES = 60
+# An administrator may run the upgrade, but what it creates must belong to the queue's owner.
+_BECOME_OWNER = (
+    "select set_config('role', pg_get_userbyid(relowner), true) from pg_class"
+    " where oid = 'queued.migration'::regclass;"
+)
+
+
+def version(schema: str) -> Operation[int]:
+    """Zero where there is no schema yet."""
+    [[exists]] = yield from execute(
+        "select exists (select from pg_tables where schemaname = %(schema)s"
+        " and tablename = 'migration')",
+        schema=schema,
+    )
+    if not exists:
+        return 0
+    [[found]] = yield from execute("select coalesce(max(version), 0) from queued.migration")
+    return int(found)
+
+
+def require_current(found: int) -> None:
+    """Raises SchemaError unless `found` is this release's version."""
+    if found > LATEST:
+        raise SchemaError(
+            f"The database has schema version {found}, from a newer queued; this one knows "
+            f"{LATEST}. Upgrade queued on this host."
+        )
+    if found < LATEST:
+        raise SchemaError(
+            f"The database has schema version {found}, and this queued needs {LATEST}. "
+            "Run `queued migrate`."
+        )
+
+
+def _has_current_definitions() -> Operation[bool]:
+    rows = yield from execute("select digest from queued.definitions")
+    return [digest for [digest] in rows] == [definitions.digest()]
+
+
+def check(schema: str) -> Operation[None]:
+    """Raises SchemaError unless the tables and the functions are exactly this release's."""
+    require_current((yield from version(schema)))
+    if not (yield from _has_current_definitions()):
+        raise SchemaError(
+            "The database has the SQL functions of another release of queued. Install the same "
+            "release on every host that runs a daemon, and run `queued migrate`."
+        )
+
+
+def _sql_of(migration: Path) -> str:
+    return "\n".join(file.read_text("utf-8") for file in sorted(migration.glob("*.sql")))
+
+
+def _installed_definitions(found: int) -> str:
+    """An SQL array of the definitions that a schema of this version holds."""
+    if found > 1:
+        return definitions.recorded()
+    listed = (_MIGRATIONS[0] / "definitions.txt").read_text("utf-8").splitlines()[1:]
+    return definitions.text_array(listed if found else [])
+
+
+def _recording() -> str:
+    """Records the tables that the migrations name, with their indexes and constraints."""
+    sql = "\n".join(map(_sql_of, _MIGRATIONS))
+    created = r"(?:create (?:table|sequence|index|unique index)|constraint|rename to) "
+    names = definitions.text_array(["migration", *re.findall(created + r"(?:queued\.)?(\w+)", sql)])
+    return f"""delete from queued.manifest where kind not in {definitions.KINDS};
+insert into queued.manifest
+select kind, name, case kind
+    when 'index' then pg_get_indexdef(oid)
+    when 'constraint' then 'alter table queued.' || quote_ident(parent) || ' add constraint '
+        || address || ' ' || pg_get_constraintdef(oid) end
+from {OBJECTS} o, (select {names}) n(ours)
+where kind not in {definitions.KINDS} and coalesce(parent, name) = any(ours)
+    and (short_name = any(ours) or kind = 'constraint' and short_name ~ '_(p?key|fkey|check)$');"""
+
+
+def _steps(schema: str, after: int) -> str:
+    name = Identifier(schema).as_string()
+    # Producers queue up behind a migration that waits for a lock, so it gives way soon. That is
+    # also before PostgreSQL's default deadlock_timeout would end the other transaction.
+    parts = ["set local lock_timeout = '500ms';"]
+    if after == 0:
+        parts.append(
+            # `create schema if not exists` needs a right on the database even where it exists.
+            f"do $$ begin if to_regnamespace({Literal(name).as_string()}) is null then"
+            f" create schema {name}; end if; end $$;\n"
+            "create table queued.migration (\n"
+            "    version integer primary key, applied_at timestamptz not null default now());"
+        )
+    else:
+        parts.append(_BECOME_OWNER)
+    parts.append(definitions.removal(_installed_definitions(after)))
+    for number, folder in enumerate(_MIGRATIONS[after:], after + 1):
+        parts += [_sql_of(folder), f"insert into queued.migration (version) values ({number});"]
+    return "\n".join([*parts, definitions.installation(is_upgrade=after > 0), _recording()])
+
+
+def script(schema: str) -> str:
+    """The SQL that creates the schema, for those who apply changes with their own tools."""
+    return in_schema(f"begin;\n{_steps(schema, 0)}\ncommit;\n", schema)
+
+
+def migrate(schema: str) -> Operation[int]:
+    """Returns the version that it found. All its statements must go over one connection."""
+    [[encoding]] = yield from execute("show server_encoding")
+    if encoding != "UTF8":
+        raise SchemaError(
+            f"The database's encoding is {encoding}, which cannot hold every payload. "
+            "Create one with `createdb --encoding=UTF8 --template=template0`."
+        )
+    for _ in range(_TRIES):
+        yield Statement("begin isolation level read committed")
+        try:
+            yield from execute("select pg_advisory_xact_lock(hashtext(%(lock)s))", lock=schema)
+            found = yield from version(schema)
+            if found < LATEST or (found == LATEST and not (yield from _has_current_definitions())):
+                yield Statement(_steps(schema, found), timeout_s=3600)
+            yield Statement("commit")
+        except LockBusy:
+            yield Statement("rollback")
+            yield Pause(1)
+        else:
+            require_current(max(found, LATEST))
+            return found
+    raise DatabaseError("A long transaction holds the queue's tables. End it and migrate again.")

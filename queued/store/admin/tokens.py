@@ -1,0 +1,116 @@
+"""Access tokens, and the browsers that are signed in with them. Only digests are stored."""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+
+from queued.errors import InvalidValue
+from queued.store.driver.statement import Operation, Statement, execute, number_array
+from queued.values import checked_text
+
+SIGN_IN_LASTS = timedelta(days=7)
+
+
+class Role(StrEnum):
+    APPLICATION = "application"  # its own jobs
+    OPERATOR = "operator"  # everything
+    METRICS = "metrics"  # /metrics alone
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: int
+    name: str
+    role: Role
+    handlers: list[str] | None
+    created_at: datetime
+
+    def may_enqueue(self, name: str) -> bool:
+        return self.handlers is None or name in self.handlers
+
+
+def create(name: str, role: Role, handlers: Sequence[str] | None = None) -> Operation[str]:
+    """Returns the secret, which cannot be had again."""
+    if not checked_text(name, "name").isprintable():
+        raise InvalidValue("A token's name must not hold control characters.", "name")
+    if handlers is not None:
+        handlers = sorted({checked_text(each, "Each handler's name") for each in handlers})
+    secret = f"queued_{secrets.token_urlsafe(32)}"  # the prefix helps scanners to spot a leak
+    yield Statement(
+        "insert into queued.token (name, role, handlers, digest)"
+        " values (%(name)s, %(role)s, %(handlers)s::text[], %(digest)s)",
+        {"name": name, "role": role.value, "handlers": handlers, "digest": _digest(secret)},
+        repeatable=False,
+    )
+    return secret
+
+
+def every() -> Operation[list[Token]]:
+    return (yield from _find("true"))
+
+
+def holding(secret: str) -> Operation[Token | None]:
+    found = yield from _find("digest = %(digest)s", digest=_digest(secret))
+    return next(iter(found), None)
+
+
+def unrevoked(ids: Collection[int]) -> Operation[set[int]]:
+    found = yield from _find("id = any(%(ids)s::bigint[])", ids=number_array(ids))
+    return {token.id for token in found}
+
+
+def revoke(name: str, only_id: int | None = None) -> Operation[int]:
+    """Returns how many tokens there were. Their sign-ins end with them."""
+    rows = yield from execute(
+        "delete from queued.token where name = %(name)s and id = coalesce(%(id)s::bigint, id)"
+        " returning id",
+        name=checked_text(name, "name"),
+        id=only_id,
+    )
+    return len(rows)
+
+
+def sign_in(secret: str) -> Operation[str | None]:
+    """Trades an operator's token for a key that opens the dashboard alone, and expires."""
+    key = secrets.token_urlsafe(32)
+    rows = yield from execute(
+        """with expired as (delete from queued.sign_in where expires_at < now())
+        insert into queued.sign_in select %(key)s, id, now() + %(lasts)s from queued.token
+        where digest = %(digest)s and role = 'operator' returning token_id""",
+        key=_digest(key),
+        lasts=SIGN_IN_LASTS,
+        digest=_digest(secret),
+    )
+    return key if rows else None
+
+
+def signed_in(key: str) -> Operation[Token | None]:
+    found = yield from _find(
+        "id = (select token_id from queued.sign_in where digest = %(key)s and expires_at > now())",
+        key=_digest(key),
+    )
+    return next(iter(found), None)
+
+
+def sign_out(key: str) -> Operation[None]:
+    yield from execute("delete from queued.sign_in where digest = %(key)s", key=_digest(key))
+
+
+def _find(where: str, **params: object) -> Operation[list[Token]]:
+    rows = yield from execute(
+        f"select id, name, role, handlers, created_at from queued.token where {where} order by id",
+        **params,
+    )
+    return [
+        Token(token_id, name, Role(role), handlers, created_at.astimezone(UTC))
+        for token_id, name, role, handlers, created_at in rows
+    ]
+
+
+def _digest(secret: str) -> bytes:
+    return hashlib.sha256(secret.encode()).digest()

@@ -1,0 +1,1 @@
+"""Connections, and the sessions that run operations over them."""

@@ -1,0 +1,270 @@
+"""Connections that give up in good time, and psycopg's errors in queued's words."""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+from collections.abc import Generator
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from queued.config import private
+from queued.config.locate import Database
+from queued.errors import (
+    CommitUnknown,
+    ConfigError,
+    DatabaseError,
+    DatabaseUnavailable,
+    InvalidValue,
+    QueuedError,
+    SchemaError,
+)
+from queued.store.driver.statement import Rows, Statement, in_schema
+
+T = TypeVar("T")
+
+# libpq would take two hours to notice a dead peer, and minutes to give up connecting.
+_DEFAULTS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "15",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+    "fallback_application_name": "queued",
+}
+_SECRETS = ("password", "passfile", "sslpassword", "sslkey", "oauth_client_secret")
+_MISSING = ("3F000", "42P01", "42883", "42704")  # no such schema, table, function or type
+_READ_ONLY = "25006"
+_BACKEND = Statement("select pg_backend_pid()", timeout_s=10)
+_ISO_DATES = Statement("set datestyle = iso", timeout_s=10)
+
+
+class LockBusy(DatabaseError):
+    """Another transaction holds a row. Nothing was stored, and asking again may work."""
+
+
+class _Silent(psycopg.OperationalError):
+    pass
+
+
+def _parse(dsn: str) -> dict[str, Any]:
+    try:
+        return conninfo_to_dict(dsn)
+    except (psycopg.Error, ValueError):  # libpq's text quotes the DSN, password and all
+        raise ConfigError(
+            "The database DSN is malformed. Write it as 'host=HOST dbname=NAME user=USER' or as "
+            "'postgresql://USER@HOST/NAME'."
+        ) from None
+
+
+def without_secrets(dsn: str) -> str:
+    return make_conninfo(**{k: v for k, v in _parse(dsn).items() if k not in _SECRETS})
+
+
+def named_database(database: Database) -> str | None:
+    return _parse(database.dsn).get("dbname")
+
+
+def _can_be_looked_up(host: str) -> bool:
+    """psycopg looks names up itself, and lets this error of Python's through."""
+    try:
+        if not host.startswith("/"):
+            host.encode("idna")
+    except UnicodeError:
+        return False
+    return True
+
+
+def checked_dsn(dsn: str) -> dict[str, Any]:
+    """Its parts. Raises ConfigError for what can be seen to be wrong without connecting."""
+    given = _parse(dsn)
+    if "@" in str(given.get("host", "")).lstrip("@") or not all(
+        port.isdigit() for port in str(given.get("port", "")).split(",") if port
+    ):  # the rest of a password would be quoted in libpq's errors
+        raise ConfigError(
+            "The database DSN has a bad host or port. In a URL, percent-encode any '@' or '/' in "
+            "the password."
+        )
+    if not all(map(_can_be_looked_up, str(given.get("host", "")).split(","))):
+        raise ConfigError("The database DSN has a host name with an empty or overlong part.")
+    return given
+
+
+def _options(database: Database) -> dict[str, Any]:
+    options: dict[str, Any] = {**_DEFAULTS, **checked_dsn(database.dsn), "client_encoding": "UTF8"}
+    if "," in options.get("host", ""):
+        options.setdefault("target_session_attrs", "read-write")
+    return {**options, "autocommit": True, "prepare_threshold": None}
+
+
+def _until(deadline: float, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+    """psycopg resumes its generator several times a second while it waits, and so this one."""
+    try:
+        waiting = next(steps)
+        while True:
+            ready = yield waiting
+            if not ready and time.monotonic() > deadline:
+                raise _Silent("no answer came in time")
+            waiting = steps.send(ready)
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
+
+
+class _Guarded:
+    """What the blocking and the async connection share."""
+
+    pgconn: psycopg.pq.abc.PGconn
+    prepare_threshold: int | None
+    database: Database
+    deadline = float("inf")
+    is_direct = False
+
+    def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().wait(_until(self.deadline, gen), *args, **kwargs)  # type: ignore[misc]
+
+    def _prepare_if_direct(self, backend: Rows) -> None:
+        """Prepared statements can break behind a pooler, which makes up the pid that it tells."""
+        self.is_direct = backend[0][0] == self.pgconn.backend_pid
+        if self.is_direct:
+            self.prepare_threshold = 2**31  # only those that ask for it
+
+    def _has_iso_dates(self) -> bool:
+        """psycopg reads no other style. PgBouncer keeps this setting apart for each client."""
+        return (self.pgconn.parameter_status(b"DateStyle") or b"ISO").startswith(b"ISO")
+
+    def _begin(self, statement: Statement) -> Any:
+        self.deadline = time.monotonic() + statement.timeout_s
+        return in_schema(statement.sql, self.database.schema)
+
+    def _failed(self, error: psycopg.Error, statement: Statement) -> QueuedError:
+        if _is_lost(error) or error.sqlstate == _READ_ONLY:
+            self.pgconn.finish()
+        return translate(error, self.database, repeatable=statement.repeatable)
+
+    def reusable(self) -> bool:
+        """An idle connection has something to read only if the server has hung up."""
+        if self.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+            return False
+        poller = select.poll()
+        poller.register(self.pgconn.socket, select.POLLIN)
+        return not poller.poll(0)
+
+
+class Connection(_Guarded, psycopg.Connection[Any]):
+    @classmethod
+    def open(cls, database: Database) -> Connection:
+        try:
+            connection = cls.connect(**_options(database))
+        except psycopg.Error as error:
+            raise unreachable(error, database) from None
+        connection.database = database
+        connection._prepare_if_direct(connection.run(_BACKEND))
+        if not connection._has_iso_dates():
+            connection.run(_ISO_DATES)
+        return connection
+
+    def run(self, statement: Statement) -> Rows:
+        try:
+            sql = self._begin(statement)
+            cursor = self.execute(
+                sql, statement.params, binary=bool(statement.params), prepare=statement.frequent
+            )
+            return cursor.fetchall() if cursor.rownumber is not None else []
+        except psycopg.Error as error:
+            raise self._failed(error, statement) from None
+        finally:
+            self.deadline = float("inf")
+
+
+class AsyncConnection(_Guarded, psycopg.AsyncConnection[Any]):
+    @classmethod
+    async def open(cls, database: Database) -> AsyncConnection:
+        try:
+            connection = await cls.connect(**_options(database))
+        except psycopg.Error as error:
+            raise unreachable(error, database) from None
+        connection.database = database
+        connection._prepare_if_direct(await connection.run(_BACKEND))
+        if not connection._has_iso_dates():
+            await connection.run(_ISO_DATES)
+        return connection
+
+    async def run(self, statement: Statement) -> Rows:
+        try:
+            sql = self._begin(statement)
+            cursor = await self.execute(
+                sql, statement.params, binary=bool(statement.params), prepare=statement.frequent
+            )
+            return await cursor.fetchall() if cursor.rownumber is not None else []
+        except psycopg.Error as error:
+            raise self._failed(error, statement) from None
+        finally:
+            self.deadline = float("inf")
+
+
+def _is_lost(error: psycopg.Error) -> bool:
+    if error.sqlstate is None:
+        return isinstance(error, psycopg.OperationalError | psycopg.InterfaceError)
+    return is_lost_report(error.diag)
+
+
+def is_lost_report(report: Any) -> bool:
+    """A server that panics has refused nothing: its recovery may find the commit in the log."""
+    severity = getattr(report, "severity_nonlocalized", None) or getattr(report, "severity_en", "")
+    return severity == "PANIC" or str(report.sqlstate).startswith(("08", "57P"))
+
+
+def _reason(error: psycopg.Error, database: Database) -> str:
+    """The server's first line only: its detail and context can quote a payload."""
+    reason = error.diag.message_primary or str(error).partition("\n")[0]
+    for password in (_parse(database.dsn).get("password"), os.environ.get("PGPASSWORD")):
+        if password and len(password) > 3:
+            reason = reason.replace(password, "***")
+    return " ".join(reason.split()).removeprefix("connection failed: ").rstrip(".")
+
+
+def unreachable(error: psycopg.Error, database: Database) -> DatabaseUnavailable:
+    fix = "Check that it is running, and check database.dsn or $QUEUED_DSN."
+    if f"/{private.FOLDER_NAME}/{private.SOCKET} " in database.dsn:
+        fix = "This is the private database, which is up only while `queued dev` runs."
+    return DatabaseUnavailable(f"Cannot connect to PostgreSQL ({_reason(error, database)}). {fix}")
+
+
+def translate(error: psycopg.Error, database: Database, *, repeatable: bool) -> QueuedError:
+    reason = _reason(error, database)
+    if _is_lost(error):
+        return lost(reason, repeatable=repeatable)
+    return refusal(error.sqlstate or "", reason, error.diag.column_name, database.schema)
+
+
+def lost(reason: str, *, repeatable: bool) -> QueuedError:
+    if repeatable:
+        return DatabaseUnavailable(f"The connection to PostgreSQL was lost ({reason}).")
+    return CommitUnknown(
+        f"The connection to PostgreSQL was lost ({reason}) after the request was sent, so it "
+        "may have been committed. Look before you send it again, or enqueue with a unique_key."
+    )
+
+
+def refusal(sqlstate: str, reason: str, column: str | None, schema: str) -> QueuedError:
+    """The error for a statement that the server turned down, whichever driver sent it."""
+    if sqlstate in _MISSING:
+        return SchemaError(
+            f"This database has no usable queue in the schema {schema!r} ({reason}). "
+            "Run `queued migrate`, or connect to the database that holds the queue."
+        )
+    if sqlstate.startswith(("22", "23", "54")):  # bad data, a broken constraint, a limit passed
+        return InvalidValue(f"{reason}.", column)
+    if sqlstate == "42501":
+        return DatabaseError(
+            f"This database role may not do that ({reason}). `queued grant ROLE` lets a role "
+            "enqueue, read and cancel; the rest needs the role that owns the schema."
+        )
+    if sqlstate == _READ_ONLY or sqlstate.startswith("53"):
+        return DatabaseUnavailable(f"PostgreSQL cannot store anything now ({reason}).")
+    if sqlstate in ("55P03", "40P01", "40001"):
+        return LockBusy(f"Another transaction is in the way ({reason}). Try again.")
+    return DatabaseError(f"PostgreSQL refused the request ({reason}).")

@@ -1,0 +1,1 @@
+"""The operations that read and change jobs, claims, leases and pauses."""

@@ -1,0 +1,90 @@
+"""Changes to many jobs. But for `submit_all`, each call is one short transaction of its own."""
+
+from __future__ import annotations
+
+import sys
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from queued.errors import CommitUnknown, DatabaseUnavailable
+from queued.store.driver.statement import Operation, Statement, number_array
+from queued.store.queue.jobs import Selection, submit
+
+# Few enough that a daemon which needs one of the rows waits less than its lock_timeout.
+BATCH = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Retried:
+    id: int
+    retried_as: int | None
+    problem: str | None  # why it was not
+
+
+def submit_all(
+    name: str, batches: Iterable[Sequence[str]], options: Mapping[str, str]
+) -> Operation[Sequence[int]]:
+    """All or none. Its statements must go over one connection, which is closed if this raises."""
+    ids = array("q")
+    yield Statement("begin isolation level read committed")
+    try:
+        for batch in batches:
+            ids.extend((yield from submit(name, batch, options, None)))
+    except CommitUnknown:
+        raise DatabaseUnavailable(
+            "The connection to PostgreSQL was lost before the commit, so nothing was stored."
+        ) from None
+    yield Statement("commit", repeatable=False)
+    return ids
+
+
+def matching(selection: Selection) -> Operation[Sequence[int]]:
+    """The ids in ascending order, which puts a job before those that wait for it."""
+    where, params = selection.where()
+    # Packed, since millions of rows would take seconds and gigabytes.
+    [[packed]] = yield Statement(
+        f"select string_agg(int8send(id), '' order by id) from queued.jobs where {where}",
+        params,
+        timeout_s=600,
+    )
+    ids = array("q", packed or b"")
+    if sys.byteorder == "little":
+        ids.byteswap()
+    return ids
+
+
+def cancel(
+    ids: Sequence[int], still: Selection, by: str | None, *, force: bool
+) -> Operation[list[int]]:
+    """Cancels those of the jobs that are `still` selected, and returns them."""
+    where, params = replace(still, ids=ids).where()
+    [[asked]] = yield Statement(
+        f"select queued.cancel_many(array(select id from queued.jobs where {where}),"
+        " %(by)s::text, %(force)s)",
+        {**params, "by": by, "force": force},
+        repeatable=False,
+    )
+    return list(asked)
+
+
+def retry(
+    ids: Sequence[int], priority: int | None, delays_s: Iterable[float]
+) -> Operation[list[Retried]]:
+    """`ids` must be ascending, and `delays_s` runs beside them."""
+    rows = yield Statement(
+        """select id, new_job, problem
+        from unnest(%(ids)s::bigint[], %(delays)s::float8[]) given(id, delay_s),
+            queued.retry(id, %(priority)s::integer, make_interval(secs => delay_s))""",
+        {"ids": number_array(ids), "delays": number_array(delays_s), "priority": priority},
+        repeatable=False,
+    )
+    return [Retried(*row) for row in rows]
+
+
+def purge(ids: Sequence[int]) -> Operation[int]:
+    """Returns how many it deleted. It leaves live jobs, and those that a live job comes after."""
+    [[purged]] = yield Statement(
+        "select queued.purge(%(ids)s::bigint[])", {"ids": number_array(ids)}
+    )
+    return int(purged)

@@ -1,0 +1,208 @@
+"""What producers ask of the store: to add, read, cancel and retry jobs."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from queued.errors import WrongState
+from queued.job import Attempt, Job, State
+from queued.store.driver.statement import Operation, Rows, Statement, execute, number_array
+
+_OPTION_TYPES = {
+    "max_attempts": "integer",
+    "run_at": "timestamptz",
+    "delay": "interval",
+    "priority": "integer",
+    "owner": "text",
+    "unique_key": "text",
+    "serial_key": "text",
+    "after": "bigint[]",
+    "confined": "boolean",
+}
+_CONDITIONS = {
+    "ids": "id = any(%(ids)s::bigint[])",
+    "state": "state = %(state)s::queued.state",
+    "name": "name = %(name)s",
+    "owner": "owner = %(owner)s",
+    "error": "strpos(lower(last_error), lower(%(error)s)) > 0",
+    "before": "id < %(before)s",
+    "retried": "(retried_as is not null) = %(retried)s",
+}
+_LAST_NEWS = "coalesce(finished_at, created_at)"
+_SHORT_WALK = 20_000
+_FIELDS = [field.name for field in fields(Job)]
+_AS_TEXT = {"state", "payload", "result", "history"}
+_COLUMNS = [f"{name}::text" if name in _AS_TEXT else name for name in _FIELDS]
+
+
+@lru_cache
+def _submit_sql(options: tuple[str, ...]) -> str:
+    named = "".join(f", {name} => %({name})s::text::{_OPTION_TYPES[name]}" for name in options)
+    return (
+        "select array_to_string(queued.submit("
+        f"%(name)s::text, string_to_array(%(payloads)s::text, chr(10)){named}), ',')"
+    )
+
+
+def submit(
+    name: str, payloads: Sequence[str], options: Mapping[str, str], connection: object
+) -> Operation[list[int]]:
+    """One statement, with only text going in and out, so that any driver can carry it."""
+    [[ids]] = yield Statement(
+        _submit_sql(tuple(options)),
+        {"name": name, "payloads": "\n".join(payloads), **options},
+        repeatable=False,
+        connection=connection,
+        timeout_s=30 + len(payloads) / 1000,
+        frequent=True,
+    )
+    return [int(job_id) for job_id in ids.split(",")]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which jobs are meant. Every part that is given must hold."""
+
+    ids: Sequence[int] | None = None
+    state: State | None = None
+    name: str | None = None
+    owner: str | None = None
+    since: datetime | None = None  # finished, or if it has not, created, at this time or later
+    error: str | None = None  # part of last_error, in any letter case
+    before: int | None = None  # an id, for paging
+    final: bool | None = None
+    retried: bool | None = None
+
+    @property
+    def finality(self) -> set[bool]:
+        """What it says of whether the jobs are final: nothing, one thing, or a contradiction."""
+        said = (self.final, None if self.state is None else self.state.final)
+        return {final for final in said if final is not None}
+
+    def where(self) -> tuple[str, dict[str, Any]]:
+        """A condition on the view `jobs`, and its parameters."""
+        params = {key: value for key, value in vars(self).items() if value is not None}
+        conditions = [_CONDITIONS[key] for key in params if key in _CONDITIONS]
+        if self.ids is not None:
+            params["ids"] = number_array(self.ids)
+        if self.state is not None:
+            params["state"] = self.state.value
+        # PostgreSQL sees from this that one of the view's two tables need not be read.
+        conditions += [f"finished_at is {'not ' if final else ''}null" for final in self.finality]
+        if self.since is not None:
+            # A plain column where that will do, since PostgreSQL has statistics for it.
+            columns = ["finished_at" if final else "created_at" for final in self.finality]
+            conditions.append(f"{min(columns, default=_LAST_NEWS)} >= %(since)s")
+        # These say nothing new either, but lead from a few rows to their jobs.
+        if self.ids is None and self.state in (State.RUNNING, State.CANCEL_REQUESTED):
+            conditions.append("id = any((select queued.running_ids())::bigint[])")
+        if self.ids is None and self.error is not None:
+            conditions.append(
+                "id = any(array(select job_id from queued.attempt"
+                " where strpos(lower(error), lower(%(error)s)) > 0))"
+            )
+        return " and ".join(conditions) or "true", params
+
+
+def find(selection: Selection, limit: int, *, diagnostics: bool) -> Operation[list[Job]]:
+    """The newest first."""
+    columns = ", ".join(_COLUMNS if diagnostics else _COLUMNS[:-2])
+    return [_job(row) for row in (yield from newest(columns, selection, limit))]
+
+
+def newest(columns: str, selection: Selection, limit: int) -> Operation[Rows]:
+    if selection.ids is None and (selection.since or selection.name):
+        selection = replace(selection, ids=(yield from newest_ids(selection, limit)))
+    where, params = selection.where()
+    return (
+        yield from execute(
+            f"select {columns} from queued.jobs where {where} order by id desc limit %(limit)s",
+            limit=limit,
+            **params,
+        )
+    )
+
+
+def newest_ids(selection: Selection, limit: int) -> Operation[list[int]]:
+    """A search by what no index holds: a time, or the name of a live job.
+
+    Left alone, PostgreSQL walks back along the ids until it has enough jobs. Where few match, that
+    is several times slower than reading the table, so only a short walk is tried.
+    """
+    found: list[int] = []
+    # Live jobs first, so that one which finishes meanwhile is seen twice rather than never.
+    for final in (False, True):
+        if selection.finality - {final}:
+            continue
+        where, params = replace(selection, final=final).where()
+        table, _ = Selection(before=selection.before, final=final).where()
+        search = f"select id from queued.jobs where {where} and id > %(floor)s::bigint"
+        params |= {"floor": found[-1] if len(found) == limit else 0, "limit": limit}
+        is_indexed = final and selection.since is None
+        near = f"and id > (select max(id) from queued.jobs where {table}) - {_SHORT_WALK}"
+        rows = yield from execute(
+            f"{search} {'' if is_indexed else near} order by id desc limit %(limit)s", **params
+        )
+        if len(rows) < limit and not is_indexed:
+            rows = yield from execute(f"{search} order by -id limit %(limit)s", **params)
+        found = sorted({*found, *(job_id for [job_id] in rows)}, reverse=True)[:limit]
+    return found
+
+
+def _job(row: Sequence[Any]) -> Job:
+    values = _in_utc(dict(zip(_FIELDS, row, strict=False)))
+    values["state"] = State(values["state"])
+    for name in ("payload", "result"):
+        values[name] = _decoded(values[name])
+    if values.get("history") is not None:
+        values["history"] = [_attempt(entry) for entry in json.loads(values["history"])]
+    return Job(**values)
+
+
+def _attempt(entry: dict[str, Any]) -> Attempt:
+    for name in ("started_at", "finished_at"):
+        entry[name] = entry[name] and datetime.fromisoformat(entry[name])
+    return Attempt(**_in_utc(entry))
+
+
+def _in_utc(values: dict[str, Any]) -> dict[str, Any]:
+    return {k: v.astimezone(UTC) if isinstance(v, datetime) else v for k, v in values.items()}
+
+
+def _decoded(text: str | None) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError):
+        return text  # stored by SQL and beyond Python: one such job must not break every listing
+
+
+def state_of(job_id: int, owner: str | None) -> Operation[State | None]:
+    where, params = Selection(ids=[job_id], owner=owner).where()
+    rows = yield from execute(f"select state::text from queued.jobs where {where}", **params)
+    return State(rows[0][0]) if rows else None
+
+
+def cancel(ids: Sequence[int], by: str | None, *, force: bool) -> Operation[list[int]]:
+    """Returns the jobs that were still live."""
+    [[asked]] = yield Statement(
+        "select queued.cancel_many(%(ids)s::bigint[], %(by)s::text, %(force)s)",
+        {"ids": list(ids), "by": by, "force": force},
+        repeatable=False,
+    )
+    return list(asked)
+
+
+def retry(job_id: int, priority: int | None) -> Operation[int]:
+    [[new_id, problem]] = yield Statement(
+        "select * from queued.retry(%(id)s::bigint, %(priority)s::integer, null)",
+        {"id": job_id, "priority": priority},
+        repeatable=False,
+    )
+    if problem:
+        raise WrongState(problem)
+    return int(new_id)

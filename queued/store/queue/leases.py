@@ -1,0 +1,146 @@
+"""A daemon's own row, and what is done about daemons that stop renewing theirs."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from psycopg.sql import Identifier
+
+from queued.errors import InvalidValue
+from queued.store.driver.statement import Operation, Statement, execute
+
+
+@dataclass(frozen=True)
+class Presence:
+    """What a daemon says of itself."""
+
+    host: str
+    pid: int
+    instance: str
+    stale_after: timedelta
+    queues: Mapping[str, int]
+    handlers: Mapping[str, str]
+    schedules: Mapping[str, str]
+
+
+def prepare_session() -> Operation[None]:
+    """Our functions count on each statement seeing what others have committed."""
+    [[level]] = yield from execute("show default_transaction_isolation")
+    if level != "read committed":
+        yield from execute("set default_transaction_isolation = 'read committed'")
+
+
+def guard_session() -> Operation[None]:
+    """Only for a session that is ours alone, and not a pooler's."""
+    yield from execute("set idle_session_timeout = 0")
+    # Or a backend that waits for a lock stays after we hang up, and each new try adds another.
+    with suppress(InvalidValue):  # some systems cannot check
+        yield from execute("set client_connection_check_interval = '1s'")
+
+
+def listen() -> Operation[None]:
+    [[channel]] = yield from execute("select left('queued.wake', 63)")
+    yield Statement(f"listen {Identifier(channel).as_string()}")
+
+
+def register(daemon_id: int, presence: Presence) -> Operation[None]:
+    """Makes the row. Harmless to repeat, since no job is claimed before it has succeeded."""
+    yield from execute(
+        "insert into queued.daemon (id, host, pid, instance, stale_after, queues, handlers,"
+        " schedules) values (%(id)s, %(host)s, %(pid)s, %(instance)s, %(stale_after)s,"
+        " '{}', '{}', '{}') on conflict do nothing",
+        id=daemon_id,
+        host=presence.host,
+        pid=presence.pid,
+        instance=presence.instance,
+        stale_after=presence.stale_after,
+    )
+
+
+def renew(daemon_id: int, changed: Presence | None) -> Operation[datetime | None]:
+    """The database's time, or None if the daemon has been given up for dead."""
+    rows = yield from execute(
+        "update queued.daemon set heartbeat_at = clock_timestamp(),"
+        " stale_after = coalesce(%(stale_after)s, stale_after),"
+        " queues = coalesce(%(queues)s::jsonb, queues),"
+        " handlers = coalesce(%(handlers)s::jsonb, handlers),"
+        " schedules = coalesce(%(schedules)s::jsonb, schedules)"
+        " where id = %(id)s and condemned is null returning heartbeat_at",
+        id=daemon_id,
+        stale_after=changed and changed.stale_after,
+        queues=changed and json.dumps(changed.queues),
+        handlers=changed and json.dumps(changed.handlers),
+        schedules=changed and json.dumps(changed.schedules),
+    )
+    return rows[0][0] if rows else None
+
+
+class Held(NamedTuple):
+    id: int
+    claim: int
+    name: str
+    attempt: int
+    max_attempts: int
+    at_most_once: bool
+    ahead: bool
+    solo: bool
+    cause: str | None
+
+
+_HELD = (
+    "select l.id, l.claim, l.name, l.attempts, l.max_attempts, l.at_most_once, l.ahead, l.solo,"
+    " d.condemned from queued.live l join queued.daemon d on d.id = l.daemon_id"
+    " where l.daemon_id is not null and "
+)
+
+
+def begin_epoch(daemon_id: int, epoch: int) -> Operation[list[Held]]:
+    """Ends earlier claims, even ones still on their way, and returns the jobs that they took."""
+    yield from execute("select queued.begin_epoch(%(id)s, %(epoch)s)", id=daemon_id, epoch=epoch)
+    return [Held(*row) for row in (yield from execute(_HELD + "d.id = %(id)s", id=daemon_id))]
+
+
+def condemn(
+    judge_id: int, dead_instances: list[str], connected_s: float | None
+) -> Operation[list[str]]:
+    """Gives up on dead and silent daemons, and returns the instances of all that are given up.
+
+    Silence counts only while the judge and the server were there to hear it.
+    """
+    yield from execute("select queued.evict()")
+    yield from execute(
+        "update queued.daemon set condemned = format(case when instance = any(%(dead)s::text[])"
+        "  then 'its daemon (pid %%s on %%s) died'"
+        "  else 'its daemon (pid %%s on %%s) was silent for %%s s' end,"
+        "  pid, host, round(date_part('epoch', now() - heartbeat_at)))"
+        " where id = any(array(select id from queued.daemon"
+        "  where id <> %(judge)s and condemned is null and (instance = any(%(dead)s::text[])"
+        "   or greatest(heartbeat_at, pg_postmaster_start_time(),"
+        "    now() - make_interval(secs => %(connected)s)) + stale_after < now())"
+        "  order by id for update))",
+        judge=judge_id,
+        dead=dead_instances,
+        connected=connected_s,
+    )
+    rows = yield from execute("select instance from queued.daemon where condemned is not null")
+    return [instance for [instance] in rows]
+
+
+def orphans(most: int) -> Operation[list[Held]]:
+    rows = yield from execute(_HELD + "d.condemned is not null limit %(most)s", most=most)
+    return [Held(*row) for row in rows]
+
+
+def bury(leaving_id: int | None = None) -> Operation[None]:
+    """Deletes the rows of condemned daemons, and of one that is leaving, once they hold no job."""
+    yield from execute(
+        "delete from queued.daemon where (condemned is not null or id = %(id)s)"
+        " and id <> all(array(select distinct daemon_id from queued.live"
+        " where daemon_id is not null))",
+        id=leaving_id,
+    )

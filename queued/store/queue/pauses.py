@@ -1,0 +1,58 @@
+"""Pauses of a handler or a queue. Claims read them, so they hold on every host at once."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from queued.config.files import suggest
+from queued.errors import InvalidValue
+from queued.store.driver.statement import Operation, execute
+from queued.values import checked_text
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    name: str
+    paused_at: datetime
+
+
+def pauses() -> Operation[list[Paused]]:
+    rows = yield from execute("select name, paused_at from queued.pause order by name")
+    return [Paused(name, paused_at.astimezone(UTC)) for name, paused_at in rows]
+
+
+def pause(name: str, configured: Collection[str] = ()) -> Operation[bool]:
+    """False if it was paused already. `configured` are names that the database may not know."""
+    yield from _require_known(name, configured)
+    rows = yield from execute(
+        "insert into queued.pause values (%(name)s) on conflict do nothing returning name",
+        name=name,
+    )
+    return bool(rows)
+
+
+def resume(name: str, configured: Collection[str] = ()) -> Operation[bool]:
+    """False if it was not paused."""
+    yield from _require_known(name, configured)
+    rows = yield from execute(
+        "delete from queued.pause where name = %(name)s returning queued.wake('')::text", name=name
+    )
+    return bool(rows)
+
+
+def _require_known(name: str, configured: Collection[str]) -> Operation[None]:
+    """A pause of a misspelled name would look like a pause, and stop nothing."""
+    checked_text(name, "name")
+    known = set(configured)
+    for sql in (
+        """select name from queued.pause union select name from queued.tally
+        union select jsonb_object_keys(handlers || queues) from queued.daemon""",
+        "select distinct name from queued.live",  # reads the whole backlog, so it comes last
+    ):
+        known.update(found for [found] in (yield from execute(sql)))
+        if name in known:
+            return
+    fix = suggest(name, sorted(known), "`queued status` lists them.")
+    raise InvalidValue(f'No handler, queue or job is named "{name}": {fix}', "name")

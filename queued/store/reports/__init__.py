@@ -1,0 +1,1 @@
+"""What the command line, the dashboard and the metrics show."""

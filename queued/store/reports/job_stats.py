@@ -1,0 +1,77 @@
+"""Figures about finished jobs. They come from the tally, so they outlive the jobs themselves.
+
+The tally keeps minutes for two hours, hours for eight days, and then only a total.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import accumulate, groupby
+from typing import Any
+
+from queued.store.driver.statement import Operation, execute
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    completed: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    duration_ms: float = 0  # the sum over last attempts
+    waited_ms: float = 0  # the sum, from being due to starting
+    histogram: Sequence[int] = ()  # how many ran for less than each of `bounds_ms`, then at all
+    bounds_ms: Sequence[float] = ()
+
+    @property
+    def ran(self) -> int:
+        return self.histogram[-1] if self.histogram else 0
+
+    @property
+    def mean_duration_ms(self) -> float | None:
+        return self.duration_ms / self.ran if self.ran else None
+
+    @property
+    def mean_wait_ms(self) -> float | None:
+        return self.waited_ms / self.ran if self.ran else None
+
+    def under_ms(self, share: float) -> float | None:
+        """The lowest bound that this share of the jobs stayed under, if there is one."""
+        pairs = zip(self.bounds_ms, self.histogram, strict=False)
+        return next((bound for bound, jobs in pairs if 0 < jobs >= share * self.ran), None)
+
+
+def totals(last: timedelta | None = None) -> Operation[dict[str, Finished]]:
+    """For each handler, over the `last` stretch of time or ever. The latter never fall."""
+    [[bounds]] = yield from execute("select queued.duration_bounds_ms()")
+    rows = yield from execute(
+        """select name, state::text, bucket, sum(jobs)::bigint, sum(duration_ms), sum(waited_ms)
+        from queued.tally
+        where period >= coalesce(date_trunc('minute', now() - %(last)s::interval), '-infinity')
+        group by 1, 2, 3 order by 1""",
+        last=last,
+    )
+    return _by_name(rows, bounds)
+
+
+def _by_name(rows: Sequence[Sequence[Any]], bounds: list[float]) -> dict[str, Finished]:
+    found = {}
+    for key, group in groupby(rows, lambda row: row[0]):
+        states = dict.fromkeys(("completed", "failed", "cancelled"), 0)
+        buckets = [0] * (len(bounds) + 1)
+        duration_ms = waited_ms = 0.0
+        for _, state, bucket, jobs, duration, waited in group:
+            states[state] += jobs
+            if bucket >= 0:
+                buckets[bucket] += jobs
+                duration_ms += duration
+                waited_ms += waited
+        found[key] = Finished(
+            **states,
+            duration_ms=duration_ms,
+            waited_ms=waited_ms,
+            histogram=list(accumulate(buckets)),
+            bounds_ms=bounds,
+        )
+    return found

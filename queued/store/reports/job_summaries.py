@@ -1,0 +1,83 @@
+"""Looks at many jobs that leave their payloads, which may be huge, in the database."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from queued.job import State
+from queued.store.driver.statement import Operation, execute, number_array
+from queued.store.queue.jobs import Selection, newest, newest_ids
+
+_FEW = 5000
+# Each is the condition of a partial index, and every live job meets one of them.
+_INDEXED_PARTS = (
+    "gate = 'ready'",
+    "gate = 'scheduled'",
+    "daemon_id is not null",
+    "serial_key is not null",
+    "after is not null",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    id: int
+    name: str
+    state: State
+    owner: str | None
+    attempts: int
+    max_attempts: int | None
+    percent: float | None
+    retried_as: int | None
+    news_at: datetime  # when it finished, started or was created
+    news: str | None  # its error, phase or message
+
+
+def summaries(selection: Selection, limit: int) -> Operation[list[Summary]]:
+    """The newest first. For operators, since it has errors."""
+    rows = yield from newest(
+        """id, name, state::text, owner, attempts, max_attempts, percent, retried_as,
+        coalesce(finished_at, started_at, created_at), left(coalesce(
+            case when state in ('failed', 'pending') then last_error
+                when finished_at is null then phase end, message), 300)""",
+        (yield from _narrowed(selection, limit)),
+        limit,
+    )
+    return [Summary(job_id, name, State(state), *rest) for job_id, name, state, *rest in rows]
+
+
+def sizes(selection: Selection, limit: int) -> Operation[dict[int, int]]:
+    """The bytes of each job's payload and result, the newest first."""
+    columns = "id, octet_length(payload::text) + coalesce(octet_length(result::text), 0)"
+    rows = yield from newest(columns, (yield from _narrowed(selection, limit)), limit)
+    return {job_id: int(size) for job_id, size in rows}
+
+
+def _narrowed(selection: Selection, limit: int) -> Operation[Selection]:
+    """Spares a handler with few live jobs the reading of every other handler's backlog.
+
+    Not for the client, since a granted role may read only the view.
+    """
+    if selection.name and True not in selection.finality:
+        search = "select id from queued.live where name = %(name)s and"
+        rows = yield from execute(
+            " union all ".join(f"{search} {part}" for part in _INDEXED_PARTS) + f" limit {_FEW}",
+            name=selection.name,
+        )
+        if len(rows) < _FEW:
+            finished = yield from newest_ids(replace(selection, final=True), limit)
+            return replace(selection, ids=[*(job_id for [job_id] in rows), *finished])
+    return selection
+
+
+def fingerprints(ids: Collection[int]) -> Operation[dict[int, bytes]]:
+    """For each job that exists, a value that changes whenever the job does."""
+    rows = yield from execute(
+        """select id, sha256(convert_to(
+            row(state, attempts, phase, percent, message, run_at, started_at)::text, 'UTF8'))
+        from queued.jobs where id = any(%(ids)s::bigint[])""",
+        ids=number_array(ids),
+    )
+    return {job_id: bytes(fingerprint) for job_id, fingerprint in rows}

@@ -1,0 +1,91 @@
+"""What `queued doctor` asks of the server."""
+
+from __future__ import annotations
+
+import secrets
+from contextlib import closing
+from dataclasses import dataclass
+
+import psycopg
+
+from queued.config.locate import Database
+from queued.store.driver.connection import Connection, translate
+from queued.store.driver.statement import Operation, Statement, execute
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    version: str
+    database: str
+    role: str
+    read_only: bool
+    switched_off: list[str]  # of the settings that a queue needs
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """What keeps dead rows from vacuum."""
+
+    kind: str  # "session", "prepared" or "slot"
+    name: str  # a pid, a transaction's gid or a slot's name
+    role: str | None
+    application: str | None
+    open_s: float | None  # None where this role may not know
+    transactions_behind: int
+
+
+def server() -> Operation[Server]:
+    [row] = yield from execute("""
+        select split_part(current_setting('server_version'), ' ', 1), current_database()::text,
+            current_user::text, current_setting('transaction_read_only') = 'on',
+            array(select name from unnest(
+                array['fsync', 'synchronous_commit', 'full_page_writes', 'autovacuum']
+            ) name where current_setting(name) = 'off')""")
+    return Server(*row)
+
+
+def oldest_holder(open_s: float, transactions_behind: int) -> Operation[Holder | None]:
+    """The oldest that has reached either limit."""
+    # A transaction that has written holds back every database's snapshots. Those snapshots then
+    # look as old as it is, so at equal age the writer comes first.
+    rows = yield from execute(
+        """
+        select kind, name, role, application, date_part('epoch', now() - began), behind
+        from (
+            select 'session' as kind, pid::text as name, usename::text as role,
+                application_name as application, xact_start as began,
+                greatest(age(backend_xmin), age(backend_xid)) as behind,
+                age(backend_xid) as wrote
+            from pg_stat_activity
+            where pid <> pg_backend_pid() and usesysid is not null
+                and (datname = current_database() or datname is null or backend_xid is not null)
+            union all
+            select 'prepared', gid, owner::text, null, prepared, age(transaction), age(transaction)
+            from pg_prepared_xacts
+            union all
+            select 'slot', slot_name::text, null, null, null, age(xmin), null
+            from pg_replication_slots
+        ) holder
+        where behind >= %(behind)s
+            or behind is not null and date_part('epoch', now() - began) >= %(open_s)s
+        order by behind desc, wrote desc nulls last, began limit 1""",
+        open_s=open_s,
+        behind=transactions_behind,
+    )
+    return Holder(*rows[0]) if rows else None
+
+
+def notifications_arrive(database: Database, patience_s: float) -> bool:
+    """It takes two connections: behind a pooler, one still hears what it has sent itself."""
+    token = secrets.token_hex(8)
+    with closing(Connection.open(database)) as ear, closing(Connection.open(database)) as mouth:
+        ear.run(Statement("listen queued_doctor", timeout_s=10))
+        notify = "select pg_notify('queued_doctor', %(token)s)"
+        mouth.run(Statement(notify, {"token": token}, timeout_s=10))
+        try:
+            with closing(ear.notifies(timeout=patience_s)) as heard:
+                arrived = any(each.payload == token for each in heard)
+        except psycopg.Error as error:
+            raise translate(error, database, repeatable=True) from None
+        ear.run(Statement("unlisten queued_doctor", timeout_s=10))
+    return arrived

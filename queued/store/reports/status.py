@@ -1,0 +1,102 @@
+"""Whether the queue is keeping up: the backlog of each handler, and who serves it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from queued.store.driver.statement import Operation, execute
+from queued.store.queue.pauses import Paused, pauses
+from queued.store.reports.daemons import Daemon, daemons, queues_of
+from queued.store.reports.job_stats import Finished, totals
+
+RECENT = timedelta(hours=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    due: int = 0
+    scheduled: int = 0  # waiting for their time
+    blocked: int = 0  # waiting for other jobs
+    running: int = 0
+    oldest_due_s: float | None = None
+    oldest_running_s: float | None = None
+
+    @property
+    def pending(self) -> int:
+        return self.due + self.scheduled + self.blocked
+
+
+@dataclass(frozen=True, slots=True)
+class HandlerStatus:
+    name: str
+    queues: list[str]  # where living daemons serve it
+    paused: bool  # itself, or in every one of its queues
+    backlog: Backlog
+    unretried_failures: int
+    last_hour: Finished
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    handlers: list[HandlerStatus]
+    daemons: list[Daemon]
+    pauses: list[Paused]
+    unserved: list[str]  # names that have pending jobs and no living daemon
+
+
+def status() -> Operation[Status]:
+    """It reads every live job, so its cost follows the backlog."""
+    live = yield from backlogs()
+    failures = yield from unretried_failures()
+    finished = yield from totals(RECENT)
+    known = yield from daemons()
+    paused = yield from pauses()
+    paused_names = {pause.name for pause in paused}
+    served = {name for daemon in known if daemon.alive for name in daemon.handlers}
+    handlers = []
+    for name in sorted({*live, *failures, *finished, *served}):
+        queues = queues_of(name, known)
+        handlers.append(
+            HandlerStatus(
+                name,
+                queues,
+                name in paused_names or (bool(queues) and paused_names.issuperset(queues)),
+                live.get(name, Backlog()),
+                failures.get(name, 0),
+                finished.get(name, Finished()),
+            )
+        )
+    unserved = [each.name for each in handlers if each.backlog.pending and not each.queues]
+    return Status(handlers, known, paused, unserved)
+
+
+def backlogs() -> Operation[dict[str, Backlog]]:
+    # The inner query does as little as it can for each of what may be millions of rows. A job
+    # whose time has come is due, whether or not a daemon has opened its gate.
+    rows = yield from execute("""
+        select name,
+            coalesce(sum(jobs) filter (where gate = 'ready' or gate = 'scheduled' and come), 0),
+            coalesce(sum(jobs) filter (where gate = 'scheduled' and not come), 0),
+            coalesce(sum(jobs) filter (where gate < 'scheduled'), 0),
+            coalesce(sum(jobs) filter (where gate = 'claimed'), 0),
+            date_part('epoch', clock_timestamp() - min(due_at)
+                filter (where gate = 'ready' or gate = 'scheduled' and come)),
+            date_part('epoch', clock_timestamp() - min(started_at) filter (where gate = 'claimed'))
+        from (
+            select name, gate, run_at <= now() as come, count(*) as jobs,
+                min(greatest(run_at, created_at)) as due_at, min(started_at) as started_at
+            from queued.live group by 1, 2, 3
+        ) grouped group by name""")
+    return {
+        name: Backlog(int(due), int(later), int(blocked), int(running), due_s, running_s)
+        for name, due, later, blocked, running, due_s, running_s in rows
+    }
+
+
+def unretried_failures() -> Operation[dict[str, int]]:
+    rows = yield from execute(
+        "select name, count(*) from queued.history"
+        " where state = 'failed' and retried_as is null group by name"
+    )
+    return {name: int(count) for name, count in rows}

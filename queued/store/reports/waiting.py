@@ -1,0 +1,74 @@
+"""Why a pending job has not started."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum
+
+from queued.store.driver.statement import Operation, execute
+from queued.store.queue.pauses import pauses
+from queued.store.reports.daemons import daemons, queues_of
+from queued.units import format_duration
+
+_MOST_NAMED = 10
+
+
+class Reason(StrEnum):
+    TIME = "time"
+    PARENTS = "parents"
+    SERIAL_KEY = "serial_key"
+    PAUSE = "pause"
+    UNSERVED = "unserved"
+    TURN = "turn"
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    reason: Reason
+    description: str  # follows the words "waits for"
+    job_ids: Sequence[int] = ()
+
+
+def waits_for(job_id: int) -> Operation[list[Wait]]:
+    """Everything that holds the job back. Empty unless it is pending."""
+    rows = yield from execute(
+        """select name, date_part('epoch', run_at - now()), queued.bare_key(serial_key),
+            array(select id from queued.live where id = any(job.after) order by id),
+            case when gate < 'scheduled' then coalesce(
+                (select id from queued.live
+                 where serial_key = job.serial_key and gate >= 'scheduled'),
+                (select id from queued.live where serial_key = job.serial_key and id < job.id
+                 order by serial_key, id limit 1)) end,
+            exists (select from queued.throttle where name = job.name)
+        from queued.live job where id = %(id)s and state = 'pending'""",
+        id=job_id,
+    )
+    if not rows:
+        return []
+    [[name, due_in_s, key, parents, ahead, limited]] = rows
+    queues = queues_of(name, (yield from daemons()))
+    waits = []
+    if due_in_s > 0:
+        left = format_duration(timedelta(seconds=due_in_s))
+        waits.append(Wait(Reason.TIME, f"its time, in {left}"))
+    if parents:
+        waits.append(Wait(Reason.PARENTS, f"{_jobs(parents)} to complete", parents))
+    if ahead:
+        words = f'job {ahead}, the first in line for the serial key "{key}"'
+        waits.append(Wait(Reason.SERIAL_KEY, words, [ahead]))
+    for paused in (yield from pauses()):
+        if paused.name in (name, *queues):
+            words = f"the end of a pause: `queued resume {paused.name}`"
+            waits.append(Wait(Reason.PAUSE, words))
+    if not queues:
+        waits.append(Wait(Reason.UNSERVED, f'a daemon: none that is running serves "{name}"'))
+    limit = ", within the handler's max_running or rate_limit" if limited else ""
+    return waits or [Wait(Reason.TURN, f"its turn in the queue {' or '.join(queues)}{limit}")]
+
+
+def _jobs(ids: Sequence[int]) -> str:
+    named = ", ".join(map(str, ids[:_MOST_NAMED]))
+    more = f" and {len(ids) - _MOST_NAMED:,} more" if len(ids) > _MOST_NAMED else ""
+    return f"{'job' if len(ids) == 1 else 'jobs'} {named}{more}"

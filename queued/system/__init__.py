@@ -1,0 +1,1 @@
+"""Linux and systemd. Workers import parts of this package, so this file imports nothing."""

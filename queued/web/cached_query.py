@@ -1,0 +1,62 @@
+"""Figures whose cost follows the size of the queue, served at a cost that does not."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_QUICK_S = 0.08
+_REST_FACTOR = 10  # a slow query keeps the database busy for at most a tenth of the time
+
+
+@dataclass(frozen=True)
+class Reading(Generic[T]):
+    value: T
+    began_at: float
+    cost_s: float
+
+    @property
+    def age_s(self) -> float:
+        return time.monotonic() - self.began_at
+
+
+class CachedQuery(Generic[T]):
+    """While it is quick, each request gets a new reading. Once it is slow, the last one."""
+
+    def __init__(self, read: Callable[[], Awaitable[T]]) -> None:
+        self._read = read
+        self._last: Reading[T] | None = None
+        self._task: asyncio.Task[Reading[T]] | None = None
+
+    async def latest(self) -> Reading[T]:
+        last = self._last
+        if last and last.cost_s < _QUICK_S:
+            await asyncio.wait([self._begin()], timeout=_QUICK_S)
+        elif last and last.age_s > _REST_FACTOR * last.cost_s:
+            self._begin()
+        return self._last or await self.renewed()
+
+    async def renewed(self) -> Reading[T]:
+        return await asyncio.shield(self._begin())
+
+    def _begin(self) -> asyncio.Task[Reading[T]]:
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._take())
+            # Nobody may be waiting. The next request then meets the same error by itself.
+            self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return self._task
+
+    async def _take(self) -> Reading[T]:
+        began = time.monotonic()
+        try:
+            value = await self._read()
+        except Exception:
+            self._last = None  # old figures must not hide an outage
+            raise
+        self._last = Reading(value, began, time.monotonic() - began)
+        return self._last
