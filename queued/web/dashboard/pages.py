@@ -15,6 +15,7 @@ from queued.job import State
 from queued.store.queue import pauses
 from queued.store.queue.jobs import Selection
 from queued.store.reports import daemons, job_summaries, trends, waiting
+from queued.store.reports.schedules import timetable
 from queued.store.reports.status import HandlerStatus
 from queued.web.dashboard import charts
 from queued.web.dashboard.rendering import render
