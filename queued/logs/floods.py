@@ -1,13 +1,13 @@
-"""Caps on events that can come in floods, so that they never crowd out the news."""
+"""Caps on events that can come in floods, so that they never crowd out other events."""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from queued.logs.lines import Event
+from queued.rate_limiter import WINDOW_SECONDS, RateLimiter
 
-WINDOW_SECONDS = 1.0
 #: In a window: lines of one job's output, or repeats of one handler's error.
 ALIKE = 200
 #: In a window: lines of all jobs' output, or one handler's errors whatever their text.
@@ -24,14 +24,16 @@ class _Kind(NamedTuple):
 
 
 class Floods:
-    """Counts events in windows of a second. The caller holds the lock and tells the time."""
+    """Limits each kind of event. The caller holds the lock and passes the current time."""
 
     def __init__(self) -> None:
         self._window_ends = 0.0
-        self._alike: dict[tuple[Any, ...], int] = {}
-        self._related: dict[tuple[Any, ...], int] = {}
+        self._alike: dict[tuple[Any, ...], RateLimiter] = defaultdict(lambda: RateLimiter(ALIKE))
+        self._related: dict[tuple[Any, ...], RateLimiter] = defaultdict(
+            lambda: RateLimiter(RELATED)
+        )
         self._suppressed: Counter[tuple[Any, ...]] = Counter()
-        #: When the count of what was held back is due, or None if nothing was.
+        #: When to report the suppressed lines, or None if there are none.
         self.report_at: float | None = None
 
     def admits(self, level: str, event: Event, now: float) -> bool:
@@ -39,11 +41,12 @@ class Floods:
         if level in _QUIET_LEVELS and name not in _CAPPED_AT_ANY_LEVEL:
             return True
         if now >= self._window_ends:
+            # Job ids and error texts keep changing, so the limiters last for one window only.
             self._window_ends = now + WINDOW_SECONDS
             self._alike.clear()
             self._related.clear()
 
-        # Plain tuples in the order of `_Kind`, which is slow to make for each line of a flood.
+        # These are plain tuples with the fields of `_Kind`, because a NamedTuple is slower to make.
         alike: tuple[Any, ...]
         related: tuple[Any, ...]
         handler = _label(event.get("handler"))
@@ -52,13 +55,12 @@ class Floods:
         else:
             alike, related = (name, handler, None, _label(event.get("error"))), (name, handler)
 
-        if (alike_count := self._alike.get(alike, 0)) >= ALIKE:
+        if alike in self._alike and not self._alike[alike].remaining:
             self._suppressed[alike] += 1
-        elif (related_count := self._related.get(related, 0)) >= RELATED:
+        elif not self._related[related].take(1, now):
             self._suppressed[related] += 1
         else:
-            self._alike[alike] = alike_count + 1
-            self._related[related] = related_count + 1
+            self._alike[alike].take(1, now)
             return True
         if self.report_at is None:
             self.report_at = self._window_ends
