@@ -15,9 +15,9 @@ from queued.cli.exits import Exit
 from queued.cli.filters import F, Filters, filter_options, selected
 from queued.cli.options import connect, json_option
 from queued.cli.terminal import complain, counted, print_json, progress, say
-from queued.client.options import MAX_ID, checked_priority
 from queued.errors import InvalidValue, JobNotFound, QueuedError, WrongState
 from queued.job import State
+from queued.options import MAX_ID, checked_priority
 from queued.store.driver.session import Session
 from queued.store.queue import bulk
 from queued.store.queue.jobs import Selection, state_of

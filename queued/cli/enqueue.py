@@ -6,8 +6,9 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from typing import IO, Unpack
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from typing import IO, Any, Unpack
 
 import click
 
@@ -16,27 +17,48 @@ from queued.cli.exits import Exit
 from queued.cli.options import connect, json_option, parse_time
 from queued.cli.terminal import complain, counted, print_json, progress
 from queued.client import Client, calls
-from queued.client.options import Options, as_text
 from queued.errors import CommitUnknown, DatabaseError, InvalidValue, QueuedError, WaitTimeout
 from queued.job import Job, State
+from queued.options import OPTIONS, Options, as_text
 from queued.store.driver.session import drive
 from queued.store.queue import bulk
 from queued.values import checked_delay, checked_text, storable
 
-_LONGEST_RESULT_SHOWN = 200
-_MOST_IDS_ON_A_TERMINAL = 20
+_MAX_RESULT_SHOWN = 200
+_MAX_IDS_ON_A_TERMINAL = 20
 _INTERRUPTED = "Interrupted, but it may have been stored. See `queued jobs` before you try again."
 
 
-def _time(_: click.Context, __: click.Parameter, text: str | None) -> object:
-    return None if text is None else parse_time(text, "--run-at")
+def _time(_: click.Context, flag: click.Parameter, text: str | None) -> datetime | None:
+    return None if text is None else parse_time(text, flag.opts[0])
 
 
-def _ids(_: click.Context, __: click.Parameter, lists: tuple[str, ...]) -> list[int] | None:
+def _ids(_: click.Context, flag: click.Parameter, lists: tuple[str, ...]) -> list[int] | None:
     try:
         return [int(word) for text in lists for word in text.split(",")] or None
     except ValueError:
-        raise InvalidValue("--after takes job ids, as in --after 41,42.") from None
+        raise InvalidValue(f"{flag.opts[0]} takes job ids, as in {flag.opts[0]} 41,42.") from None
+
+
+# How click reads each type that an option can be parsed as.
+_PARSERS: dict[object, dict[str, Any]] = {
+    str: {},
+    int: {"type": int},
+    datetime: {"callback": _time},
+    list[int]: {"callback": _ids, "multiple": True},
+}
+
+
+def _enqueue_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds a flag for each declared option."""
+    for name, option in reversed(OPTIONS.items()):
+        command = click.option(
+            f"--{name.replace('_', '-')}",
+            metavar=option.value_type.metavar,
+            help=option.help,
+            **_PARSERS[option.value_type.parsed_as],
+        )(command)
+    return command
 
 
 @click.command()
@@ -45,16 +67,7 @@ def _ids(_: click.Context, __: click.Parameter, lists: tuple[str, ...]) -> list[
 @click.option(
     "--from", "file", type=click.File("rb"), help="A payload a line (JSON Lines); - is stdin."
 )
-@click.option("--max-attempts", type=int, metavar="N", help="In all; by default the handler's.")
-@click.option("--run-at", metavar="TIME", callback=_time, help="Not before '2030-01-31 09:00'.")
-@click.option("--delay", metavar="DURATION", help="Not before this has passed, as 10m.")
-@click.option("--priority", type=int, metavar="N", help="Higher starts first; by default 0.")
-@click.option("--owner", help="Whose job it is, as user:42.")
-@click.option("--unique-key", metavar="KEY", help="If a live job of NAME has it, print that id.")
-@click.option("--serial-key", metavar="KEY", help="Jobs that share it run one at a time, in order.")
-@click.option(
-    "--after", metavar="ID,...", multiple=True, callback=_ids, help="Once these have completed."
-)
+@_enqueue_options
 @click.option("--wait", is_flag=True, help="Wait for the end; exit 1 unless it completed.")
 @click.option("--timeout", metavar="DURATION", help="With --wait, give up waiting after this.")
 @json_option
@@ -89,7 +102,7 @@ def enqueue(
         ids = _enqueue_file(client, name, file, options)
 
     if not as_json:
-        if ids and not (len(ids) > _MOST_IDS_ON_A_TERMINAL and sys.stdout.isatty()):
+        if ids and not (len(ids) > _MAX_IDS_ON_A_TERMINAL and sys.stdout.isatty()):
             click.echo("\n".join(map(str, ids)))
     elif not wait:
         print_json({"ids": list(ids)} if file else {"id": ids[0]})
@@ -156,6 +169,6 @@ def _wait(client: Client, ids: Sequence[int], timeout_s: float | None) -> list[J
 def _ending(job: Job) -> str:
     words = job.message if job.state is State.COMPLETED else job.last_error or job.message
     if job.state is State.COMPLETED and not words and job.result is not None:
-        words = storable(json.dumps(job.result, ensure_ascii=False), _LONGEST_RESULT_SHOWN)
+        words = storable(json.dumps(job.result, ensure_ascii=False), _MAX_RESULT_SHOWN)
     ended = "was cancelled" if job.state is State.CANCELLED else job.state
     return f"Job {job.id} {ended}" + (f": {' '.join(words.split())}" if words else ".")

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from math import isnan
 from typing import Any, Protocol, Unpack
 
-from queued.client.options import MAX_ID, Options, as_text, checked_priority, checked_time
 from queued.errors import DatabaseUnavailable, InvalidValue, JobNotFound, WaitTimeout
 from queued.job import Job, State
+from queued.options import MAX_ID, OPTIONS, Options, as_text, checked_priority, checked_time
 from queued.store.driver.statement import Operation, Pause
 from queued.store.queue import jobs as store
 from queued.store.queue.jobs import Selection
@@ -45,14 +45,29 @@ def enqueue_many(
 
 
 def submit(caller: Caller, name: str, encoded: list[str], options: Options) -> Operation[list[int]]:
-    texts = as_text(options)
+    """Stores a job for each payload that is already encoded as JSON."""
+    texts = as_text({**options, "connection": None})
+    return submit_text(caller, name, encoded, texts, options.get("connection"))
+
+
+def submit_text(
+    caller: Caller,
+    name: str,
+    encoded: list[str],
+    texts: Mapping[str, str],
+    connection: object = None,
+) -> Operation[list[int]]:
+    """Like `submit`, for options that `as_text` has converted, perhaps in another process."""
+    for option in texts:
+        if option not in OPTIONS:
+            raise InvalidValue(f"{option} is not an option of enqueue.", option)
     if caller.owner is not None:
-        own(caller, options.get("owner"))
-        texts |= as_text({"owner": caller.owner}) | {"confined": "true"}
+        owner = own(caller, texts.get("owner"))
+        texts = {**texts, **as_text({"owner": owner}), "confined": "true"}
     checked_text(name, "name")
     if not encoded:
         return []
-    return (yield from store.submit(name, encoded, texts, options.get("connection")))
+    return (yield from store.submit(name, encoded, texts, connection))
 
 
 def get(caller: Caller, job_id: int) -> Operation[Job]:

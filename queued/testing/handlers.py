@@ -13,6 +13,7 @@ from typing import Any, TypedDict, Unpack
 
 from queued import lifecycle
 from queued.job import State
+from queued.options import as_text
 from queued.outcome import Outcome
 from queued.values import checked_text, encode
 from queued.worker import loading, responses, runner
@@ -139,8 +140,6 @@ class _Context(JobContext):
         return self._cancel_at is not None and (self._percent or 0) >= self._cancel_at
 
     def _submit(self, name: str, payloads: list[str], options: dict[str, Any]) -> list[int]:
-        from queued.client.options import as_text  # loads psycopg, which most tests can do without
-
         checked_text(name, "name")
         as_text(options)
         added = [Enqueued(next(self._ids), name, json.loads(text), options) for text in payloads]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
-from queued.client.options import MAX_ID, MAX_PARENTS
 from queued.job import State
+from queued.options import MAX_ID, OPTIONS, Option
 
 
 def _time(value: object) -> object:
@@ -23,25 +23,28 @@ Label = Annotated[str, Field(min_length=1, max_length=200)]
 Id = Annotated[int, Field(ge=1, le=MAX_ID)]
 
 
-class NewJob(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid")
+# The types that need more than pydantic's own reading of JSON.
+_JSON_TYPES: dict[object, Any] = {
+    datetime: Annotated[AwareDatetime, BeforeValidator(_time)],
+    list[int]: list[Id],
+}
 
-    name: Label = Field(description="The handler that runs it.", examples=["send-welcome"])
-    payload: Any = Field({}, description="Any JSON value, of at most 16 MiB and 200 levels.")
-    max_attempts: int | None = Field(None, ge=1, le=10_000, description="By default the handler's.")
-    run_at: Annotated[AwareDatetime, BeforeValidator(_time)] | None = None
-    delay: str | None = Field(None, description='In place of run_at, with its unit: "10m".')
-    priority: int | None = Field(None, ge=-(10**9), le=10**9, description="Higher starts first.")
-    owner: Label | None = Field(None, description="Only an operator may name another.")
-    unique_key: Label | None = Field(
-        None, description="While a live job of this name has the key, that job is the answer."
-    )
-    serial_key: Label | None = Field(
-        None, description="Jobs that share it run one at a time, in order."
-    )
-    after: list[Id] | None = Field(
-        None, max_length=MAX_PARENTS, description="It starts once these jobs have completed."
-    )
+
+def _option_field(option: Option) -> Any:
+    parsed_as = option.value_type.parsed_as
+    constraints: dict[str, Any] = dict(option.value_type.constraints)
+    description = f"{option.help} {option.http_note}".strip()
+    annotation = _JSON_TYPES.get(parsed_as, parsed_as) | None
+    return annotation, Field(None, description=description, **constraints)
+
+
+NewJob: type[BaseModel] = create_model(
+    "NewJob",
+    __config__=ConfigDict(strict=True, extra="forbid"),
+    name=(Label, Field(description="The handler that runs it.", examples=["send-welcome"])),
+    payload=(Any, Field({}, description="Any JSON value, of at most 16 MiB and 200 levels.")),
+    **{name: _option_field(option) for name, option in OPTIONS.items()},
+)
 
 
 class Filters(BaseModel):

@@ -11,19 +11,11 @@ from typing import Any
 
 from queued.errors import WrongState
 from queued.job import Attempt, Job, State
+from queued.options import OPTIONS
 from queued.store.driver.statement import Operation, Rows, Statement, execute, number_array
 
-_OPTION_TYPES = {
-    "max_attempts": "integer",
-    "run_at": "timestamptz",
-    "delay": "interval",
-    "priority": "integer",
-    "owner": "text",
-    "unique_key": "text",
-    "serial_key": "text",
-    "after": "bigint[]",
-    "confined": "boolean",
-}
+_OPTION_TYPES = {name: option.value_type.sql_type for name, option in OPTIONS.items()}
+_OPTION_TYPES["confined"] = "boolean"  # set by a client that is confined to one owner
 _CONDITIONS = {
     "ids": "id = any(%(ids)s::bigint[])",
     "state": "state = %(state)s::queued.state",

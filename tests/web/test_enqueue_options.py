@@ -1,0 +1,97 @@
+"""Every declared option has the same effect through every interface."""
+
+import json
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from queued import InvalidValue
+from queued.client import calls
+from queued.options import OPTIONS, as_text
+from tests.cli.shell import Shell
+from tests.web.server import enqueue
+
+PARENT = object()  # stands for a list with the id of an existing job
+RUN_AT = datetime(2100, 1, 2, 3, 4, 5, tzinfo=UTC)
+# For each option: a value, and an expression on the view `jobs` that only this value makes true.
+CASES = {
+    "max_attempts": (7, "max_attempts = 7"),
+    "run_at": (RUN_AT, "run_at = '2100-01-02 03:04:05Z'"),
+    "delay": ("90 minutes", "run_at - created_at between '89 minutes' and '91 minutes'"),
+    "priority": (-3, "priority = -3"),
+    "owner": ("user:42", "owner = 'user:42'"),
+    "unique_key": ("it's ñ", "unique_key = 'it''s ñ'"),
+    "serial_key": ("a,b", "serial_key = 'a,b'"),
+    "after": (PARENT, "after = array(select id from queued.jobs where name = 'parent')"),
+}
+
+
+def plain(value):
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
+@pytest.fixture
+def interfaces(client, sql, operator, dsn, tmp_path):
+    """Functions that enqueue a job with one option, and return its id."""
+
+    def python(name, option, value):
+        return client.enqueue(name, **{option: value})
+
+    def text(name, option, value):  # the path of job.enqueue
+        texts = json.loads(json.dumps(as_text({option: value})))
+        return client.session.perform(calls.submit_text(client, name, ["{}"], texts))[0]
+
+    def in_sql(name, option, value):
+        cast = OPTIONS[option].value_type.sql_type
+        return sql(f"select queued.enqueue(%s, {option} => %s::{cast})", name, value)[0][0]
+
+    def cli(name, option, value):
+        word = ",".join(map(str, value)) if isinstance(value, list) else plain(value)
+        return int(Shell(tmp_path, dsn).ok(f'enqueue {name} --{option.replace("_", "-")}="{word}"'))
+
+    def http(name, option, value):
+        return enqueue(operator, name, **{option: plain(value)})
+
+    return [python, text, in_sql, cli, http]
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_an_option_works_through_every_interface(option, interfaces, client, sql):
+    value, condition = CASES[option]
+    parent = client.enqueue("parent")
+    value = [parent] if value is PARENT else value
+    ids = {each.__name__: each(each.__name__, option, value) for each in interfaces}
+    assert dict(sql(f"select name, id from queued.jobs where {condition}")) == ids
+
+
+def test_every_option_is_in_the_openapi_schema_and_the_manual(operator):
+    body = operator.get("/openapi.json").json()["paths"]["/api/jobs"]["post"]["requestBody"]
+    fields = body["content"]["application/json"]["schema"]["properties"]
+    assert list(fields) == ["name", "payload", *OPTIONS]
+    manual = (Path(__file__).parents[2] / "docs/producers.md").read_text()
+    for name, option in OPTIONS.items():
+        assert option.help in fields[name]["description"]
+        assert f"`{name}`" in manual
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"priorty": None}, "priorty is not an option of enqueue. These are: max_attempts, "),
+        ({"confined": True}, "confined is not an option"),
+        ({"connection": object()}, "job.enqueue cannot use a connection"),
+        ({"run_at": RUN_AT, "delay": timedelta(0)}, "not both"),
+    ],
+)
+def test_as_text_refuses(options, message):
+    with pytest.raises(InvalidValue, match=message):
+        as_text(options)
+
+
+def test_submit_text_keeps_a_confined_client_to_its_owner(client):
+    ana = client.as_owner("ana")
+    for texts in ({"owner": "bob"}, {"confined": "false"}):
+        with pytest.raises(InvalidValue):
+            ana.session.perform(calls.submit_text(ana, "work", ["{}"], texts))
+    assert client.jobs() == []
