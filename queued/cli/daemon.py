@@ -18,6 +18,7 @@ from queued.config import private
 from queued.config.locate import configured_dsn, find_config, find_database
 from queued.config.settings import SYSTEM_STATE_DIR, Config, Daemon
 from queued.errors import ConfigError, QueuedError
+from queued.system import processes
 
 DEV_STATE_DIR = Path(private.FOLDER_NAME, "state")
 # The daemon gives up on handlers that do not load long before this, and then answers.
@@ -32,6 +33,7 @@ def run(queues: tuple[str, ...], once: bool) -> None:
     from queued import supervisor
 
     with failure_logged_as("daemon.failed"):
+        processes.require_kernel_support()
         config = load_config()
         supervisor.run(config, find_database(named_config()), queues=queues, once=once)
 
@@ -42,6 +44,7 @@ def check() -> None:
     from queued import supervisor
     from queued.store.driver.connection import checked_dsn
 
+    processes.require_kernel_support()
     config = load_config()
     dsn = None
     with suppress(ConfigError):  # its file may be for the daemon's eyes only

@@ -25,6 +25,7 @@ from queued.config.load import load
 from queued.config.locate import SYSTEM_CONFIG, Database, configured_dsn, find_config, find_database
 from queued.devdb import PrivatePostgres
 from queued.errors import ConfigError, QueuedError
+from queued.system import processes
 
 _NEXT_STEPS = """
 That was a success, a retry, a wait and a failure. {where}:
@@ -51,6 +52,7 @@ def dev(once: bool) -> None:
     """The database is kept in ./.queued. While this runs, other commands and queued.Client() in
     this folder find it.
     """
+    processes.require_kernel_support()
     path = find_config(named_config())
     if path == SYSTEM_CONFIG and not (named_config() or os.environ.get("QUEUED_CONFIG")):
         path = None  # the service's handlers and schedules do real work

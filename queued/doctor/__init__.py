@@ -14,12 +14,14 @@ from queued.doctor.finding import Finding, Verdict
 from queued.errors import ConfigError, QueuedError
 from queued.store.driver.session import Session
 from queued.store.reports import status
+from queued.system import processes
 
 __all__ = ["Finding", "Verdict", "examine"]
 
 
 def examine(named_config: Path | None) -> Iterator[Finding]:
     """A check is left out when an earlier one has failed that it builds on."""
+    yield _kernel()
     files = list(_files(named_config))
     yield from files
     try:
@@ -29,6 +31,14 @@ def examine(named_config: Path | None) -> Iterator[Finding]:
             yield Finding("config", Verdict.PROBLEM, str(error))
     except QueuedError as error:
         yield Finding("connection", Verdict.PROBLEM, str(error))
+
+
+def _kernel() -> Finding:
+    try:
+        processes.require_kernel_support()
+    except ConfigError as error:
+        return Finding("kernel", Verdict.PROBLEM, str(error))
+    return Finding("kernel", Verdict.OK, "It can find and watch the processes of jobs")
 
 
 def _files(named_config: Path | None) -> Iterator[Finding]:

@@ -12,9 +12,49 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from queued.errors import ConfigError
+
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_SYS_PIDFD_OPEN = 434
+
+
+def require_kernel_support() -> None:
+    """Raises ConfigError unless the kernel has all that queued needs to stop a job for certain."""
+    problems = []
+    try:
+        with open(f"/proc/self/task/{os.getpid()}/children", "rb"):
+            pass
+    except OSError as error:
+        problems.append(
+            f"/proc/PID/task/*/children cannot be read ({error.strerror}). queued needs it to find "
+            "the processes that a job has started, so that none runs beside the job's retry. "
+            "Mount /proc, and use a kernel that is built with CONFIG_PROC_CHILDREN."
+        )
+    try:
+        os.close(pidfd_open(os.getpid()))
+    except OSError as error:
+        problems.append(
+            f"The system call pidfd_open is not available ({error.strerror}). queued needs it to "
+            "see when a command exits. Use Linux 5.3 or later, and allow the call in the seccomp "
+            "filter of the container or service."
+        )
+    if problems:
+        raise ConfigError("\n".join(problems))
+
+
+def pidfd_open(pid: int) -> int:
+    """Returns a descriptor that becomes readable when the process exits.
+
+    Pythons that are built for old systems, as conda's are, lack `os.pidfd_open`.
+    """
+    import ctypes
+
+    descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(_SYS_PIDFD_OPEN, pid, 0)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def adopt_orphans(on_parent_death: int = 0) -> None:
