@@ -1,4 +1,4 @@
-"""The producers' clients. Their methods are the operations of `calls`, run by a driver."""
+"""The sync and async clients. Each method runs an operation from `calls` in a session."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ class _Base(Generic[S]):
         schema: str | None = None,
         max_connections: int = 10,
     ) -> None:
-        """Connects on first use. Without a DSN: $QUEUED_DSN, then the config file."""
+        """Connects on first use. The DSN defaults to $QUEUED_DSN, and then to the config file's."""
         checked_integer(max_connections, "max_connections", 1, 10_000)
         database = find_database(None if config is None else Path(config), dsn, schema)
         self.session: S = self._session_type(database, max_connections)
         self.owner: str | None = None
 
     def as_owner(self, owner: str) -> Self:
-        """The same client, confined to one owner's jobs and without diagnostics."""
+        """Returns a client that sees only this owner's jobs, without their errors and history."""
         confined = copy.copy(self)
         confined.owner = calls.own(self, checked_text(owner, "owner"))
         return confined
@@ -65,7 +65,7 @@ def _awaiting(
 
 
 class Client(_Base[Session]):
-    """Safe to share between threads and to create before a fork."""
+    """Enqueues and manages jobs. Threads can share it, and it can be created before a fork."""
 
     _session_type = Session
 
@@ -78,6 +78,7 @@ class Client(_Base[Session]):
     retry = _blocking(calls.retry)
 
     def close(self) -> None:
+        """Closes the client's connections."""
         self.session.close()
 
     def __enter__(self) -> Self:
@@ -88,7 +89,7 @@ class Client(_Base[Session]):
 
 
 class AsyncClient(_Base[AsyncSession]):
-    """Safe to share between tasks and to create before a fork."""
+    """`Client` for asyncio. Tasks can share it, and it can be created before a fork."""
 
     _session_type = AsyncSession
 
@@ -101,6 +102,7 @@ class AsyncClient(_Base[AsyncSession]):
     retry = _awaiting(calls.retry)
 
     async def close(self) -> None:
+        """Closes the client's connections."""
         self.session.close()
 
     async def __aenter__(self) -> Self:

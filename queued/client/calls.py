@@ -20,10 +20,13 @@ _NO_PAYLOAD: Any = {}
 
 
 class Caller(Protocol):
-    owner: str | None  # the one owner that it is confined to
+    """The client that an operation runs for."""
+
+    owner: str | None  # if set, the caller can reach only this owner's jobs
 
 
 def own(caller: Caller, owner: str | None) -> str | None:
+    """Returns the owner to use. A confined caller may not name another."""
     if caller.owner is not None and owner not in (None, caller.owner):
         raise InvalidValue("This client is confined to another owner.", "owner")
     return caller.owner or owner
@@ -71,7 +74,7 @@ def submit_text(
 
 
 def get(caller: Caller, job_id: int) -> Operation[Job]:
-    """The job, or JobNotFound."""
+    """Returns the job, or raises JobNotFound."""
     selection = Selection(ids=[_checked_id(job_id)], owner=caller.owner)
     for job in (yield from store.find(selection, 1, diagnostics=caller.owner is None)):
         return job
@@ -89,7 +92,7 @@ def jobs(
     before: int | None = None,
     limit: int = 50,
 ) -> Operation[list[Job]]:
-    """The newest jobs that match. For the next page, pass the last one's id as `before`."""
+    """Returns the newest jobs that match. For the next page, pass the last id as `before`."""
     if error is not None and caller.owner is not None:
         raise InvalidValue("Only operators can search errors.", "error")
     selection = select(state, name, own(caller, owner), since, error, before)
@@ -105,7 +108,7 @@ def select(
     error: str | None = None,
     before: int | None = None,
 ) -> Selection:
-    """Users' filters, checked."""
+    """Checks a user's filters, and returns them as a Selection."""
     if state is not None and str(state).lower() not in list(State):
         raise InvalidValue(f"state must be one of: {', '.join(State)}.", "state")
     if isinstance(since, str | timedelta):
@@ -125,7 +128,10 @@ def select(
 def wait(
     caller: Caller, job_id: int, timeout: float | timedelta | str | None = None
 ) -> Operation[Job]:
-    """The job, once it is final. `timeout` may be in seconds. It waits through an outage."""
+    """Waits until the job is final and returns it, or raises WaitTimeout.
+
+    A number as `timeout` means seconds. The wait continues through a database outage.
+    """
     timeout = None if timeout is None else _checked_seconds(timeout)
     began = time.monotonic()
     state: State | None = None
@@ -136,7 +142,7 @@ def wait(
                 return (yield from get(caller, job_id))
         except DatabaseUnavailable:
             if state is None and timeout is None:
-                raise  # it was never reached, and nothing would end the wait
+                raise  # The database has never answered, so this could wait for ever.
             if timeout is not None and time.monotonic() - began >= timeout:
                 raise
         waited = time.monotonic() - began
@@ -150,7 +156,7 @@ def cancel(
 ) -> Operation[Job]:
     """Cancels a pending job, or asks a running one to stop (`force` kills it).
 
-    Returns the job as it then is. One that had finished is left as it was.
+    Returns the job as it is afterwards. A job that has already finished does not change.
     """
     if force and caller.owner is not None:
         raise InvalidValue("Only operators can force a cancellation.", "force")
@@ -163,7 +169,7 @@ def cancel(
 def retry(caller: Caller, job_id: int, *, priority: int | None = None) -> Operation[int]:
     """Runs a failed or cancelled job again as a new job, and returns that job's id.
 
-    Asked again, it returns the same id.
+    A second call for the same job returns the same id.
     """
     if priority is not None:
         checked_priority(priority)

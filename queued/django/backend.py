@@ -43,7 +43,7 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
     supports_get_result = True
     supports_priority = True
 
-    owner: str | None = None  # as a caller of the client's operations, it is confined to nobody
+    owner: str | None = None  # Required by `calls.Caller`. The backend can reach all jobs.
 
     def __init__(self, alias: str, params: Mapping[str, Any]) -> None:
         super().__init__(alias, params)
@@ -56,7 +56,7 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
 
     def enqueue(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TaskResult:
         self.validate_task(task)
-        self.find_task(task.module_path)  # what a worker would refuse is refused here
+        self.find_task(task.module_path)  # Fail now if a worker would refuse the task.
         payload = {
             "task": task.module_path,
             "args": normalize_json(args),
@@ -69,7 +69,7 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
                 handler_name(task.queue_name),
                 payload,
                 priority=int(task.priority),
-                # Without USE_TZ it may be naive, in the zone that Django has given the process.
+                # Without USE_TZ, run_after may be naive and in the process's time zone.
                 run_at=task.run_after and task.run_after.astimezone(),
             )
         )
@@ -88,7 +88,7 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
         return results.of_job(task, job)
 
     def task_of(self, name: str, payload: object) -> Task:
-        """The task that a job names. Anyone who may enqueue can have written the payload."""
+        """Returns the task that a job names. The payload is untrusted: any producer can set it."""
         match payload:
             case {"task": str(path), "args": list(), "kwargs": dict()}:
                 queue_name = name.removeprefix(f"{_HANDLER}.")
@@ -98,7 +98,7 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
         raise InvalidTask('The payload needs a "task", a list of "args" and "kwargs".')
 
     def find_task(self, path: str) -> Task:
-        # Importing a module runs it, so a job must not be able to name just any.
+        # Importing a module runs its code, so a job may name only the project's own modules.
         if ".__main__." in path or not path.startswith(self._packages()):
             raise InvalidTask(
                 f"{path} is outside the project's package and INSTALLED_APPS. If it is a task, "
@@ -113,7 +113,7 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
         return task
 
     def _packages(self) -> tuple[str, ...]:
-        # override_settings() hides the first.
+        # Under override_settings(), SETTINGS_MODULE is None.
         module = settings.SETTINGS_MODULE or os.environ.get("DJANGO_SETTINGS_MODULE", "")
         names = [app.name for app in apps.get_app_configs()]
         names += [module.partition(".")[0], *self.options.get("packages", ())]

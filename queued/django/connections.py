@@ -1,4 +1,4 @@
-"""Does for a job what Django does for a request: sees to its database connections."""
+"""Closes stale database connections around a job, as Django does around a request."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from django.db import connections, reset_queries
 
 @contextmanager
 def fresh_connections() -> Iterator[None]:
-    """Also a decorator, for blocking handlers that use the ORM."""
-    # A transaction that is open before the job is a test's, and must outlive it.
+    """A context manager and decorator for sync handlers that use the ORM."""
+    # A transaction that is already open belongs to a test, and must stay open after the job.
     kept = [each for each in connections.all(initialized_only=True) if each.in_atomic_block]
     _close_stale(kept, probe=True)
     try:
@@ -25,6 +25,6 @@ def _close_stale(kept: list[object], *, probe: bool) -> None:
     for each in connections.all(initialized_only=True):
         if each not in kept:
             each.close_if_unusable_or_obsolete()
-            # A worker idles for hours, and Django itself would find out by failing the job.
+            # A connection can break while the worker is idle. Unchecked, it would fail the job.
             if probe and each.connection is not None and not each.is_usable():
                 each.close()

@@ -1,4 +1,4 @@
-"""A job, as a TaskResult."""
+"""Converts a job to Django's TaskResult."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def of_job(task: Task, job: Job) -> TaskResult:
         last_attempted_at=_for_django(history[-1].started_at if history else job.started_at),
         finished_at=_for_django(job.finished_at),
         errors=errors,
-        # Django counts attempts by these.
+        # Django takes the length of this list as the number of attempts.
         worker_ids=[hosts.get(number, "") for number in range(1, job.attempts + 1)],
     )
     return returning(result, job.result)
@@ -85,7 +85,7 @@ def _for_django(moment: datetime | None) -> datetime | None:
 
 
 def _error_of(attempt: Attempt) -> TaskError:
-    """`error` begins with the class's bare name, and the traceback gives its module."""
+    """Takes the exception's class name from `attempt.error`, and its module from the traceback."""
     traceback = attempt.diagnostics or attempt.error or ""
     name = re.escape((attempt.error or "").partition(":")[0])
     modules = re.findall(rf"^(?:  \| )?((?:[\w<>]+\.)*){name}(?::|$)", traceback, re.MULTILINE)

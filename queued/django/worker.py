@@ -42,19 +42,19 @@ class QueuedContext(TaskContext):  # type: ignore[misc]
 def run_task(payload: Any, job: JobContext) -> Response:
     backend = _backend_of(payload)
     task = backend.task_of(job.name, payload)
-    # Only a task that asks for its context pays for reading the whole record.
+    # Reading the whole job costs a query, so do it only for a task that takes its context.
     running = backend.get_result(str(job.id)) if task.takes_context else _brief(task, payload, job)
     context = [QueuedContext(task_result=running, job=job)] if task.takes_context else []
 
     def finish(status: TaskResultStatus, value: object = None, **changes: Any) -> None:
         ended = replace(running, status=status, finished_at=timezone.now(), **changes)
-        # A receiver's mistake must not fail a task that has done its work.
+        # An exception in a signal receiver must not fail a task that has done its work.
         task_finished.send_robust(type(backend), task_result=results.returning(ended, value))
 
     task_started.send(type(backend), task_result=running)
     try:
         value = task.call(*context, *running.args, **running.kwargs)
-        # Wrapped, or a dict that has the key "success" would be taken for a response.
+        # Wrap the value, so that a dict with the key "success" is not read as a response.
         response = value if isinstance(value, Response) else success(data=normalize_json(value))
     except BaseException as error:
         failure = results.error(type(error), "".join(format_exception(error)))

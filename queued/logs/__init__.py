@@ -1,6 +1,6 @@
 """The daemon's log: `log.info("job.completed", job_id=42)`.
 
-A call never waits for the reader, and gives one line of JSON whatever its values are.
+A call never blocks on the log's reader, and writes one line of JSON whatever its values are.
 """
 
 from __future__ import annotations
@@ -31,17 +31,17 @@ _threshold = logging.INFO
 def _write(_: object, level: str, event: EventDict) -> EventDict:
     if _LEVELS[level] >= _threshold and _writer.admits(level, event):
         _writer.write(level, structlog.processors.format_exc_info(None, level, event))
-    raise structlog.DropEvent  # The writer has it, and there is no logger further on.
+    raise structlog.DropEvent  # The writer has handled the event, so structlog must stop here.
 
 
-# Not made through structlog's global configuration, which belongs to whoever imports us. The
-# level is checked in `_write`, so that a reload also reaches loggers that are already bound.
+# structlog's global configuration belongs to the application, so this logger does not use it. The
+# level is checked in `_write`, so that a reload also affects loggers that are already bound.
 _Logger: Any = structlog.make_filtering_bound_logger(logging.DEBUG)
 log: FilteringBoundLogger = _Logger(None, processors=[_write], context={})
 
 
 class _LibraryHandler(logging.Handler):
-    """Passes on what libraries log, and their warnings."""
+    """Forwards libraries' log records and Python warnings to our log."""
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -57,7 +57,7 @@ def configure(level: str, *, for_people: bool = False) -> None:
     global _threshold
     _threshold = _LEVELS[level.lower()]
     _writer.destination = choose_destination(for_people=for_people)
-    # Below warnings, libraries log what they send and receive, which may be a payload.
+    # Below WARNING, libraries log what they send and receive, which may include a payload.
     logging.basicConfig(handlers=[_LibraryHandler(logging.WARNING)], force=True)
     logging.captureWarnings(True)
 

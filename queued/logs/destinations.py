@@ -16,13 +16,13 @@ from queued.logs.lines import Event, as_json, as_text
 
 _STDOUT = 1
 _PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3, "critical": 2}
-# The prefix is needed: JOB_ID is a field of systemd's own.
+# The names have a prefix because systemd itself uses JOB_ID.
 _JOURNAL_FIELDS = {"QUEUED_EVENT": "event", "QUEUED_JOB_ID": "job_id", "QUEUED_HANDLER": "handler"}
 
 
 class Destination(Protocol):
     def render(self, event: Event) -> bytes:
-        """Called by whoever logs, so it must be quick."""
+        """Runs in the thread that logs, so it must be quick."""
 
     def send(self, records: Sequence[bytes]) -> None:
         """Called by the writer's thread, so it may block."""
@@ -36,7 +36,8 @@ class Stdout:
         return self.as_line(event) + b"\n"
 
     def send(self, records: Sequence[bytes]) -> None:
-        # Not `sys.stdout`: a thread stuck in it would hold its lock against the process's exit.
+        # A thread that blocked in `sys.stdout` would hold its lock and keep the process from
+        # exiting, so this writes to the descriptor.
         rest = memoryview(b"".join(records))
         while rest:
             try:
@@ -47,7 +48,7 @@ class Stdout:
 
 class Journal:
     def __init__(self) -> None:
-        # Unconnected, the socket outlives a restart of journald.
+        # An unconnected socket keeps working after journald restarts.
         self._transport = JournaldTransport(connected=False)
 
     def render(self, event: Event) -> bytes:
@@ -67,7 +68,7 @@ class Journal:
 
 
 def with_priority(event: Event) -> bytes:
-    """A line for the journal's end of standard output, which takes the prefix off."""
+    """Returns a line with a syslog priority prefix, which journald reads and removes."""
     return b"<%d>%b" % (_PRIORITIES[event["level"]], as_json(event))
 
 
@@ -81,7 +82,7 @@ def choose_destination(*, for_people: bool) -> Destination:
 
 
 def stdout_is_the_journal() -> bool:
-    """The variable alone proves nothing: it is inherited past a redirection."""
+    """Compares $JOURNAL_STREAM with stdout, because the variable survives a redirection."""
     try:
         stdout = os.fstat(_STDOUT)
     except OSError:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from queued.logs.lines import Event
 from queued.rate_limiter import WINDOW_SECONDS, RateLimiter
 
-#: In a window: lines of one job's output, or repeats of one handler's error.
+#: The limit each second on one job's output lines, or on repeats of one handler's error.
 ALIKE = 200
-#: In a window: lines of all jobs' output, or one handler's errors whatever their text.
+#: The limit each second on all jobs' output lines, or on all errors of one handler.
 RELATED = 1000
 _CAPPED_AT_ANY_LEVEL = frozenset({"job.output", "job.retrying", "job.waiting"})
 _QUIET_LEVELS = frozenset({"debug", "info"})
@@ -67,7 +67,7 @@ class Floods:
         return False
 
     def take_reports(self) -> list[Event]:
-        """One event for each kind of line that was held back since the last call."""
+        """Returns one event for each kind of line that was suppressed since the last call."""
         reports: list[Event] = []
         for kind, count in self._suppressed.items():
             known = {key: item for key, item in _Kind(*kind)._asdict().items() if item is not None}
@@ -78,7 +78,7 @@ class Floods:
 
 
 def _label(value: object) -> str | int | None:
-    """Something short and hashable that tells values apart."""
+    """Returns a short, hashable key for grouping events by this value."""
     if isinstance(value, str):
         return value[:200]
     return value if value is None or isinstance(value, int) else type(value).__name__

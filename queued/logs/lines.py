@@ -1,4 +1,4 @@
-"""An event as one line: of JSON, or for people."""
+"""Formats an event as one line of JSON, or as text for a terminal."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from queued.printable import visible
 Event = Mapping[str, Any]
 
 # journald splits a line of stdout at 48 KB.
-LONGEST_LINE = 47_000
-_MOST_FIELDS = 64
-_LONGEST_KEY = 64
-# JSON lets these through, but terminals obey them or take them for the end of a line.
+MAX_LINE_BYTES = 47_000
+_MAX_FIELDS = 64
+_MAX_KEY_LENGTH = 64
+# JSON does not escape these, but terminals treat them as control codes or line ends.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _COLOURS = {"debug": "2", "warning": "33", "error": "31", "critical": "31"}
 _encoder = msgspec.json.Encoder(enc_hook=str)
@@ -27,18 +27,18 @@ _encoder = msgspec.json.Encoder(enc_hook=str)
 def as_json(event: Event) -> bytes:
     try:
         line = _encode(event)
-        if len(line) <= LONGEST_LINE:
+        if len(line) <= MAX_LINE_BYTES:
             return line
-    except Exception:  # A lone surrogate, a cycle, a `__str__` that raises: all mended below.
+    except Exception:  # The code below handles lone surrogates, cycles and a failing `__str__`.
         pass
     fields = {
-        _clip(key, _LONGEST_KEY): _encodable(value)
-        for key, value in islice(event.items(), _MOST_FIELDS)
+        _clip(key, _MAX_KEY_LENGTH): _encodable(value)
+        for key, value in islice(event.items(), _MAX_FIELDS)
     }
-    room = LONGEST_LINE
+    room = MAX_LINE_BYTES
     while True:
         line = _encode({key: _fit(value, room) for key, value in fields.items()})
-        if len(line) <= LONGEST_LINE:
+        if len(line) <= MAX_LINE_BYTES:
             return line
         room = room * 3 // 4
 
@@ -54,7 +54,7 @@ def as_text(event: Event, *, colour: bool) -> bytes:
     words, below = [clock, heading], []
     for key, value in fields.items():
         if isinstance(value, str) and "\n" in value.strip():
-            # Indented, so that no line of it can pass for an event.
+            # The lines are indented so that none of them can be mistaken for an event.
             below += [f"    {key}:", *(f"    | {line}" for line in value.rstrip().split("\n"))]
         elif value is not None:
             is_word = isinstance(value, str) and re.fullmatch(r'[^\s"=]+', value)
@@ -90,7 +90,7 @@ def _fit(value: object, room: int) -> object:
 
 
 def _clip(text: str, room: int) -> str:
-    """Keep both ends: a traceback starts with where, and ends with why."""
+    """Cuts out the middle, because both the start and the end of a traceback matter."""
     if len(text) > room:
         half = room // 2
         cut = len(text) - 2 * half

@@ -1,4 +1,4 @@
-"""The buffer between those who log and a reader that may be slow, stuck or gone."""
+"""Buffers log lines, so that a slow, stuck or closed reader never blocks the daemon."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from queued.logs.destinations import Destination
 from queued.logs.floods import Floods
 from queued.logs.lines import Event
 
-# Some 40,000 ordinary lines. As much again may be on its way out.
+# About 40,000 ordinary lines. The writer's thread may hold as much again while it sends.
 BUFFER_BYTES = 8 * 1024 * 1024
 
 
@@ -34,7 +34,7 @@ class Writer:
         self._thread: threading.Thread | None = None
 
     def admits(self, level: str, event: Event) -> bool:
-        """Whether to write this event. One that is refused is counted, and costs no rendering."""
+        """Returns whether to write this event. A refused event is counted but not rendered."""
         with self._lock:
             was_calm = self._floods.report_at is None
             if not self._floods.admits(level, event, time.monotonic()):
@@ -63,7 +63,7 @@ class Writer:
             self._idle.wait_for(lambda: not (self._records or self._sending), timeout_seconds)
 
     def _run(self) -> None:
-        # A signal must interrupt the main thread's wait, not ours.
+        # Block signals in this thread, so that they wake the main thread.
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         while True:
             records, dropped = self._take()
@@ -74,7 +74,7 @@ class Writer:
                 for destination, group in groupby(records + notices, itemgetter(0)):
                     destination.send([record for _, record in group])
             except OSError:
-                # Told with the next line, so that a reader who is gone causes no busy loop.
+                # Report the loss with the next line. Reporting it now would loop on a closed pipe.
                 with self._lock:
                     self._dropped += dropped + len(records)
 
@@ -101,5 +101,5 @@ class Writer:
 
 def _stamped(level: str, event: Event) -> Event:
     ours = {"timestamp": datetime.now(UTC), "level": level}
-    # Twice: ours come first in the line, and no field of the event replaces them.
+    # `ours` is given twice, so that its keys come first and the event cannot override them.
     return {**ours, "event": None, **event, **ours}

@@ -1,6 +1,6 @@
 """Finding, measuring and ending process trees, from /proc.
 
-Workers and the warden use this, and they may have no third-party package at hand.
+Workers and the warden import this module, so it uses only the standard library.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ def pidfd_open(pid: int) -> int:
 
 
 def adopt_orphans(on_parent_death: int = 0) -> None:
-    """Keeps every descendant in this process's tree, even one that forks twice to get away."""
+    """Makes this process a subreaper, so that descendants that daemonise stay in its tree."""
     import ctypes
 
     prctl = ctypes.CDLL(None).prctl
@@ -68,7 +68,7 @@ def adopt_orphans(on_parent_death: int = 0) -> None:
 
 
 def allow_many_descriptors() -> None:
-    """The usual soft limit is 1,024."""
+    """Raises the soft limit on open files, which is usually only 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
 
@@ -77,7 +77,7 @@ def _read(pid: int, name: str) -> bytes:
     try:
         with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
             return file.readall()
-    except OSError:  # it has ended, or is another user's
+    except OSError:  # The process has exited, or belongs to another user.
         return b""
 
 
@@ -98,7 +98,7 @@ def tree(roots: Iterable[int]) -> list[int]:
 
 
 def is_zombie(pid: int) -> bool:
-    """Also true of a process that is gone."""
+    """Returns whether the process is a zombie or no longer exists."""
     fields = _read(pid, "stat").rpartition(b")")[2].split()
     return not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1)
 
@@ -115,7 +115,7 @@ def resident_bytes(pid: int) -> int:
 
 
 def proportional_bytes(pid: int) -> int:
-    """Slower to read than the resident size, but counts a shared page once across processes."""
+    """Returns the PSS, which is slower to read than the RSS but counts shared pages once."""
     for line in _read(pid, "smaps_rollup").splitlines():
         if line.startswith(b"Pss:"):
             return int(line.split()[1]) * 1024
@@ -129,20 +129,20 @@ def kill_marked(marker: str, roots: Iterable[int] = (), patience_s: float = 10) 
     """
     entry = b"\0" + marker.encode() + b"\0"
     deadline = time.monotonic() + patience_s
-    doomed = list(roots)
+    targets = list(roots)
     while True:
         everyone = (int(name) for name in os.listdir("/proc") if name.isdigit())
-        doomed += [pid for pid in everyone if entry in b"\0" + _read(pid, "environ")]
-        send(doomed, signal.SIGSTOP)  # so that none forks between the look and the kill
-        doomed = [pid for pid in dict.fromkeys(tree(set(doomed))) if not is_zombie(pid)]
-        send(doomed, signal.SIGKILL)
-        if not doomed or time.monotonic() > deadline:
-            return not doomed
+        targets += [pid for pid in everyone if entry in b"\0" + _read(pid, "environ")]
+        send(targets, signal.SIGSTOP)  # A stopped process cannot fork before it is killed.
+        targets = [pid for pid in dict.fromkeys(tree(set(targets))) if not is_zombie(pid)]
+        send(targets, signal.SIGKILL)
+        if not targets or time.monotonic() > deadline:
+            return not targets
         time.sleep(0.005)
 
 
 def describe_exit(status: int) -> str:
-    """`status` is as subprocess gives it: negative for a signal."""
+    """Describes a return code in words. As in subprocess, a negative one means a signal."""
     if status >= 0:
         return f"exited with status {status}"
     try:

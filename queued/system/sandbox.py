@@ -1,7 +1,7 @@
-"""Names the drop-in line for what the service's sandbox has refused a handler.
+"""Suggests the systemd setting that fixes an error caused by the service's sandbox.
 
-Each function gives a sentence with a space before it, to go after an error, or "" if the sandbox
-is not to blame. Workers load this, so it needs only the standard library.
+Each public function returns a sentence to append to the error, with a leading space, or "" if the
+sandbox is not the cause. Workers load this module, so it uses only the standard library.
 """
 
 from __future__ import annotations
@@ -18,11 +18,11 @@ _PRIVATE_TMP = ("/tmp/", "/var/tmp/")
 _READ_ONLY = re.compile("read-only file system|readonly database", re.IGNORECASE)
 _QUOTED_PATH = re.compile(r"""['"(\u2018](/[^'")\u2019]+)""")
 _BARE_PATH = re.compile(r"(?:^|\s)(/[^:,]+)")
-_LONGEST_CHAIN = 10
+_MAX_CAUSES = 10
 
 
 def for_code(*paths: str | os.PathLike[str]) -> str:
-    """For the first of these files or folders that is out of the service's sight."""
+    """Returns a hint for the first of these paths that the sandbox hides."""
     for path in map(os.path.realpath, paths):
         if path.startswith(_PRIVATE_TMP) and not os.path.exists(path) and (hint := _own_tmp()):
             return hint
@@ -30,13 +30,13 @@ def for_code(*paths: str | os.PathLike[str]) -> str:
             return _drop_in(
                 f"If {path} exists, the service cannot see it",
                 "ProtectHome=tmpfs",
-                f"BindReadOnlyPaths={_spelled(path)}",
+                f"BindReadOnlyPaths={_unit_quoted(path)}",
             )
     return ""
 
 
 def for_file(path: str | os.PathLike[str]) -> str:
-    """A program or a settings file is of little use without what lies around it."""
+    """Returns a hint that exposes the file's folder, since it usually needs the files beside it."""
     if "\0" in str(path) or os.path.exists(path):
         return ""
     folder = os.path.dirname(os.path.realpath(path))
@@ -46,7 +46,7 @@ def for_file(path: str | os.PathLike[str]) -> str:
 def for_exception(error: BaseException) -> str:
     cause: BaseException | None = error
     with suppress(Exception):  # a handler's exception may hold anything
-        for _ in range(_LONGEST_CHAIN):
+        for _ in range(_MAX_CAUSES):
             if cause is None:
                 break
             if isinstance(cause, OSError) and (hint := _for_os_error(cause)):
@@ -58,11 +58,11 @@ def for_exception(error: BaseException) -> str:
 
 
 def for_output(text: str, arguments: Iterable[str] = ()) -> str:
-    """For a program that has failed, from its stderr and its arguments."""
+    """Returns a hint for a failed program, based on its stderr and its arguments."""
     for line in reversed(text[-8000:].splitlines()):
         if _READ_ONLY.search(line):
             named = _QUOTED_PATH.findall(line) or _BARE_PATH.findall(line)
-            # A shell's complaint starts with the script's own path.
+            # A shell's error starts with the script's own path, which is not the path at fault.
             places = [path for path in named if not line.startswith(f"{path}:")] or ["."]
             return _read_only(places[-1])
     hints = (for_file(word) for word in arguments if word.startswith(_HOMES))
@@ -87,11 +87,11 @@ def _is_hidden_home(path: str) -> bool:
     if not path.startswith(_HOMES) or os.path.exists(path):
         return False
     seen = _nearest_folder(path)
-    return not os.access(seen, os.X_OK) or _is_stand_in(seen)
+    return not os.access(seen, os.X_OK) or _is_in_tmpfs_home(seen)
 
 
-def _is_stand_in(folder: str) -> bool:
-    """Whether it lies in the empty file system that ProtectHome=tmpfs puts over the homes."""
+def _is_in_tmpfs_home(folder: str) -> bool:
+    """Whether the folder is in the empty file system that ProtectHome=tmpfs puts over the homes."""
     return f"{folder}/".startswith(_HOMES) and os.stat(folder).st_dev in {
         os.stat(home).st_dev for home in _tmpfs_homes()
     }
@@ -116,13 +116,15 @@ def _nearest_folder(path: str) -> str:
 def _read_only(path: str) -> str:
     try:
         path = os.path.realpath(path)
-    except (OSError, ValueError):  # the working directory is gone, or the text was no path
+    except (OSError, ValueError):  # the working directory is gone, or the text is not a path
         return ""
     folder = _nearest_folder(path)
-    if _is_stand_in(folder):
+    if _is_in_tmpfs_home(folder):
         folder = os.path.dirname(path)
-        return _drop_in(f"The sandbox hides {folder}", f"BindPaths={_spelled(folder)}")
-    return _drop_in(f"The sandbox makes {folder} read-only", f"ReadWritePaths={_spelled(folder)}")
+        return _drop_in(f"The sandbox hides {folder}", f"BindPaths={_unit_quoted(folder)}")
+    return _drop_in(
+        f"The sandbox makes {folder} read-only", f"ReadWritePaths={_unit_quoted(folder)}"
+    )
 
 
 def _own_tmp() -> str:
@@ -139,7 +141,7 @@ def _no_access() -> str:
     )
 
 
-def _spelled(path: str) -> str:
+def _unit_quoted(path: str) -> str:
     path = path.replace("%", "%%")
     return (
         '"' + re.sub(r'(["\\])', r"\\\1", path) + '"' if re.search(r"""[\s"'\\]""", path) else path

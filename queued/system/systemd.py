@@ -1,4 +1,4 @@
-"""Telling systemd how the daemon is doing. Outside systemd, every call does nothing."""
+"""Reports the daemon's state to systemd. Outside systemd, every call does nothing."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import os
 
 from sdnotify import SystemdNotifier
 
-_LONGEST_STATUS = 500
+_MAX_STATUS_LENGTH = 500
 
 
 class Notifier:
-    """Never blocks and never raises.
+    """Sends sd_notify messages. It never blocks and never raises.
 
-    Make one for the process: it takes systemd's variables out of the environment, so that no
-    child can speak for the daemon.
+    Create only one in a process. It removes systemd's variables from the environment, so that
+    child processes cannot send notifications in the daemon's name.
     """
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class Notifier:
         if text == self._status:
             return
         # A newline would start another assignment.
-        line = "".join(c if c.isprintable() else " " for c in text[:_LONGEST_STATUS])
+        line = "".join(c if c.isprintable() else " " for c in text[:_MAX_STATUS_LENGTH])
         if self._send(f"STATUS={line}"):
             self._status = text
 
@@ -58,7 +58,7 @@ class Notifier:
         self._send(f"EXTEND_TIMEOUT_USEC={round(seconds * 1e6)}")
 
     def _announce(self, *states: str) -> None:
-        """These are said only once, so one that met a full socket waits for the next call."""
+        """Sends state changes. If the socket is full, they are kept and sent by the next call."""
         self._unsent += states
         while self._unsent and self._send(self._unsent[0]):
             del self._unsent[0]

@@ -1,7 +1,9 @@
-"""A tiny process that kills a daemon's jobs when the daemon cannot: it has died, frozen or lost
-its lease. It holds the daemon's lock file, so a free lock means that the jobs are dead.
+"""A small process that kills a daemon's jobs if the daemon dies, freezes or loses its lease.
 
-Its standard input has lines of `+PID`, `-PID` and `=DEADLINE`, in seconds on the boot clock.
+The warden holds the daemon's lock file, so a free lock proves that the jobs are dead.
+
+The daemon writes lines to the warden's standard input: `+PID` adds a worker, `-PID` removes one,
+and `=DEADLINE` sets when to kill them, in seconds on the boot clock. End of file also kills them.
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ from queued.system import processes
 
 
 def boot_clock() -> float:
-    """Unlike the monotonic clock, it counts the time for which the host was suspended."""
+    """Returns seconds since boot. Unlike the monotonic clock, it includes time in suspend."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 

@@ -1,4 +1,4 @@
-"""The daemon of `PrivateQueue.drain`, in a process of its own since it reaps every child."""
+"""The daemon for `PrivateQueue.drain`. It needs its own process, because it reaps all children."""
 
 from __future__ import annotations
 

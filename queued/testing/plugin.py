@@ -30,11 +30,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if early_config.getini("queued_private"):
         patch = pytest.MonkeyPatch()
         early_config.add_cleanup(patch.undo)
-        _lead_to(_queue(early_config), patch)
+        _point_environment_at(_queue(early_config), patch)
 
 
 def _queue(config: pytest.Config) -> PrivateQueue:
-    """One for each test process, so that its DSN holds for clients that outlive a test."""
+    """Returns this process's one queue, so its DSN stays valid for clients that outlive a test."""
     from queued.testing.private import PrivateQueue
 
     if _QUEUE not in config.stash:
@@ -44,7 +44,7 @@ def _queue(config: pytest.Config) -> PrivateQueue:
     return config.stash[_QUEUE]
 
 
-def _lead_to(queue: PrivateQueue, patch: pytest.MonkeyPatch) -> None:
+def _point_environment_at(queue: PrivateQueue, patch: pytest.MonkeyPatch) -> None:
     for name, value in queue.environment.items():
         patch.setenv(name, value)
 
@@ -64,5 +64,5 @@ def private_queue(
     named = pytestconfig.getini("queued_config")
     queue.config = pytestconfig.rootpath / named if named else None
     queue.reset()
-    _lead_to(queue, monkeypatch)
+    _point_environment_at(queue, monkeypatch)
     return queue

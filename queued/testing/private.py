@@ -48,16 +48,16 @@ class PrivateQueue:
 
     @property
     def environment(self) -> dict[str, str]:
-        """The variables that lead `queued.Client()` and the command line here."""
+        """The environment variables that point `queued.Client()` and the CLI at this queue."""
         return {"QUEUED_DSN": self.dsn, "QUEUED_SCHEMA": DEFAULT_SCHEMA}
 
     def reset(self) -> None:
-        """Makes the queue anew. Other tables in its database are left alone."""
+        """Drops and recreates the queue. Other tables in its database are left alone."""
         with self.client.session.connection() as connection:
             drive(recreate(DEFAULT_SCHEMA), connection.run)
 
     def jobs(self, name: str | None = None) -> list[Job]:
-        """In any state, the oldest first."""
+        """Returns the jobs in all states, oldest first."""
         return self.client.jobs(name=name, limit=_ALL)[::-1]
 
     def assert_enqueued(self, name: str, payload: object = _ANY_PAYLOAD, **fields: Any) -> Job:
@@ -66,6 +66,7 @@ class PrivateQueue:
         return self._expect(1, name, payload, fields)[0]
 
     def assert_not_enqueued(self, name: str, payload: object = _ANY_PAYLOAD, **fields: Any) -> None:
+        """Fails if any job has this name, this payload and these values of its fields."""
         __tracebackhide__ = True
         self._expect(0, name, payload, fields)
 
@@ -81,11 +82,11 @@ class PrivateQueue:
         if len(found) != count:
             shown = dict.fromkeys(["id", *wanted, "payload"])
             lines = [
-                f"\n  {_spell({key: getattr(job, key) for key in shown})}"
+                f"\n  {_format_fields({key: getattr(job, key) for key in shown})}"
                 for job in (found or jobs)[-_JOBS_SHOWN:]
             ]
             raise AssertionError(
-                f"Expected {'one' if count else 'no'} job with {_spell(wanted)}, and found "
+                f"Expected {'one' if count else 'no'} job with {_format_fields(wanted)}, and found "
                 f"{len(found)} among {len(jobs)}.{''.join(lines)}"
             )
         return found
@@ -113,5 +114,5 @@ class PrivateQueue:
         return self.jobs()
 
 
-def _spell(values: dict[str, Any]) -> str:
+def _format_fields(values: dict[str, Any]) -> str:
     return ", ".join(f"{key}={value!r:.200}" for key, value in values.items())
