@@ -21,6 +21,7 @@ from queued.cli.terminal import (
     table,
 )
 from queued.errors import DatabaseUnavailable
+from queued.health import assess
 from queued.printable import visible
 from queued.store.reports import status as store
 from queued.store.reports.daemons import Daemon
@@ -119,10 +120,11 @@ def _daemons(daemons: list[Daemon]) -> str:
 
 
 def _notes(current: Status) -> Iterator[str]:
-    if not any(daemon.alive for daemon in current.daemons):
+    health = assess(current.handlers, current.daemons)
+    if not health.live_daemons:
         yield "No daemon is running. Start one with `queued run`."
-    elif current.unserved:
-        yield f"Nobody serves {', '.join(current.unserved)}: add a handler, or cancel the jobs."
+    if unserved := [each.name for each in health.unserved]:
+        yield f"Nobody serves {', '.join(unserved)}: add a handler, or cancel the jobs."
     for paused in current.pauses:
         yield f"{paused.name} has been paused since {local_time(paused.paused_at)}."
     if failures := sum(each.unretried_failures for each in current.handlers):

@@ -12,6 +12,7 @@ from queued.config.locate import find_config, find_database
 from queued.doctor import postgres, service
 from queued.doctor.finding import Finding, Verdict
 from queued.errors import ConfigError, QueuedError
+from queued.health import assess
 from queued.store.driver.session import Session
 from queued.store.reports import status
 from queued.system import processes
@@ -68,7 +69,8 @@ def _database(named_config: Path | None) -> Iterator[Finding]:
         yield postgres.vacuum(session)
         if schema.verdict is Verdict.OK:
             current = session.perform(status.status())
-            yield from service.daemons(current)
-            yield from service.backlog(current)
+            health = assess(current.handlers, current.daemons)
+            yield from service.daemons(health)
+            yield from service.backlog(current, health)
     # After the session has closed, since a pooler may have few connections to give.
     yield postgres.wake_ups(session.database)

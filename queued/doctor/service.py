@@ -9,23 +9,23 @@ from datetime import timedelta
 
 from queued.config.files import suggest
 from queued.doctor.finding import Finding, Verdict
+from queued.health import Health
 from queued.store.reports.status import Status
 from queued.system.sandbox import UNIT_VARIABLE
 from queued.units import format_duration
 
 
-def daemons(current: Status) -> Iterator[Finding]:
-    for daemon in current.daemons:
-        if not daemon.alive:
-            silence = format_duration(timedelta(seconds=round(daemon.silent_s)))
-            yield Finding(
-                "daemons",
-                Verdict.PROBLEM,
-                f"The daemon on {daemon.host} (pid {daemon.pid}) has been silent for {silence}. "
-                f"Jobs that it holds: {daemon.running:,}.",
-                "Read its log on that host, and restart it. Any live daemon recovers its jobs.",
-            )
-    if alive := [f"{d.host} (pid {d.pid})" for d in current.daemons if d.alive]:
+def daemons(health: Health) -> Iterator[Finding]:
+    for daemon in health.silent_daemons:
+        silence = format_duration(timedelta(seconds=round(daemon.silent_s)))
+        yield Finding(
+            "daemons",
+            Verdict.PROBLEM,
+            f"The daemon on {daemon.host} (pid {daemon.pid}) has been silent for {silence}. "
+            f"Jobs that it holds: {daemon.running:,}.",
+            "Read its log on that host, and restart it. Any live daemon recovers its jobs.",
+        )
+    if alive := [f"{d.host} (pid {d.pid})" for d in health.live_daemons]:
         yield Finding("daemons", Verdict.OK, ", ".join(alive))
     else:
         unit = os.environ.get(UNIT_VARIABLE)
@@ -33,23 +33,22 @@ def daemons(current: Status) -> Iterator[Finding]:
         yield Finding("daemons", Verdict.PROBLEM, "No daemon is running.", fix)
 
 
-def backlog(current: Status) -> Iterator[Finding]:
+def backlog(current: Status, health: Health) -> Iterator[Finding]:
     for paused in current.pauses:
         summary = f"{paused.name} has been paused since {paused.paused_at:%Y-%m-%d %H:%M %Z}."
         fix = f"Run `queued resume {shlex.quote(paused.name)}`."
         yield Finding("pauses", Verdict.WARNING, summary, fix)
-    if not any(daemon.alive for daemon in current.daemons):
-        return  # then nobody serves anything, and that has been said
+    if not health.live_daemons:
+        return  # No name is served, and the check of the daemons has reported why.
     served = [handler.name for handler in current.handlers if handler.queues]
-    for handler in current.handlers:
-        if handler.name in current.unserved:
-            guess = suggest(handler.name, served, "no daemon has such a handler.")
-            yield Finding(
-                "names",
-                Verdict.PROBLEM,
-                f'Nobody serves "{handler.name}" ({handler.backlog.pending:,} pending): {guess}',
-                "Add the handler and run `queued reload`, or run "
-                f"`queued cancel --name {shlex.quote(handler.name)}`.",
-            )
-    if not current.unserved:
+    for handler in health.unserved:
+        guess = suggest(handler.name, served, "no daemon has such a handler.")
+        yield Finding(
+            "names",
+            Verdict.PROBLEM,
+            f'Nobody serves "{handler.name}" ({handler.backlog.pending:,} pending): {guess}',
+            "Add the handler and run `queued reload`, or run "
+            f"`queued cancel --name {shlex.quote(handler.name)}`.",
+        )
+    if not health.unserved:
         yield Finding("names", Verdict.OK, "Every pending job has a daemon that serves it")

@@ -36,6 +36,11 @@ class HandlerStatus:
     unretried_failures: int
     last_hour: Finished
 
+    @property
+    def unserved(self) -> bool:
+        """Whether it has pending jobs that no running daemon can take."""
+        return bool(self.backlog.pending) and not self.queues
+
 
 @dataclass(frozen=True, slots=True)
 class Status:
@@ -61,14 +66,19 @@ def status() -> Operation[Status]:
             HandlerStatus(
                 name,
                 queues,
-                name in paused_names or (bool(queues) and paused_names.issuperset(queues)),
+                is_paused(name, queues, paused_names),
                 live.get(name, Backlog()),
                 failures.get(name, 0),
                 finished.get(name, Finished()),
             )
         )
-    unserved = [each.name for each in handlers if each.backlog.pending and not each.queues]
+    unserved = [each.name for each in handlers if each.unserved]
     return Status(handlers, known, paused, unserved)
+
+
+def is_paused(handler: str, queues: list[str], paused_names: set[str]) -> bool:
+    """Whether the handler itself is paused, or every queue that serves it is."""
+    return handler in paused_names or (bool(queues) and paused_names.issuperset(queues))
 
 
 def backlogs() -> Operation[dict[str, Backlog]]:

@@ -11,16 +11,17 @@ from fastapi import APIRouter, Request, Response
 from queued.client import calls
 from queued.config.settings import Schedule
 from queued.errors import InvalidValue
+from queued.health import BEHIND_S, assess
 from queued.job import State
 from queued.store.queue import pauses
 from queued.store.queue.jobs import Selection
 from queued.store.reports import daemons, job_summaries, trends, waiting
 from queued.store.reports.schedules import timetable
-from queued.store.reports.status import HandlerStatus
+from queued.store.reports.status import HandlerStatus, is_paused
 from queued.web.dashboard import charts
 from queued.web.dashboard.rendering import render
 from queued.web.dashboard.sign_in import SignedIn
-from queued.web.dashboard.verdict import BEHIND_S, verdicts
+from queued.web.dashboard.verdict import verdicts
 from queued.web.services import FAILURE_GROUPS, Services, Shared
 from queued.web.shapes import Filters
 
@@ -45,7 +46,7 @@ async def overview(
     steps[-1] = replace(steps[-1], due=due)
     times = [step.at for step in steps]
     colours = charts.colours_for(steps, [each.name for each in handlers])
-    known = await services.perform(daemons.daemons())
+    health = assess(handlers, await services.perform(daemons.daemons()))
     return render(
         request,
         "overview.html",
@@ -56,8 +57,8 @@ async def overview(
         paused=paused,
         age_s=reading.age_s,
         behind_s=BEHIND_S,
-        verdicts=verdicts(handlers, known),
-        living=sum(daemon.alive for daemon in known),
+        verdicts=verdicts(health),
+        living=len(health.live_daemons),
         groups=[group for group in groups if handler in ("", group.name)],
         colours=colours,
         completed=sum(sum(step.completed.values()) for step in steps),
@@ -75,8 +76,7 @@ async def _paused(services: Services) -> set[str]:
 
 def _with_pause(handler: HandlerStatus, paused: set[str]) -> HandlerStatus:
     """A pause must show at once, though the cached status may be seconds old."""
-    by_queue = bool(handler.queues) and paused.issuperset(handler.queues)
-    return replace(handler, paused=handler.name in paused or by_queue)
+    return replace(handler, paused=is_paused(handler.name, handler.queues, paused))
 
 
 @router.get("/failures")

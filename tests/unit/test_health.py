@@ -1,0 +1,34 @@
+from types import SimpleNamespace
+
+import pytest
+
+from queued.health import BEHIND_S, assess
+from queued.store.reports.job_stats import Finished
+from queued.store.reports.status import Backlog, HandlerStatus
+
+LIVE, SILENT = SimpleNamespace(alive=True), SimpleNamespace(alive=False)
+
+
+def handler(name, waited_s=None, queues=("default",), paused=False):
+    backlog = Backlog(due=int(waited_s is not None), oldest_due_s=waited_s)
+    return HandlerStatus(name, list(queues), paused, backlog, 0, Finished())
+
+
+@pytest.mark.parametrize(
+    ("late", "is_behind"),
+    [
+        (handler("late", BEHIND_S - 1), False),
+        (handler("late", BEHIND_S), True),
+        (handler("late", BEHIND_S, paused=True), False),
+        (handler("late", BEHIND_S, queues=()), False),
+    ],
+)
+def test_only_jobs_that_could_start_put_the_queue_behind(late, is_behind):
+    assert assess([handler("prompt", 1), late], [LIVE]).is_behind is is_behind
+
+
+def test_a_name_is_unserved_only_if_it_has_pending_jobs_and_a_daemon_is_running():
+    waiting = handler("waiting", 1, queues=())
+    handlers = [waiting, handler("removed", queues=()), handler("served", 1)]
+    assert assess(handlers, [LIVE, SILENT]).unserved == [waiting]
+    assert assess(handlers, [SILENT]).unserved == []
