@@ -22,6 +22,9 @@ from queued.errors import (
     QueuedError,
     SchemaError,
 )
+from queued.store.driver import hosts
+from queued.store.driver.logins import LoginRefused as LoginRefused
+from queued.store.driver.logins import is_refused_login
 from queued.store.driver.statement import Rows, Statement, in_schema
 
 T = TypeVar("T")
@@ -137,6 +140,8 @@ class _Guarded:
 
     def _begin(self, statement: Statement) -> Any:
         self.deadline = time.monotonic() + statement.timeout_s
+        if statement.is_in_schema:
+            return statement.sql
         return in_schema(statement.sql, self.database.schema)
 
     def _failed(self, error: psycopg.Error, statement: Statement) -> QueuedError:
@@ -157,9 +162,9 @@ class Connection(_Guarded, psycopg.Connection[Any]):
     @classmethod
     def open(cls, database: Database) -> Connection:
         try:
-            connection = cls.connect(**_options(database))
-        except psycopg.Error as error:
-            raise unreachable(error, database) from None
+            connection = hosts.connect_first(cls.connect, _options(database))
+        except hosts.AllHostsFailed as failure:
+            raise _not_connected(failure.errors, database) from None
         connection.database = database
         connection._prepare_if_direct(connection.run(_BACKEND))
         if not connection._has_iso_dates():
@@ -183,9 +188,9 @@ class AsyncConnection(_Guarded, psycopg.AsyncConnection[Any]):
     @classmethod
     async def open(cls, database: Database) -> AsyncConnection:
         try:
-            connection = await cls.connect(**_options(database))
-        except psycopg.Error as error:
-            raise unreachable(error, database) from None
+            connection = await hosts.connect_first_async(cls.connect, _options(database))
+        except hosts.AllHostsFailed as failure:
+            raise _not_connected(failure.errors, database) from None
         connection.database = database
         connection._prepare_if_direct(await connection.run(_BACKEND))
         if not connection._has_iso_dates():
@@ -226,7 +231,13 @@ def _reason(error: psycopg.Error, database: Database) -> str:
     return " ".join(reason.split()).removeprefix("connection failed: ").rstrip(".")
 
 
-def unreachable(error: psycopg.Error, database: Database) -> DatabaseUnavailable:
+def _not_connected(errors: list[psycopg.Error], database: Database) -> DatabaseUnavailable:
+    if refused := next(filter(is_refused_login, errors), None):
+        return LoginRefused(
+            f"Cannot connect to PostgreSQL ({_reason(refused, database)}). The server refused the "
+            "login: check the role, password and database in database.dsn or $QUEUED_DSN."
+        )
+    error = errors[-1]
     fix = "Check that it is running, and check database.dsn or $QUEUED_DSN."
     if f"/{private.FOLDER_NAME}/{private.SOCKET} " in database.dsn:
         fix = "This is the private database, which is up only while `queued dev` runs."

@@ -19,6 +19,7 @@ from queued.config.locate import Database
 from queued.errors import DatabaseUnavailable, QueuedError
 from queued.store.driver import adapters
 from queued.store.driver.connection import AsyncConnection, Connection
+from queued.store.driver.logins import LoginBackoff
 from queued.store.driver.statement import Operation, Pause, Rows, Statement
 
 T = TypeVar("T")
@@ -66,6 +67,7 @@ class _Pool(Generic[C]):
         self._size = size
         self._same_database = adapters.SameDatabase(database)
         self._idle: list[C] = []
+        self._logins = LoginBackoff()
         self._pid = os.getpid()
         self._reset()
         weakref.finalize(self, _close_all, self._idle, self._pid)
@@ -121,7 +123,9 @@ class Session(_Pool[Connection]):
         """One connection for several statements. A transaction left open is rolled back."""
         self._notice_fork()
         with self._thread_turns:
-            connection = self._take() or Connection.open(self.database)
+            if (connection := self._take()) is None:
+                with self._logins.attempt():
+                    connection = Connection.open(self.database)
             try:
                 yield connection
             finally:
@@ -160,7 +164,9 @@ class AsyncSession(_Pool[AsyncConnection]):
         if loop not in self._task_turns:
             self._task_turns[loop] = asyncio.Semaphore(self._size)
         async with self._task_turns[loop]:
-            connection = self._take() or await AsyncConnection.open(self.database)
+            if (connection := self._take()) is None:
+                with self._logins.attempt():
+                    connection = await AsyncConnection.open(self.database)
             try:
                 return await connection.run(statement)
             except DatabaseUnavailable:

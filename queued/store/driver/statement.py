@@ -20,6 +20,7 @@ class Statement(NamedTuple):
     connection: Any = None  # the caller's own, to run it in their transaction
     timeout_s: float = 60
     frequent: bool = False  # worth preparing, and its plan is the same for any parameters
+    is_in_schema: bool = False  # PostgreSQL wrote the SQL, so it names the real schema
 
 
 class Pause(NamedTuple):
