@@ -9,7 +9,7 @@ import click
 from queued.cli.options import connect, named_config
 from queued.cli.terminal import say
 from queued.config.locate import find_config, find_database
-from queued.store.admin import grants
+from queued.store.admin import grants, integrity
 from queued.store.admin import migrate as migrations
 from queued.store.driver.session import drive
 from queued.values import checked_text
@@ -27,8 +27,13 @@ def migrate(sql: bool) -> None:
     session = connect().session
     schema = session.database.schema
     with session.connection() as connection:
-        found = drive(migrations.migrate(schema), connection.run)
-    done = "is up to date," if found == migrations.LATEST else "is now"
+        is_latest = drive(migrations.version(schema), connection.run) == migrations.LATEST
+        damage = drive(integrity.damage(), connection.run) if is_latest else []
+        was_current = is_latest and drive(migrations.is_up_to_date(), connection.run)
+        drive(migrations.migrate(schema), connection.run)
+    for phrase in damage:
+        say(f"Repaired: {phrase}.")
+    done = "is up to date," if was_current else "is now"
     say(f"The schema {schema} {done} at version {migrations.LATEST}.")
 
 

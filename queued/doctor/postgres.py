@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from queued.config.locate import Database
 from queued.doctor.finding import Finding, Verdict
 from queued.errors import SchemaError
-from queued.store.admin import migrate
+from queued.store.admin import integrity, migrate
 from queued.store.driver.session import Session
 from queued.store.reports import server as server_report
 from queued.units import format_duration
@@ -16,6 +16,7 @@ from queued.units import format_duration
 _WAKE_UP_PATIENCE_S = 2
 _LONG_OPEN_S = 60
 _FAR_BEHIND = 10_000
+_MAX_NAMED = 5
 _COST_OF_OFF = {
     "fsync": "a power cut can lose accepted jobs and corrupt the database",
     "synchronous_commit": "a crash can lose accepted jobs and run finished ones again",
@@ -40,12 +41,34 @@ def connection(session: Session) -> Iterator[Finding]:
 
 
 def schema(session: Session) -> Finding:
+    """Checks the schema's version, that all of it is there, and that no two jobs share an id."""
     name = session.database.schema
     try:
+        migrate.require_current(session.perform(migrate.version(name)))
+        if damage := session.perform(integrity.damage()):
+            fix = "Let a restore that is running finish. Otherwise, run `queued migrate`."
+            return _damaged(name, _first_few(damage), fix)
         session.perform(migrate.check(name))
     except SchemaError as error:
         return Finding("schema", Verdict.PROBLEM, str(error))
+    if ids := session.perform(integrity.colliding_ids(_MAX_NAMED + 1)):
+        quoted = '"' + name.replace('"', '""') + '"'
+        return _damaged(
+            name,
+            f"unfinished jobs have the ids of finished ones ({_first_few(ids)})",
+            "They cannot finish until the older records are gone. Copy any that you need, then "
+            f"run: delete from {quoted}.history where id in (select id from {quoted}.live);",
+        )
     return Finding("schema", Verdict.OK, f"{name} is at version {migrate.LATEST}")
+
+
+def _damaged(name: str, damage: str, fix: str) -> Finding:
+    return Finding("schema", Verdict.PROBLEM, f"The schema {name} is damaged: {damage}.", fix)
+
+
+def _first_few(items: Sequence[object]) -> str:
+    more = ", and more" if len(items) > _MAX_NAMED else ""
+    return ", ".join(map(str, items[:_MAX_NAMED])) + more
 
 
 def wake_ups(database: Database) -> Finding:

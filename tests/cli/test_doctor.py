@@ -113,3 +113,21 @@ def test_the_manual_and_the_completion_follow_the_commands(shell):
     assert all(f".SS queued {name} " in page for name in COMMANDS)
     assert r"\-\-max\-attempts" in page
     assert all("_QUEUED_COMPLETE" in shell.ok(f"completion {name}") for name in ("bash", "fish"))
+
+
+def test_it_names_a_damaged_schema_and_migrate_repairs_it(shell):
+    shell.sql("drop index queued.live_ready")
+    found = examine(shell, 1)["schema"]
+    assert "damaged: the index live_ready is missing" in found and "queued migrate" in found
+    assert "Repaired: the index live_ready is missing." in shell.ok("migrate")
+    assert "schema" not in examine(shell, 1)
+
+
+def test_it_names_ids_that_two_jobs_share(shell):
+    finished, live = shell.client.enqueue_many("ok", [1, 2])
+    shell.client.cancel(finished)
+    shell.sql("update queued.history set id = %s", live)
+    found = examine(shell, 1)["schema"]
+    assert f"the ids of finished ones ({live})" in found
+    shell.sql(found.partition("run: ")[2])
+    assert "schema" not in examine(shell, 1)

@@ -17,7 +17,7 @@ FUNCTIONS = (
     "select oid::regprocedure::text, prosrc, prosecdef, has_function_privilege('public', oid,"
     " 'execute') from pg_proc where pronamespace = 'queued'::regnamespace order by 1"
 )
-MANIFEST = "select * from queued.manifest order by 1, 2"
+MANIFEST = "select * from queued.schema_manifest order by 1, 2"
 
 
 def run(dsn, statement):
@@ -95,7 +95,7 @@ def test_changed_definitions_replace_ours_and_no_others(dsn, client, sql, edit):
     assert run(make_conninfo(dsn, user=role), calls) == [("b", 3, 4)]
     assert sql("select queued.promote(1), queued.purge('x'), queued.cancel('x')") == [("a", 7, 8)]
     assert sql("select to_regprocedure('queued.purge(bigint[])')") == [(None,)]
-    assert not sql("select from queued.manifest where name in ('mine', 'cancel(text)')")
+    assert not sql("select from queued.schema_manifest where name in ('mine', 'cancel(text)')")
 
 
 def test_a_current_schema_is_left_alone(dsn, sql):
@@ -107,5 +107,5 @@ def test_a_current_schema_is_left_alone(dsn, sql):
 
 def test_the_script_creates_the_same_schema(empty_dsn, dsn):
     run(empty_dsn, migrate.script("queued"))
-    for query in (FUNCTIONS, MANIFEST, "select * from queued.definitions"):
+    for query in (FUNCTIONS, MANIFEST, "select * from queued.schema_digest"):
         assert run(empty_dsn, query) == run(dsn, query)

@@ -6,7 +6,8 @@ from tests.web.server import Server
 
 _EMPTY_EVERY_TABLE = """do $$ declare name text; begin
     for name in select tablename from pg_tables
-        where schemaname = 'queued' and tablename not in ('migration', 'definitions')
+        where schemaname = 'queued'
+            and tablename not in ('migration', 'schema_manifest', 'schema_digest')
         order by tablename = 'daemon'
     loop execute format('delete from queued.%I', name); end loop;
 end $$"""

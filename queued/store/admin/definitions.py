@@ -77,7 +77,7 @@ def _api_names() -> str:
 def recorded() -> str:
     """An SQL array of the installed definitions. If the manifest was lost, it goes by name."""
     return f"""coalesce(
-        (select array_agg(kind || ' ' || name) from queued.manifest where kind in {KINDS}),
+        (select array_agg(kind || ' ' || name) from queued.schema_manifest where kind in {KINDS}),
         array(select kind || ' ' || name from {OBJECTS} o
               where kind || ' ' || split_part(name, '(', 1) = any({_names()})))"""
 
@@ -165,7 +165,8 @@ declare
     given record;
 begin
     for f in
-        select o.* from {OBJECTS} o join queued.manifest using (kind, name) where kind = 'function'
+        select o.* from {OBJECTS} o join queued.schema_manifest using (kind, name)
+        where kind = 'function'
     loop
         execute case when f.short_name = any({text_array(_OPEN_TO_ALL)})
             then 'grant execute on function ' || f.address || ' to public'
@@ -195,11 +196,11 @@ def installation(*, is_upgrade: bool) -> str:
     return "\n".join(
         [
             *parts,
-            f"""delete from queued.manifest where kind in {KINDS};
-insert into queued.manifest (kind, name) select kind, name from {OBJECTS} o
+            f"""delete from queued.schema_manifest where kind in {KINDS};
+insert into queued.schema_manifest (kind, name) select kind, name from {OBJECTS} o
 where kind || ' ' || split_part(name, '(', 1) = any({_names()}) and not {_IS_UNTOUCHED};""",
             _privileges(),
-            "delete from queued.definitions;",
-            f"insert into queued.definitions values ('{digest()}');",
+            "delete from queued.schema_digest;",
+            f"insert into queued.schema_digest values ('{digest()}');",
         ]
     )

@@ -12,7 +12,7 @@ from pathlib import Path
 from psycopg.sql import Identifier, Literal
 
 from queued.errors import DatabaseError, SchemaError
-from queued.store.admin import definitions
+from queued.store.admin import definitions, integrity
 from queued.store.admin.catalog import OBJECTS
 from queued.store.driver.connection import LockBusy
 from queued.store.driver.statement import Operation, Pause, Statement, execute, in_schema
@@ -20,6 +20,9 @@ from queued.store.driver.statement import Operation, Pause, Statement, execute, 
 _MIGRATIONS = sorted((Path(__file__).parents[1] / "migrations").glob("[0-9]*"))
 LATEST = len(_MIGRATIONS)
 _TRIES = 60
+# Producers queue up behind a migration that waits for a lock, so it gives way soon. That is also
+# before PostgreSQL's default deadlock_timeout would end the other transaction.
+_GIVE_WAY = "set local lock_timeout = '500ms';"
 # An administrator may run the upgrade, but what it creates must belong to the queue's owner.
 _BECOME_OWNER = (
     "select set_config('role', pg_get_userbyid(relowner), true) from pg_class"
@@ -55,7 +58,7 @@ def require_current(found: int) -> None:
 
 
 def _has_current_definitions() -> Operation[bool]:
-    rows = yield from execute("select digest from queued.definitions")
+    rows = yield from execute("select digest from queued.schema_digest")
     return [digest for [digest] in rows] == [definitions.digest()]
 
 
@@ -73,21 +76,24 @@ def _sql_of(migration: Path) -> str:
     return "\n".join(file.read_text("utf-8") for file in sorted(migration.glob("*.sql")))
 
 
-def _installed_definitions(found: int) -> str:
+def _installed_definitions(found: int, *, has_manifest: bool) -> str:
     """An SQL array of the definitions that a schema of this version holds."""
-    if found > 1:
-        return definitions.recorded()
     listed = (_MIGRATIONS[0] / "definitions.txt").read_text("utf-8").splitlines()[1:]
-    return definitions.text_array(listed if found else [])
+    unrecorded = definitions.text_array(listed if found == 1 else [])
+    return f"{unrecorded} || {definitions.recorded()}" if has_manifest else unrecorded
 
 
 def _recording() -> str:
     """Records the tables that the migrations name, with their indexes and constraints."""
     sql = "\n".join(map(_sql_of, _MIGRATIONS))
-    created = r"(?:create (?:table|sequence|index|unique index)|constraint|rename to) "
-    names = definitions.text_array(["migration", *re.findall(created + r"(?:queued\.)?(\w+)", sql)])
-    return f"""delete from queued.manifest where kind not in {definitions.KINDS};
-insert into queued.manifest
+    created = r"(?:create (?:table|sequence|(?:unique )?index)|constraint|rename to) "
+    names = definitions.text_array(
+        ["migration", *re.findall(created + r"(?:if not exists )?(?:queued\.)?(\w+)", sql)]
+    )
+    # With this search_path, the statements that PostgreSQL writes name the schema of every object.
+    return f"""set local search_path = pg_catalog;
+delete from queued.schema_manifest where kind not in {definitions.KINDS};
+insert into queued.schema_manifest
 select kind, name, case kind
     when 'index' then pg_get_indexdef(oid)
     when 'constraint' then 'alter table queued.' || quote_ident(parent) || ' add constraint '
@@ -97,11 +103,9 @@ where kind not in {definitions.KINDS} and coalesce(parent, name) = any(ours)
     and (short_name = any(ours) or kind = 'constraint' and short_name ~ '_(p?key|fkey|check)$');"""
 
 
-def _steps(schema: str, after: int) -> str:
+def _steps(schema: str, after: int, *, has_manifest: bool = False) -> str:
     name = Identifier(schema).as_string()
-    # Producers queue up behind a migration that waits for a lock, so it gives way soon. That is
-    # also before PostgreSQL's default deadlock_timeout would end the other transaction.
-    parts = ["set local lock_timeout = '500ms';"]
+    parts = [_GIVE_WAY]
     if after == 0:
         parts.append(
             # `create schema if not exists` needs a right on the database even where it exists.
@@ -110,9 +114,7 @@ def _steps(schema: str, after: int) -> str:
             "create table queued.migration (\n"
             "    version integer primary key, applied_at timestamptz not null default now());"
         )
-    else:
-        parts.append(_BECOME_OWNER)
-    parts.append(definitions.removal(_installed_definitions(after)))
+    parts.append(definitions.removal(_installed_definitions(after, has_manifest=has_manifest)))
     for number, folder in enumerate(_MIGRATIONS[after:], after + 1):
         parts += [_sql_of(folder), f"insert into queued.migration (version) values ({number});"]
     return "\n".join([*parts, definitions.installation(is_upgrade=after > 0), _recording()])
@@ -123,8 +125,25 @@ def script(schema: str) -> str:
     return in_schema(f"begin;\n{_steps(schema, 0)}\ncommit;\n", schema)
 
 
+def is_up_to_date() -> Operation[bool]:
+    """Whether a schema of the latest version leaves `migrate` nothing to install or repair."""
+    return not (yield from integrity.damage()) and (yield from _has_current_definitions())
+
+
+def _upgrade(schema: str, found: int) -> Operation[None]:
+    if found:
+        yield Statement(_GIVE_WAY + _BECOME_OWNER)
+    if found > 1:
+        yield from integrity.repair_tables()
+    has_manifest = bool(found) and (yield from integrity.has_manifest())
+    yield Statement(_steps(schema, found, has_manifest=has_manifest), timeout_s=3600)
+
+
 def migrate(schema: str) -> Operation[int]:
-    """Returns the version that it found. All its statements must go over one connection."""
+    """Creates, upgrades or repairs the schema, and returns the version that it found.
+
+    All its statements must go over one connection.
+    """
     [[encoding]] = yield from execute("show server_encoding")
     if encoding != "UTF8":
         raise SchemaError(
@@ -136,8 +155,8 @@ def migrate(schema: str) -> Operation[int]:
         try:
             yield from execute("select pg_advisory_xact_lock(hashtext(%(lock)s))", lock=schema)
             found = yield from version(schema)
-            if found < LATEST or (found == LATEST and not (yield from _has_current_definitions())):
-                yield Statement(_steps(schema, found), timeout_s=3600)
+            if found < LATEST or (found == LATEST and not (yield from is_up_to_date())):
+                yield from _upgrade(schema, found)
             yield Statement("commit")
         except LockBusy:
             yield Statement("rollback")

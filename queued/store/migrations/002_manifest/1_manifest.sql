@@ -1,5 +1,7 @@
+-- These two tables exist already where a backup of schema 1 was restored over a later schema.
+
 -- Every object that `queued migrate` created. The schema may hold the user's own objects too.
-create table queued.manifest (
+create table if not exists queued.schema_manifest (
     kind text collate "C" not null,
     name text collate "C" not null,
     repair text,  -- the statement that creates an index or a constraint again
@@ -7,4 +9,4 @@ create table queued.manifest (
 );
 
 -- One row: the digest of the function, view and trigger definitions that are installed.
-create table queued.definitions (digest text primary key);
+create table if not exists queued.schema_digest (digest text primary key);

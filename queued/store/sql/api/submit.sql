@@ -56,6 +56,7 @@ begin
         end if;
     end if;
 
+    perform queued.advance_ids();
     -- Two inserts, because ON CONFLICT would make every plain job pay for a speculative one.
     if unique_key is null then
         with stored as (
