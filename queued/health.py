@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from queued.store.reports.daemons import Daemon
+from queued.store.reports.daemons import BrokenHandler, Daemon, broken_handlers
 from queued.store.reports.status import HandlerStatus
 
 #: The queue is behind once a job that could start has been due for this long.
@@ -22,6 +22,7 @@ class Health:
     live_daemons: list[Daemon]
     silent_daemons: list[Daemon]
     unserved: list[HandlerStatus]  # empty if no daemon is running, which is then the one problem
+    broken: list[BrokenHandler]
     paused: list[HandlerStatus]
     longest_wait_s: float  # of the due jobs whose handler is served and not paused
     longest_wait_handler: str
@@ -43,6 +44,7 @@ def assess(handlers: Sequence[HandlerStatus], daemons: Sequence[Daemon]) -> Heal
         live_daemons=live,
         silent_daemons=[daemon for daemon in daemons if not daemon.alive],
         unserved=[each for each in handlers if each.unserved] if live else [],
+        broken=broken_handlers(daemons),
         paused=[each for each in handlers if each.paused],
         longest_wait_s=longest_wait_s,
         longest_wait_handler=name,

@@ -34,8 +34,8 @@ _WATCH_INTERVAL_S = 2
 @click.option("--watch", is_flag=True, help="Show it again every two seconds, until Ctrl-C.")
 @json_option
 def status(watch: bool, as_json: bool) -> None:
-    """LATER jobs wait for their time, BLOCKED ones for other jobs. FAILED counts failures that
-    have not been retried.
+    """LATER jobs wait for their time, BLOCKED ones for other jobs. PREFETCHED jobs are claimed
+    by a daemon, and wait for one of its slots. FAILED counts failures that have not been retried.
     """
     session = connect().session
     show = print_json if as_json else _show
@@ -68,7 +68,7 @@ def _show(current: Status) -> None:
 
 
 def _backlog(handlers: list[HandlerStatus]) -> str:
-    figures = ("DUE", "OLDEST", "LATER", "BLOCKED", "RUNNING", "LONGEST", "FAILED")
+    figures = ("DUE", "OLDEST", "LATER", "BLOCKED", "RUNNING", "LONGEST", "PREFETCHED", "FAILED")
     rows = [
         (
             each.name,
@@ -78,6 +78,7 @@ def _backlog(handlers: list[HandlerStatus]) -> str:
             f"{each.backlog.blocked:,}",
             f"{each.backlog.running:,}",
             span(each.backlog.oldest_running_s),
+            f"{each.backlog.prefetched:,}",
             f"{each.unretried_failures:,}",
             (", ".join(each.queues) or "(unserved)") + (" (paused)" if each.paused else ""),
         )
@@ -111,12 +112,13 @@ def _daemons(daemons: list[Daemon]) -> str:
             local_time(daemon.started_at),
             f"{span(round(daemon.silent_s))} ago" + ("" if daemon.alive else " (stale)"),
             f"{daemon.running:,}",
+            f"{daemon.prefetched:,}",
             ", ".join(f"{name} ({slots})" for name, slots in daemon.queues.items()),
         )
         for daemon in daemons
     ]
-    headings = ("DAEMON", "PID", "STARTED", "HEARTBEAT", "RUNNING", "QUEUES (SLOTS)")
-    return table(headings, rows, right={"PID", "RUNNING"}) if rows else ""
+    headings = ("DAEMON", "PID", "STARTED", "HEARTBEAT", "RUNNING", "PREFETCHED", "QUEUES (SLOTS)")
+    return table(headings, rows, right={"PID", "RUNNING", "PREFETCHED"}) if rows else ""
 
 
 def _notes(current: Status) -> Iterator[str]:
@@ -125,6 +127,8 @@ def _notes(current: Status) -> Iterator[str]:
         yield "No daemon is running. Start one with `queued run`."
     if unserved := [each.name for each in health.unserved]:
         yield f"Nobody serves {', '.join(unserved)}: add a handler, or cancel the jobs."
+    for broken in health.broken:
+        yield f"The handler {broken}."
     for paused in current.pauses:
         yield f"{paused.name} has been paused since {local_time(paused.paused_at)}."
     if failures := sum(each.unretried_failures for each in current.handlers):

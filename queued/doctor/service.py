@@ -22,9 +22,12 @@ def daemons(health: Health) -> Iterator[Finding]:
             "daemons",
             Verdict.PROBLEM,
             f"The daemon on {daemon.host} (pid {daemon.pid}) has been silent for {silence}. "
-            f"Jobs that it holds: {daemon.running:,}.",
+            f"Jobs that it holds: {daemon.running + daemon.prefetched:,}.",
             "Read its log on that host, and restart it. Any live daemon recovers its jobs.",
         )
+    for broken in health.broken:
+        fix = "Its log on that host has the details. Correct the handler, and run `queued reload`."
+        yield Finding("handlers", Verdict.PROBLEM, f"The handler {broken}.", fix)
     if alive := [f"{d.host} (pid {d.pid})" for d in health.live_daemons]:
         yield Finding("daemons", Verdict.OK, ", ".join(alive))
     else:

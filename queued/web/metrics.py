@@ -85,7 +85,7 @@ class _Figures(Collector):
             "queued_jobs", "Jobs that are not final.", labels=["handler", "state"]
         )
         for each in handlers:
-            for state in ("due", "scheduled", "blocked", "running"):
+            for state in ("due", "scheduled", "blocked", "running", "prefetched"):
                 live.add_metric([each.name, state], getattr(each.backlog, state))
         yield live
         gauges: dict[tuple[str, str], Callable[[HandlerStatus], float]] = {

@@ -6,7 +6,7 @@ from queued.health import BEHIND_S, assess
 from queued.store.reports.job_stats import Finished
 from queued.store.reports.status import Backlog, HandlerStatus
 
-LIVE, SILENT = SimpleNamespace(alive=True), SimpleNamespace(alive=False)
+LIVE, SILENT = SimpleNamespace(alive=True, broken={}), SimpleNamespace(alive=False, broken={})
 
 
 def handler(name, waited_s=None, queues=("default",), paused=False):

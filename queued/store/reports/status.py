@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.pauses import Paused, pauses
-from queued.store.reports.daemons import Daemon, daemons, queues_of
+from queued.store.reports.daemons import CLAIMED_JOBS, Daemon, daemons, queues_of
 from queued.store.reports.job_stats import Finished, totals
 
 RECENT = timedelta(hours=1)
@@ -19,6 +19,7 @@ class Backlog:
     scheduled: int = 0  # waiting for their time
     blocked: int = 0  # waiting for other jobs
     running: int = 0
+    prefetched: int = 0  # claimed by a daemon, and waiting for one of its slots
     oldest_due_s: float | None = None
     oldest_running_s: float | None = None
 
@@ -82,25 +83,30 @@ def is_paused(handler: str, queues: list[str], paused_names: set[str]) -> bool:
 
 
 def backlogs() -> Operation[dict[str, Backlog]]:
+    """The unfinished jobs of each handler."""
     # The inner query does as little as it can for each of what may be millions of rows. A job
-    # whose time has come is due, whether or not a daemon has opened its gate.
-    rows = yield from execute("""
+    # whose time has come is due, whether or not a daemon has marked it ready.
+    rows = yield from execute(f"""
         select name,
-            coalesce(sum(jobs) filter (where gate = 'ready' or gate = 'scheduled' and come), 0),
-            coalesce(sum(jobs) filter (where gate = 'scheduled' and not come), 0),
+            coalesce(sum(jobs) filter (where gate = 'ready' or gate = 'scheduled' and is_due), 0),
+            coalesce(sum(jobs) filter (where gate = 'scheduled' and not is_due), 0),
             coalesce(sum(jobs) filter (where gate < 'scheduled'), 0),
-            coalesce(sum(jobs) filter (where gate = 'claimed'), 0),
-            date_part('epoch', clock_timestamp() - min(due_at)
-                filter (where gate = 'ready' or gate = 'scheduled' and come)),
-            date_part('epoch', clock_timestamp() - min(started_at) filter (where gate = 'claimed'))
+            coalesce(sum(jobs) filter (where is_running), 0),
+            coalesce(sum(jobs) filter (where not is_running), 0),
+            date_part('epoch', clock_timestamp() - min(since)
+                filter (where gate = 'ready' or gate = 'scheduled' and is_due)),
+            date_part('epoch', clock_timestamp() - min(since) filter (where is_running))
         from (
-            select name, gate, run_at <= now() as come, count(*) as jobs,
-                min(greatest(run_at, created_at)) as due_at, min(started_at) as started_at
+            select name, gate, run_at <= now() as is_due, null::boolean as is_running,
+                count(*) as jobs, min(greatest(run_at, created_at)) as since
             from queued.live group by 1, 2, 3
+            union all
+            select name, null, null, is_running, count(*), min(started_at)
+            from {CLAIMED_JOBS} job group by 1, 4
         ) grouped group by name""")
     return {
-        name: Backlog(int(due), int(later), int(blocked), int(running), due_s, running_s)
-        for name, due, later, blocked, running, due_s, running_s in rows
+        name: Backlog(int(due), int(later), int(blocked), int(running), int(prefetched), *ages)
+        for name, due, later, blocked, running, prefetched, *ages in rows
     }
 
 

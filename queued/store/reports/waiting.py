@@ -9,7 +9,7 @@ from enum import StrEnum
 
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.pauses import pauses
-from queued.store.reports.daemons import daemons, queues_of
+from queued.store.reports.daemons import broken_handlers, daemons, queues_of
 from queued.units import format_duration
 
 _MOST_NAMED = 10
@@ -21,6 +21,7 @@ class Reason(StrEnum):
     SERIAL_KEY = "serial_key"
     PAUSE = "pause"
     UNSERVED = "unserved"
+    BROKEN = "broken"
     TURN = "turn"
 
 
@@ -48,7 +49,8 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
     if not rows:
         return []
     [[name, due_in_s, key, parents, ahead, limited]] = rows
-    queues = queues_of(name, (yield from daemons()))
+    serving = [each for each in (yield from daemons()) if each.alive and name in each.handlers]
+    queues = queues_of(name, serving)
     waits = []
     if due_in_s > 0:
         left = format_duration(timedelta(seconds=due_in_s))
@@ -64,6 +66,9 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
             waits.append(Wait(Reason.PAUSE, words))
     if not queues:
         waits.append(Wait(Reason.UNSERVED, f'a daemon: none that is running serves "{name}"'))
+    if all(name in daemon.broken for daemon in serving):
+        broken = [each for each in broken_handlers(serving) if each.name == name]
+        waits += [Wait(Reason.BROKEN, f"a working handler: {each}") for each in broken]
     limit = ", within the handler's max_running or rate_limit" if limited else ""
     return waits or [Wait(Reason.TURN, f"its turn in the queue {' or '.join(queues)}{limit}")]
 

@@ -24,6 +24,8 @@ def verdicts(health: Health) -> list[Verdict]:
     found = []
     longest_s = health.longest_wait_s
     waited = f"The oldest due job of {health.longest_wait_handler} has waited {span(longest_s)}."
+    if broken := sorted({each.name for each in health.broken}):
+        found.append(Verdict("bad", "A handler is broken", f"{_few(broken)} cannot be loaded."))
     if health.is_behind:
         found.append(Verdict("bad", "Behind", waited))
     if silent := [daemon.host for daemon in health.silent_daemons]:

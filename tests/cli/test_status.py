@@ -1,0 +1,66 @@
+"""What the reports say about the jobs and handlers that a daemon's row describes."""
+
+import json
+
+from tests.cli.test_doctor import examine
+
+ERROR = "ModuleNotFoundError: No module named 'acme'"
+
+
+def add_daemon(shell, daemon_id, **broken):
+    shell.sql(
+        "insert into queued.daemon (id, stale_after, pid, host, instance, queues, handlers,"
+        " schedules, broken) values (%s, '1h', 1, %s, 'i', %s, %s, '{}', %s)",
+        daemon_id,
+        f"host{daemon_id}",
+        json.dumps({"short": 4, "long": 2}),
+        json.dumps({"ok": "short", "boom": "short", "linger": "long"}),
+        json.dumps(broken),
+    )
+
+
+def claim(shell, daemon_id, name, count, *, prefetched=False):
+    shell.sql(
+        "update queued.live set state = 'running', gate = 'claimed', daemon_id = %s, claim = 1,"
+        " started_at = now(), ahead = %s where id = any(%s)",
+        daemon_id,
+        prefetched,
+        shell.client.enqueue_many(name, [{}] * count),
+    )
+
+
+def test_no_more_jobs_are_running_than_their_queue_has_slots(shell):
+    add_daemon(shell, 1)
+    add_daemon(shell, 2)
+    claim(shell, 1, "ok", 66, prefetched=True)
+    claim(shell, 1, "boom", 1)
+    claim(shell, 1, "linger", 1)
+    claim(shell, 2, "ok", 6)
+    claim(shell, 2, "removed", 1)
+    status = shell.json("status")
+    backlogs = {each["name"]: each["backlog"] for each in status["handlers"]}
+    assert {name: (each["running"], each["prefetched"]) for name, each in backlogs.items()} == {
+        "ok": (7, 65),
+        "boom": (1, 0),
+        "linger": (1, 0),
+        "removed": (1, 0),
+    }
+    assert [(each["running"], each["prefetched"]) for each in status["daemons"]] == [
+        (5, 63),
+        (5, 2),
+    ]
+    lines = [line.split() for line in shell.ok("status").splitlines()]
+    assert "PREFETCHED" in lines[0] and any(line[:1] == ["ok"] and "65" in line for line in lines)
+
+
+def test_show_status_and_doctor_name_a_broken_handler(shell):
+    add_daemon(shell, 1, ok=ERROR + "\x1b[2J")
+    job_id, other_id = shell.client.enqueue("ok"), shell.client.enqueue("boom")
+    for text in (shell.ok(f"show {job_id}"), shell.ok("status"), shell.run("doctor").stdout):
+        assert f'"ok" cannot be loaded on host1 ({ERROR}' in text
+        assert "its turn" not in text and "\x1b" not in text
+    assert "queued reload" in examine(shell, 78)["handlers"]
+    assert "its turn" in shell.ok(f"show {other_id}")
+
+    add_daemon(shell, 2)
+    assert "its turn" in shell.ok(f"show {job_id}") and ERROR in shell.ok("status")
