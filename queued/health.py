@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from queued.store.reports.daemons import BrokenHandler, Daemon, broken_handlers
+from queued.store.reports.daemons import BrokenHandler, DaemonStatus, broken_handlers
 from queued.store.reports.status import HandlerStatus
 
 #: The queue is behind once a job that could start has been due for this long.
@@ -19,8 +19,8 @@ BEHIND_S = 300
 class Health:
     """What is wrong with the queue, if anything."""
 
-    live_daemons: list[Daemon]
-    silent_daemons: list[Daemon]
+    live_daemons: list[DaemonStatus]
+    silent_daemons: list[DaemonStatus]
     unserved: list[HandlerStatus]  # empty if no daemon is running, which is then the one problem
     broken: list[BrokenHandler]
     paused: list[HandlerStatus]
@@ -33,7 +33,7 @@ class Health:
         return self.longest_wait_s >= BEHIND_S
 
 
-def assess(handlers: Sequence[HandlerStatus], daemons: Sequence[Daemon]) -> Health:
+def assess(handlers: Sequence[HandlerStatus], daemons: Sequence[DaemonStatus]) -> Health:
     """Applies the rules to a reading of the handlers and the daemons."""
     live = [daemon for daemon in daemons if daemon.alive]
     working = [each for each in handlers if each.queues and not each.paused]

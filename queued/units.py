@@ -28,10 +28,10 @@ _MICROSECONDS = {
     )
     for name in names.split()
 }
-LONGEST_DURATION = timedelta(microseconds=100 * _YEAR)
+MAX_DURATION = timedelta(microseconds=100 * _YEAR)
 
 _SIZE_PREFIXES = "KMGT"
-_LONGEST_TEXT = 100
+_MAX_TEXT_LENGTH = 100
 _NUMBER = r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
 _TERM = _NUMBER + r"\s*([A-Za-z\u00b5\u03bc]+)\s*"
 
@@ -39,9 +39,9 @@ _TERM = _NUMBER + r"\s*([A-Za-z\u00b5\u03bc]+)\s*"
 def parse_duration(text: str) -> timedelta:
     """Read "250ms", "1h 30min" or "2 days". Every number needs its unit."""
     text = text.strip()
-    if len(text) > _LONGEST_TEXT or not re.fullmatch(f"(?:{_TERM})+", text):
+    if len(text) > _MAX_TEXT_LENGTH or not re.fullmatch(f"(?:{_TERM})+", text):
         raise InvalidValue(
-            f"{text[:_LONGEST_TEXT]!r} is not a duration: write a number and its unit, "
+            f"{text[:_MAX_TEXT_LENGTH]!r} is not a duration: write a number and its unit, "
             'such as "30s", "5m" or "1h 30min".'
         )
     total = 0
@@ -61,8 +61,8 @@ def parse_size(text: str) -> int:
     """Read "512M" or "1.5 GiB" as bytes. Every prefix is a power of 1024."""
     text = text.strip()
     match = re.fullmatch(rf"{_NUMBER}\s*(?:([{_SIZE_PREFIXES}])(?:I?B)?|B)?", text.upper())
-    if len(text) > _LONGEST_TEXT or not match:
-        raise InvalidValue(f'{text[:_LONGEST_TEXT]!r} is not a size: write "512M" or "2G".')
+    if len(text) > _MAX_TEXT_LENGTH or not match:
+        raise InvalidValue(f'{text[:_MAX_TEXT_LENGTH]!r} is not a size: write "512M" or "2G".')
     number, prefix = match.groups()
     return _times(number, 1 << 10 * (_SIZE_PREFIXES.index(prefix) + 1) if prefix else 1)
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 from math import isfinite
 
 from queued.errors import InvalidValue
-from queued.units import LONGEST_DURATION, parse_duration
+from queued.units import MAX_DURATION, parse_duration
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 200
@@ -113,17 +113,17 @@ def _text_problem(text: str) -> str | None:
     return None
 
 
-def checked_text(value: object, what: str, longest: int = 200) -> str:
-    if not isinstance(value, str) or not 0 < len(value) <= longest:
-        raise InvalidValue(f"{what} must be a string of 1 to {longest} characters.", what)
+def checked_text(value: object, what: str, max_length: int = 200) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= max_length:
+        raise InvalidValue(f"{what} must be a string of 1 to {max_length} characters.", what)
     if problem := _text_problem(value):
         raise InvalidValue(f"{what} {problem}", what)
     return value
 
 
-def checked_integer(value: object, what: str, least: int, most: int) -> int:
-    if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= most:
-        raise InvalidValue(f"{what} must be a whole number from {least} to {most}.", what)
+def checked_integer(value: object, what: str, minimum: int, maximum: int) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or not minimum <= value <= maximum:
+        raise InvalidValue(f"{what} must be a whole number from {minimum} to {maximum}.", what)
     return value
 
 
@@ -135,14 +135,14 @@ def checked_delay(value: object, what: str = "delay") -> timedelta:
             raise InvalidValue(f"{what}: {error}", what) from None
     if not isinstance(value, timedelta):
         raise InvalidValue(f'{what} must be a timedelta or a string with its unit, as "5m".', what)
-    if not timedelta(0) <= value <= LONGEST_DURATION:
+    if not timedelta(0) <= value <= MAX_DURATION:
         raise InvalidValue(f"{what} must be from zero to 100 years.", what)
     return value
 
 
-def storable(text: str, longest: int) -> str:
+def storable(text: str, max_length: int) -> str:
     """Any text made fit for PostgreSQL. A long one keeps its start and its end."""
-    if len(text) > longest:
-        half = longest // 2
+    if len(text) > max_length:
+        half = max_length // 2
         text = f"{text[:half]} [{len(text) - 2 * half} characters cut] {text[-half:]}"
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")

@@ -12,7 +12,7 @@ from typing import Unpack
 import click
 
 from queued.cli.exits import Exit
-from queued.cli.filters import F, Filters, filter_options, selected
+from queued.cli.filters import F, FilterFlags, filter_options, selected
 from queued.cli.options import connect, json_option
 from queued.cli.terminal import complain, counted, print_json, progress, say
 from queued.errors import InvalidValue, JobNotFound, QueuedError, WrongState
@@ -23,7 +23,7 @@ from queued.store.queue import bulk
 from queued.store.queue.jobs import Selection, state_of
 from queued.values import checked_delay, checked_text
 
-_MOST_PROBLEMS_SHOWN = 10
+_MAX_PROBLEMS_SHOWN = 10
 
 
 def _target_options(command: F) -> F:
@@ -43,7 +43,7 @@ def cancel(
     as_json: bool,
     force: bool,
     by: str | None,
-    **filters: Unpack[Filters],
+    **filters: Unpack[FilterFlags],
 ) -> None:
     """A running job stops at a safe point of its own. Nothing that it did is undone."""
     by = _user_name() if by is None else checked_text(by, "--by")
@@ -82,7 +82,7 @@ def retry(
     as_json: bool,
     priority: int | None,
     spread: str | None,
-    **filters: Unpack[Filters],
+    **filters: Unpack[FilterFlags],
 ) -> None:
     """Each becomes a new job, once. Filters choose failed jobs, unless --state says cancelled."""
     if priority is not None:
@@ -111,7 +111,7 @@ def retry(
 
 @click.command()
 @_target_options
-def purge(ids: tuple[int, ...], yes: bool, as_json: bool, **filters: Unpack[Filters]) -> None:
+def purge(ids: tuple[int, ...], yes: bool, as_json: bool, **filters: Unpack[FilterFlags]) -> None:
     """This cannot be undone. A job that a live one comes after is kept."""
     selection = _selection(ids, filters, "purged", lambda state: state.final)
     session = connect().session
@@ -132,7 +132,7 @@ def purge(ids: tuple[int, ...], yes: bool, as_json: bool, **filters: Unpack[Filt
 
 
 def _selection(
-    ids: Sequence[int], filters: Filters, done: str, allows: Callable[[State], bool]
+    ids: Sequence[int], filters: FilterFlags, done: str, allows: Callable[[State], bool]
 ) -> Selection:
     selection = selected(**filters)
     if bool(ids) == (selection != Selection()):
@@ -184,9 +184,9 @@ def _batches(ids: Sequence[int], doing: str) -> Iterator[Sequence[int]]:
 
 def _fail_for(problems: list[str]) -> None:
     if problems:
-        more = len(problems) - _MOST_PROBLEMS_SHOWN
+        more = len(problems) - _MAX_PROBLEMS_SHOWN
         rest = [f"And {more:,} more."] if more > 0 else []
-        raise WrongState("\n".join(problems[:_MOST_PROBLEMS_SHOWN] + rest))
+        raise WrongState("\n".join(problems[:_MAX_PROBLEMS_SHOWN] + rest))
 
 
 def _user_name() -> str | None:

@@ -16,7 +16,7 @@ from queued.cli.options import load_config, named_config
 from queued.cli.terminal import complain, counted, say
 from queued.config import private
 from queued.config.locate import configured_dsn, find_config, find_database
-from queued.config.settings import SYSTEM_STATE_DIR, Config, Daemon
+from queued.config.settings import SYSTEM_STATE_DIR, Config, DaemonSettings
 from queued.errors import ConfigError, QueuedError
 from queued.system import processes
 
@@ -97,7 +97,7 @@ def _reload_each() -> Iterator[dict[str, Any]]:
 
 def _state_dirs(config: Config | None) -> list[Path]:
     """The default differs between the service and the shell of whoever reloads it."""
-    default = Daemon().state_dir
+    default = DaemonSettings().state_dir
     folders = [config.daemon.state_dir if config else default]
     if "STATE_DIRECTORY" in os.environ:
         folders.append(default)

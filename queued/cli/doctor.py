@@ -7,10 +7,10 @@ import click
 from queued.cli.exits import Exit
 from queued.cli.options import json_option, named_config
 from queued.cli.terminal import print_json
-from queued.doctor import Finding, Verdict, examine
+from queued.doctor import Finding, Severity, examine
 from queued.printable import visible
 
-_COLOURS = {Verdict.OK: "green", Verdict.WARNING: "yellow", Verdict.PROBLEM: "red"}
+_COLOURS = {Severity.OK: "green", Severity.WARNING: "yellow", Severity.PROBLEM: "red"}
 
 
 @click.command()
@@ -27,7 +27,7 @@ def doctor(ctx: click.Context, as_json: bool) -> None:
             _show(finding)
     if as_json:
         print_json(findings)
-    if failed := {each.check for each in findings if each.verdict is Verdict.PROBLEM}:
+    if failed := {each.check for each in findings if each.verdict is Severity.PROBLEM}:
         ctx.exit(Exit.CONFIG if failed & {"config", "handlers"} else Exit.FAILED)
 
 

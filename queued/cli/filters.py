@@ -15,7 +15,7 @@ from queued.store.queue.jobs import Selection
 F = TypeVar("F", bound=Callable[..., None])
 
 
-class Filters(TypedDict):
+class FilterFlags(TypedDict):
     state: str | None
     name: str | None
     owner: str | None
@@ -37,7 +37,7 @@ def filter_options(command: F) -> F:
     return command
 
 
-def selected(**filters: Unpack[Filters]) -> Selection:
+def selected(**filters: Unpack[FilterFlags]) -> Selection:
     since = None if filters["since"] is None else parse_past(filters["since"], "--since")
     return calls.select(
         filters["state"], filters["name"], filters["owner"], since, filters["error"]

@@ -7,7 +7,7 @@ from typing import Unpack
 
 import click
 
-from queued.cli.filters import Filters, filter_options, selected
+from queued.cli.filters import FilterFlags, filter_options, selected
 from queued.cli.options import connect, json_option
 from queued.cli.terminal import complain, local_time, print_json, say, table
 from queued.errors import InvalidValue
@@ -15,7 +15,7 @@ from queued.job import Job, State
 from queued.store.queue.jobs import Selection, find
 from queued.store.reports import failures
 
-_LONGEST_DETAIL = 200
+_MAX_DETAIL_LENGTH = 200
 
 
 @click.command()
@@ -23,7 +23,7 @@ _LONGEST_DETAIL = 200
 @click.option("--limit", type=click.IntRange(1, 1_000_000), default=50, help="By default 50.")
 @click.option("--by-error", is_flag=True, help="Group failed jobs by their error.")
 @json_option
-def jobs(limit: int, by_error: bool, as_json: bool, **filters: Unpack[Filters]) -> None:
+def jobs(limit: int, by_error: bool, as_json: bool, **filters: Unpack[FilterFlags]) -> None:
     """Every filter that is given must hold."""
     selection = selected(**filters)
     if by_error:
@@ -59,10 +59,10 @@ def progress_of(job: Job) -> str:
 
 def _detail(job: Job) -> str:
     if job.state in (State.RUNNING, State.CANCEL_REQUESTED):
-        return progress_of(job)[:_LONGEST_DETAIL]
+        return progress_of(job)[:_MAX_DETAIL_LENGTH]
     words = (job.state is State.FAILED and job.last_error) or job.message or ""
     retried = f"(retried as {job.retried_as}) " if job.retried_as else ""
-    return retried + words[:_LONGEST_DETAIL]
+    return retried + words[:_MAX_DETAIL_LENGTH]
 
 
 def _by_error(selection: Selection, limit: int, as_json: bool) -> None:

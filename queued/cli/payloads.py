@@ -12,7 +12,7 @@ from queued.errors import InvalidValue, QueuedError
 from queued.values import MAX_BYTES, MAX_DEPTH, encode
 
 # Escapes can make a line six times as long as the payload that it holds.
-_LONGEST_LINE = 6 * MAX_BYTES
+_MAX_LINE_LENGTH = 6 * MAX_BYTES
 _LINES_A_BATCH = 10_000
 _CHARACTERS_A_BATCH = 4 * 1024 * 1024
 
@@ -58,10 +58,10 @@ def batches(file: IO[bytes], name: str, advance: Callable[[int], None]) -> Itera
     text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
     batch: list[str] = []
     characters = 0
-    for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
+    for number, line in enumerate(iter(lambda: text.readline(_MAX_LINE_LENGTH), ""), 1):
         characters += len(line)
         try:
-            if len(line) == _LONGEST_LINE:
+            if len(line) == _MAX_LINE_LENGTH:
                 raise InvalidValue("payload is larger than 16 MiB.")
             if not line.isspace():
                 batch.append(encoded(line))

@@ -30,9 +30,9 @@ def serve(bind: str, poll_rate: int, private_metrics: bool) -> None:
     """
     web.require_extra()
     from queued.web.server import run
-    from queued.web.services import Settings
+    from queued.web.services import ServerOptions
 
     database = find_database(named_config())
     logs.configure("info", for_people=sys.stdout.isatty())
     with web.listen(bind) as listener:
-        run(database, listener, Settings(poll_rate, private_metrics))
+        run(database, listener, ServerOptions(poll_rate, private_metrics))

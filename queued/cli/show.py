@@ -14,7 +14,7 @@ from queued.cli.terminal import local_time, print_json, say, span_ms
 from queued.job import Attempt, Job, State
 from queued.store.reports.waiting import Wait, waits_for
 
-_LONGEST_VALUE = 2000
+_MAX_VALUE_LENGTH = 2000
 
 
 @click.command()
@@ -87,5 +87,5 @@ def _as_json(value: object) -> str:
 
 
 def _cut(text: str) -> str:
-    extra = len(text) - _LONGEST_VALUE
-    return f"{text[:_LONGEST_VALUE]}... ({extra:,} more characters)" if extra > 0 else text
+    extra = len(text) - _MAX_VALUE_LENGTH
+    return f"{text[:_MAX_VALUE_LENGTH]}... ({extra:,} more characters)" if extra > 0 else text

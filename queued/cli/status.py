@@ -24,7 +24,7 @@ from queued.errors import DatabaseUnavailable
 from queued.health import assess
 from queued.printable import visible
 from queued.store.reports import status as store
-from queued.store.reports.daemons import Daemon
+from queued.store.reports.daemons import DaemonStatus
 from queued.store.reports.status import HandlerStatus, Status
 
 _WATCH_INTERVAL_S = 2
@@ -104,7 +104,7 @@ def _last_hour(handlers: list[HandlerStatus]) -> str:
     return table(("LAST HOUR", *figures), rows, right=figures) if rows else ""
 
 
-def _daemons(daemons: list[Daemon]) -> str:
+def _daemons(daemons: list[DaemonStatus]) -> str:
     rows = [
         (
             daemon.host,

@@ -17,7 +17,7 @@ from pydantic import PlainValidator, ValidationInfo
 
 from queued.config.files import beside, suggest
 from queued.system import sandbox
-from queued.units import LONGEST_DURATION, format_duration, parse_duration, parse_size
+from queued.units import MAX_DURATION, format_duration, parse_duration, parse_size
 
 _DOTTED_NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 # Modules are imported by name, so a file's may have what an identifier may not.
@@ -65,10 +65,10 @@ def flag(value: object) -> bool:
     return value
 
 
-def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[object], int]:
+def whole_number(minimum: int, maximum: int = 2**31 - 1) -> Callable[[object], int]:
     def read(value: object) -> int:
-        if type(value) is not int or not least <= value <= most:
-            raise ValueError(f"must be a whole number from {least} to {most}, without quotes.")
+        if type(value) is not int or not minimum <= value <= maximum:
+            raise ValueError(f"must be a whole number from {minimum} to {maximum}, without quotes.")
         return value
 
     return read
@@ -101,7 +101,7 @@ def _duration(value: object) -> timedelta:
         return parse_duration(f"{value}s" if is_bare_number else value)
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise ValueError('must be a number of seconds, or text such as "5m".')
-    if not 0 <= value <= LONGEST_DURATION.total_seconds():
+    if not 0 <= value <= MAX_DURATION.total_seconds():
         raise ValueError("must be from 0 seconds to 100 years.")
     return timedelta(seconds=value)
 

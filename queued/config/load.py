@@ -16,10 +16,10 @@ from queued.config.files import TABLES, Key, Mistakes, Table, read_toml, spell, 
 from queued.config.settings import (
     DEFAULT_QUEUE,
     Config,
-    Daemon,
+    DaemonSettings,
     Handler,
     Log,
-    Queue,
+    QueueSettings,
     Retention,
     Schedule,
     Settings,
@@ -27,7 +27,7 @@ from queued.config.settings import (
 from queued.errors import ConfigError
 
 _NAMED_TABLES = ("queues", "handlers", "schedules")
-_LONGEST_NAME = 200
+_MAX_NAME_LENGTH = 200
 
 S = TypeVar("S", bound=Settings)
 
@@ -66,7 +66,7 @@ class _Loader:
         log = self._validate(Log, self._section("log"))
         retention = self._validate(Retention, self._section("retention"))
         queues = {
-            name: self._validate(Queue, section, poll_interval=daemon.poll_interval)
+            name: self._validate(QueueSettings, section, poll_interval=daemon.poll_interval)
             for name, section in self.named["queues"].items()
         }
         defaults = self._defaults()
@@ -114,10 +114,12 @@ class _Loader:
             for name, table in self.mistakes.table(file, (kind,), document.get(kind, {})).items():
                 key = (kind, name)
                 if (
-                    not (0 < len(name) <= _LONGEST_NAME and name.isprintable())
+                    not (0 < len(name) <= _MAX_NAME_LENGTH and name.isprintable())
                     or name != name.strip()
                 ):
-                    rule = f"1 to {_LONGEST_NAME} printable characters, with no space at either end"
+                    rule = (
+                        f"1 to {_MAX_NAME_LENGTH} printable characters, with no space at either end"
+                    )
                     self.mistakes.add(file, key, f"a name must be {rule}.")
                 if not isinstance(table, dict):
                     self.mistakes.add(file, key, f"must be under a name, such as [{kind}.NAME].")
@@ -145,7 +147,7 @@ class _Loader:
                 del values[key]
         return model.model_validate(fallbacks | values, context=context)
 
-    def _daemon(self) -> Daemon:
+    def _daemon(self) -> DaemonSettings:
         fallbacks = {}
         # `sudo queued reload` runs outside systemd, and must still find the service's socket.
         if (
@@ -154,7 +156,7 @@ class _Loader:
             and os.access(settings.SYSTEM_STATE_DIR, os.W_OK)
         ):
             fallbacks["state_dir"] = settings.SYSTEM_STATE_DIR
-        daemon = self._validate(Daemon, self._section("daemon"), **fallbacks)
+        daemon = self._validate(DaemonSettings, self._section("daemon"), **fallbacks)
         python_path = tuple(dict.fromkeys((*daemon.python_path, self.path.parent)))
         return daemon.model_copy(update={"python_path": python_path})
 

@@ -9,7 +9,15 @@ from pathlib import Path
 from pydantic.fields import FieldInfo
 
 from queued.config.locate import DATABASE_SETTINGS
-from queued.config.settings import Daemon, Handler, Log, Queue, Retention, Schedule, Settings
+from queued.config.settings import (
+    DaemonSettings,
+    Handler,
+    Log,
+    QueueSettings,
+    Retention,
+    Schedule,
+    Settings,
+)
 
 PAGE = Path(__file__).parents[2] / "docs" / "configuration.md"
 
@@ -69,10 +77,10 @@ earlier in that file.
 """
 
 _SECTIONS: tuple[tuple[str, type[Settings], str], ...] = (
-    ("[daemon]", Daemon, ""),
+    ("[daemon]", DaemonSettings, ""),
     ("[log]", Log, ""),
     ("[retention]", Retention, ""),
-    ("[queues.NAME]", Queue, "A queue is a pool of slots. `default` always exists.\n"),
+    ("[queues.NAME]", QueueSettings, "A queue is a pool of slots. `default` always exists.\n"),
     ("[handlers.NAME]", Handler, _HANDLERS),
     (
         "[schedules.NAME]",

@@ -58,7 +58,7 @@ class Settings(BaseModel):
         return [name for name, field in cls.model_fields.items() if field.description]
 
 
-class Daemon(Settings):
+class DaemonSettings(Settings):
     poll_interval: _Interval = _setting(
         "2s", "The longest wait between passes. A new job wakes the daemon at once."
     )
@@ -98,12 +98,12 @@ class Retention(Settings):
     failed: _KeptFor = _setting("30d", "The same for failed jobs.")
 
 
-class Queue(Settings):
+class QueueSettings(Settings):
     concurrency: Annotated[int, plain(whole_number(1, 100_000))] = _setting(
         4, "How many of the queue's jobs run at once on this host."
     )
     poll_interval: _Interval = _derived(
-        lambda: Daemon().poll_interval,
+        lambda: DaemonSettings().poll_interval,
         "the daemon's",
         "The longest wait between looks at this queue.",
     )
@@ -199,10 +199,10 @@ class Config:
     """A whole configuration, with nothing left to merge or resolve."""
 
     path: Path
-    daemon: Daemon
+    daemon: DaemonSettings
     log: Log
     retention: Retention
-    queues: dict[str, Queue]
+    queues: dict[str, QueueSettings]
     handlers: dict[str, Handler]
     schedules: dict[str, Schedule]
     modified_at: datetime

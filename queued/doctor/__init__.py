@@ -10,14 +10,14 @@ from queued import supervisor
 from queued.config.load import load
 from queued.config.locate import find_config, find_database
 from queued.doctor import postgres, service
-from queued.doctor.finding import Finding, Verdict
+from queued.doctor.finding import Finding, Severity
 from queued.errors import ConfigError, QueuedError
 from queued.health import assess
 from queued.store.driver.session import Session
 from queued.store.reports import status
 from queued.system import processes
 
-__all__ = ["Finding", "Verdict", "examine"]
+__all__ = ["Finding", "Severity", "examine"]
 
 
 def examine(named_config: Path | None) -> Iterator[Finding]:
@@ -28,18 +28,18 @@ def examine(named_config: Path | None) -> Iterator[Finding]:
     try:
         yield from _database(named_config)
     except ConfigError as error:
-        if not any(finding.verdict is Verdict.PROBLEM for finding in files):
-            yield Finding("config", Verdict.PROBLEM, str(error))
+        if not any(finding.verdict is Severity.PROBLEM for finding in files):
+            yield Finding("config", Severity.PROBLEM, str(error))
     except QueuedError as error:
-        yield Finding("connection", Verdict.PROBLEM, str(error))
+        yield Finding("connection", Severity.PROBLEM, str(error))
 
 
 def _kernel() -> Finding:
     try:
         processes.require_kernel_support()
     except ConfigError as error:
-        return Finding("kernel", Verdict.PROBLEM, str(error))
-    return Finding("kernel", Verdict.OK, "It can find and watch the processes of jobs")
+        return Finding("kernel", Severity.PROBLEM, str(error))
+    return Finding("kernel", Severity.OK, "It can find and watch the processes of jobs")
 
 
 def _files(named_config: Path | None) -> Iterator[Finding]:
@@ -47,19 +47,19 @@ def _files(named_config: Path | None) -> Iterator[Finding]:
     try:
         if (path := find_config(named_config)) is None:
             fix = "To check handlers too, name the daemon's config with --config."
-            yield Finding(check, Verdict.WARNING, "There is no config file.", fix)
+            yield Finding(check, Severity.WARNING, "There is no config file.", fix)
             return
         config = load(path)
-        yield Finding(check, Verdict.OK, str(path))
+        yield Finding(check, Severity.OK, str(path))
         check = "handlers"
         if config.handlers:
             supervisor.check(config)
-            yield Finding(check, Verdict.OK, f"All load: {', '.join(config.handlers)}")
+            yield Finding(check, Severity.OK, f"All load: {', '.join(config.handlers)}")
         else:
             fix = f"Add a [handlers.NAME] table to {path}, and run `queued reload`."
-            yield Finding(check, Verdict.WARNING, "The config has no handlers.", fix)
+            yield Finding(check, Severity.WARNING, "The config has no handlers.", fix)
     except ConfigError as error:
-        yield Finding(check, Verdict.PROBLEM, str(error))
+        yield Finding(check, Severity.PROBLEM, str(error))
 
 
 def _database(named_config: Path | None) -> Iterator[Finding]:
@@ -67,7 +67,7 @@ def _database(named_config: Path | None) -> Iterator[Finding]:
         yield from postgres.connection(session)
         yield (schema := postgres.schema(session))
         yield postgres.vacuum(session)
-        if schema.verdict is Verdict.OK:
+        if schema.verdict is Severity.OK:
             current = session.perform(status.status())
             health = assess(current.handlers, current.daemons)
             yield from service.daemons(health)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 
-class Verdict(StrEnum):
+class Severity(StrEnum):
     OK = "ok"
     WARNING = "warning"  # jobs run, at some risk or cost
     PROBLEM = "problem"
@@ -15,6 +15,6 @@ class Verdict(StrEnum):
 @dataclass(frozen=True)
 class Finding:
     check: str
-    verdict: Verdict
+    verdict: Severity
     summary: str
     fix: str | None = None

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from queued.config.locate import Database
-from queued.doctor.finding import Finding, Verdict
+from queued.doctor.finding import Finding, Severity
 from queued.errors import SchemaError
 from queued.store.admin import integrity, migrate
 from queued.store.driver.session import Session
@@ -30,14 +30,14 @@ def connection(session: Session) -> Iterator[Finding]:
     where = f"PostgreSQL {server.version}, database {server.database}, role {server.role}"
     if server.read_only:
         fix = "Point the DSN at the primary, or turn default_transaction_read_only off."
-        yield Finding("connection", Verdict.PROBLEM, f"{where}: it is read-only.", fix)
+        yield Finding("connection", Severity.PROBLEM, f"{where}: it is read-only.", fix)
     else:
-        yield Finding("connection", Verdict.OK, where)
+        yield Finding("connection", Severity.OK, where)
     for name in server.switched_off:
         fix = f"Set {name} = on wherever it was turned off, and reload PostgreSQL."
-        yield Finding("settings", Verdict.WARNING, f"{name} is off: {_COST_OF_OFF[name]}.", fix)
+        yield Finding("settings", Severity.WARNING, f"{name} is off: {_COST_OF_OFF[name]}.", fix)
     if not server.switched_off:
-        yield Finding("settings", Verdict.OK, "Commits are durable, and autovacuum is on")
+        yield Finding("settings", Severity.OK, "Commits are durable, and autovacuum is on")
 
 
 def schema(session: Session) -> Finding:
@@ -50,7 +50,7 @@ def schema(session: Session) -> Finding:
             return _damaged(name, _first_few(damage), fix)
         session.perform(migrate.check(name))
     except SchemaError as error:
-        return Finding("schema", Verdict.PROBLEM, str(error))
+        return Finding("schema", Severity.PROBLEM, str(error))
     if ids := session.perform(integrity.colliding_ids(_MAX_NAMED + 1)):
         quoted = '"' + name.replace('"', '""') + '"'
         return _damaged(
@@ -59,11 +59,11 @@ def schema(session: Session) -> Finding:
             "They cannot finish until the older records are gone. Copy any that you need, then "
             f"run: delete from {quoted}.history where id in (select id from {quoted}.live);",
         )
-    return Finding("schema", Verdict.OK, f"{name} is at version {migrate.LATEST}")
+    return Finding("schema", Severity.OK, f"{name} is at version {migrate.LATEST}")
 
 
 def _damaged(name: str, damage: str, fix: str) -> Finding:
-    return Finding("schema", Verdict.PROBLEM, f"The schema {name} is damaged: {damage}.", fix)
+    return Finding("schema", Severity.PROBLEM, f"The schema {name} is damaged: {damage}.", fix)
 
 
 def _first_few(items: Sequence[object]) -> str:
@@ -73,10 +73,10 @@ def _first_few(items: Sequence[object]) -> str:
 
 def wake_ups(database: Database) -> Finding:
     if server_report.notifications_arrive(database, _WAKE_UP_PATIENCE_S):
-        return Finding("wake-ups", Verdict.OK, "Notifications arrive")
+        return Finding("wake-ups", Severity.OK, "Notifications arrive")
     return Finding(
         "wake-ups",
-        Verdict.PROBLEM,
+        Severity.PROBLEM,
         "Wake-ups are not arriving, as happens behind a pooler such as PgBouncer in transaction "
         "mode. Jobs still run, but each may wait for daemon.poll_interval.",
         "Give the daemon a DSN that goes straight to PostgreSQL, or a pool in session mode. "
@@ -87,7 +87,7 @@ def wake_ups(database: Database) -> Finding:
 def vacuum(session: Session) -> Finding:
     holder = session.perform(server_report.oldest_holder(_LONG_OPEN_S, _FAR_BEHIND))
     if holder is None:
-        return Finding("vacuum", Verdict.OK, "No old transaction holds it back")
+        return Finding("vacuum", Severity.OK, "No old transaction holds it back")
     quoted = "'" + holder.name.replace("'", "''") + "'"
     what, ending = {
         "session": (f"The transaction of pid {holder.name}", "select pg_terminate_backend({0})"),
@@ -102,7 +102,7 @@ def vacuum(session: Session) -> Finding:
     ]
     return Finding(
         "vacuum",
-        Verdict.WARNING,
+        Severity.WARNING,
         f"{what} ({', '.join(str(fact) for fact in facts if fact)}) holds back vacuum, so the "
         "queue's tables grow.",
         f"Let it finish, or if it is abandoned: {ending.format(holder.name, quoted)};",

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from queued.config.files import suggest
-from queued.doctor.finding import Finding, Verdict
+from queued.doctor.finding import Finding, Severity
 from queued.health import Health
 from queued.store.reports.status import Status
 from queued.system.sandbox import UNIT_VARIABLE
@@ -20,27 +20,27 @@ def daemons(health: Health) -> Iterator[Finding]:
         silence = format_duration(timedelta(seconds=round(daemon.silent_s)))
         yield Finding(
             "daemons",
-            Verdict.PROBLEM,
+            Severity.PROBLEM,
             f"The daemon on {daemon.host} (pid {daemon.pid}) has been silent for {silence}. "
             f"Jobs that it holds: {daemon.running + daemon.prefetched:,}.",
             "Read its log on that host, and restart it. Any live daemon recovers its jobs.",
         )
     for broken in health.broken:
         fix = "Its log on that host has the details. Correct the handler, and run `queued reload`."
-        yield Finding("handlers", Verdict.PROBLEM, f"The handler {broken}.", fix)
+        yield Finding("handlers", Severity.PROBLEM, f"The handler {broken}.", fix)
     if alive := [f"{d.host} (pid {d.pid})" for d in health.live_daemons]:
-        yield Finding("daemons", Verdict.OK, ", ".join(alive))
+        yield Finding("daemons", Severity.OK, ", ".join(alive))
     else:
         unit = os.environ.get(UNIT_VARIABLE)
         fix = f"Run `{f'systemctl start {unit}' if unit else 'queued run'}`."
-        yield Finding("daemons", Verdict.PROBLEM, "No daemon is running.", fix)
+        yield Finding("daemons", Severity.PROBLEM, "No daemon is running.", fix)
 
 
 def backlog(current: Status, health: Health) -> Iterator[Finding]:
     for paused in current.pauses:
         summary = f"{paused.name} has been paused since {paused.paused_at:%Y-%m-%d %H:%M %Z}."
         fix = f"Run `queued resume {shlex.quote(paused.name)}`."
-        yield Finding("pauses", Verdict.WARNING, summary, fix)
+        yield Finding("pauses", Severity.WARNING, summary, fix)
     if not health.live_daemons:
         return  # No name is served, and the check of the daemons has reported why.
     served = [handler.name for handler in current.handlers if handler.queues]
@@ -48,10 +48,10 @@ def backlog(current: Status, health: Health) -> Iterator[Finding]:
         guess = suggest(handler.name, served, "no daemon has such a handler.")
         yield Finding(
             "names",
-            Verdict.PROBLEM,
+            Severity.PROBLEM,
             f'Nobody serves "{handler.name}" ({handler.backlog.pending:,} pending): {guess}',
             "Add the handler and run `queued reload`, or run "
             f"`queued cancel --name {shlex.quote(handler.name)}`.",
         )
     if not health.unserved:
-        yield Finding("names", Verdict.OK, "Every pending job has a daemon that serves it")
+        yield Finding("names", Severity.OK, "Every pending job has a daemon that serves it")

@@ -45,7 +45,9 @@ class Queue:
         self._needs_free_slot = False
         self._dispatching = False
 
-    def configure(self, queue: settings.Queue | None, pool: Pool, most_jobs: int | None) -> None:
+    def configure(
+        self, queue: settings.QueueSettings | None, pool: Pool, most_jobs: int | None
+    ) -> None:
         """With no settings, the queue only lets its running jobs finish."""
         self._pool = pool
         self._most_a_batch = most_jobs or inf

@@ -32,7 +32,7 @@ async def bearer_token(request: Request, services: Services, *roles: Role) -> To
 
 
 @dataclass(frozen=True)
-class Caller:
+class ApiCaller:
     token: Token
     client: AsyncClient  # confined to the token's jobs, unless it is an operator's
 
@@ -44,10 +44,12 @@ class Caller:
 
 async def _caller(
     request: Request, services: Shared, _for_the_schema: Annotated[object, Depends(_bearer)]
-) -> Caller:
+) -> ApiCaller:
     token = await bearer_token(request, services, Role.APPLICATION, Role.OPERATOR)
     is_operator = token.role is Role.OPERATOR
-    return Caller(token, services.client if is_operator else services.client.as_owner(token.name))
+    return ApiCaller(
+        token, services.client if is_operator else services.client.as_owner(token.name)
+    )
 
 
-Calling = Annotated[Caller, Depends(_caller)]
+Calling = Annotated[ApiCaller, Depends(_caller)]

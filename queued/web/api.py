@@ -22,7 +22,7 @@ from queued.web.access import Calling
 from queued.web.limits import read_body
 from queued.web.services import Shared
 from queued.web.shapes import Error, Filters, NewJob, Stored
-from queued.web.streams import MOST_FOR_A_TOKEN
+from queued.web.streams import MAX_STREAMS_PER_TOKEN
 
 MAX_BODY_BYTES = MAX_BYTES + 1024 * 1024
 _MEANINGS = {
@@ -140,9 +140,9 @@ async def follow_job(
     last_event_id: Annotated[str | None, Header()] = None,
 ) -> Response:
     """Server-sent events: the job now, then the job after each change, until it is final."""
-    if services.streams.open_for(caller.token) >= MOST_FOR_A_TOKEN:
+    if services.streams.open_for(caller.token) >= MAX_STREAMS_PER_TOKEN:
         raise HTTPException(
-            429, f"A token may have {MOST_FOR_A_TOKEN:,} streams open.", {"Retry-After": "5"}
+            429, f"A token may have {MAX_STREAMS_PER_TOKEN:,} streams open.", {"Retry-After": "5"}
         )
     job = await caller.client.get(id)
     if job.state.final and last_event_id == job.state:

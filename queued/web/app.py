@@ -41,7 +41,7 @@ def create_app(services: Services) -> ASGIApp:
     app.mount("/static", StaticFiles(directory=rendering.FOLDER / "static"))
     for kind in (*FORESEEN, Exception):
         app.add_exception_handler(kind, _answer_error)
-    return _Guarded(app)
+    return _SecurityHeaders(app)
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:
@@ -56,7 +56,7 @@ async def _answer_error(request: Request, error: Exception) -> Response:
     )
 
 
-class _Guarded:
+class _SecurityHeaders:
     """Adds the headers that keep browsers from running, framing or keeping what they should not."""
 
     def __init__(self, app: ASGIApp) -> None:

@@ -18,7 +18,7 @@ from prometheus_client.registry import Collector
 from queued.store.admin import migrate
 from queued.store.admin.tokens import Role
 from queued.store.reports import daemons, job_stats
-from queued.store.reports.daemons import Daemon
+from queued.store.reports.daemons import DaemonStatus
 from queued.store.reports.job_stats import Finished
 from queued.store.reports.status import HandlerStatus, Status
 from queued.web.access import bearer_token
@@ -72,7 +72,7 @@ def _is_from_this_host(request: Request) -> bool:
 class _Figures(Collector):
     status: Reading[Status]
     totals: Mapping[str, Finished]
-    daemons: list[Daemon]
+    daemons: list[DaemonStatus]
 
     def collect(self) -> Iterator[Metric]:
         yield from self._backlog()

@@ -13,7 +13,7 @@ from queued.system import processes
 from queued.system.systemd import Notifier
 from queued.web import url_of
 from queued.web.app import create_app
-from queued.web.services import Services, Settings
+from queued.web.services import ServerOptions, Services
 
 
 class _Server(uvicorn.Server):
@@ -46,7 +46,7 @@ class _Server(uvicorn.Server):
         await self._services.client.close()
 
 
-def run(database: Database, listener: socket.socket, settings: Settings) -> None:
+def run(database: Database, listener: socket.socket, settings: ServerOptions) -> None:
     processes.allow_many_descriptors()  # each stream takes one
     server = _Server(Services(database, settings))
     # After a clean stop uvicorn raises the signal again, which by default would kill the process.

@@ -27,13 +27,13 @@ _SAMPLE_EVERY_S = 20
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServerOptions:
     poll_rate: int = 20
     private_metrics: bool = False
 
 
 class Services:
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, settings: ServerOptions) -> None:
         self.settings = settings
         self.client = AsyncClient(database.dsn, schema=database.schema, max_connections=CONNECTIONS)
         self.polls = PollLimit(settings.poll_rate)

@@ -15,7 +15,7 @@ from queued.store.driver.session import AsyncSession
 from queued.store.queue import jobs
 from queued.store.reports import job_summaries
 
-MOST_FOR_A_TOKEN = 1000
+MAX_STREAMS_PER_TOKEN = 1000
 _LOOK_EVERY_S = 0.25
 _KEEP_ALIVE_S = 15
 

@@ -13,7 +13,7 @@ from typing import Any
 from queued.errors import InvalidValue, JobCancelled
 from queued.outcome import UNSTORABLE, Kind, Outcome, Response, wait
 from queued.system import sandbox
-from queued.units import LONGEST_DURATION
+from queued.units import MAX_DURATION
 from queued.values import checked_delay, encode, storable
 
 _RESPONSE_KEYS = {"success", "message", "retry", "delay", "data"}
@@ -73,7 +73,7 @@ def _from_dict(answer: dict[str, Any]) -> Response:
 def delay_from(value: object) -> timedelta:
     """In a dict, a bare number is minutes, as in PiecesPHP's queue."""
     if isinstance(value, (int, float)) and not isinstance(value, bool):
-        if not 0 <= value <= LONGEST_DURATION / timedelta(minutes=1):
+        if not 0 <= value <= MAX_DURATION / timedelta(minutes=1):
             raise InvalidValue("delay must be from zero to 100 years.", "delay")
         return timedelta(minutes=value)
     return checked_delay(value)

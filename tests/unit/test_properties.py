@@ -13,7 +13,7 @@ from queued import lifecycle, output, values
 from queued.errors import InvalidValue
 from queued.job import State
 from queued.outcome import Kind, Outcome
-from queued.units import LONGEST_DURATION, format_size, parse_duration, parse_size
+from queued.units import MAX_DURATION, format_size, parse_duration, parse_size
 from queued.worker.command import _Answers
 from queued.worker.context import Home, JobContext
 
@@ -103,7 +103,7 @@ def test_a_duration_is_the_sum_of_its_terms(terms):
 @example("1s" * 49 + "!")
 def test_any_text_is_a_duration_or_a_size_in_range_or_is_refused(text):
     with suppress(InvalidValue):
-        assert timedelta(0) <= parse_duration(text) <= LONGEST_DURATION
+        assert timedelta(0) <= parse_duration(text) <= MAX_DURATION
     with suppress(InvalidValue):
         assert parse_size(text) >= 0
 

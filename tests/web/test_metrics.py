@@ -59,21 +59,21 @@ def test_private_metrics_need_a_token_on_this_host_too(dsn):
         assert server.anyone.get("/metrics").status_code == 401
 
 
-def test_a_slow_survey_holds_up_no_request_and_hides_no_outage():
+def test_a_slow_query_holds_up_no_request_and_hides_no_outage():
     async def story():
         answers = asyncio.Queue()
 
         async def read():
             return 1 / await answers.get()
 
-        survey = CachedQuery(read)
+        cached = CachedQuery(read)
         answers.put_nowait(1)
-        assert (await survey.latest()).value == 1
-        assert (await survey.latest()).value == 1  # while the second reading hangs
+        assert (await cached.latest()).value == 1
+        assert (await cached.latest()).value == 1  # while the second reading hangs
         answers.put_nowait(0)
         with pytest.raises(ZeroDivisionError):
-            await survey.renewed()
+            await cached.renewed()
         answers.put_nowait(2)
-        assert (await survey.latest()).value == 0.5
+        assert (await cached.latest()).value == 0.5
 
     asyncio.run(story())

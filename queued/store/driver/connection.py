@@ -116,7 +116,7 @@ def _until(deadline: float, steps: Generator[Any, Any, T]) -> Generator[Any, Any
         return stop.value  # type: ignore[no-any-return]
 
 
-class _Guarded:
+class _SharedConnection:
     """What the blocking and the async connection share."""
 
     pgconn: psycopg.pq.abc.PGconn
@@ -158,7 +158,7 @@ class _Guarded:
         return not poller.poll(0)
 
 
-class Connection(_Guarded, psycopg.Connection[Any]):
+class Connection(_SharedConnection, psycopg.Connection[Any]):
     @classmethod
     def open(cls, database: Database) -> Connection:
         try:
@@ -184,7 +184,7 @@ class Connection(_Guarded, psycopg.Connection[Any]):
             self.deadline = float("inf")
 
 
-class AsyncConnection(_Guarded, psycopg.AsyncConnection[Any]):
+class AsyncConnection(_SharedConnection, psycopg.AsyncConnection[Any]):
     @classmethod
     async def open(cls, database: Database) -> AsyncConnection:
         try:

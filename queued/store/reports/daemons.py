@@ -24,7 +24,7 @@ CLAIMED_JOBS = """(
 
 
 @dataclass(frozen=True, slots=True)
-class Daemon:
+class DaemonStatus:
     """What the database records about one daemon."""
 
     id: int
@@ -41,7 +41,7 @@ class Daemon:
     started_at: datetime
 
 
-def daemons() -> Operation[list[Daemon]]:
+def daemons() -> Operation[list[DaemonStatus]]:
     rows = yield from execute(f"""
         select id, host, pid, condemned is null and heartbeat_at + stale_after > now(),
             greatest(0, date_part('epoch', now() - heartbeat_at)), coalesce(running, 0),
@@ -52,7 +52,7 @@ def daemons() -> Operation[list[Daemon]]:
             from {CLAIMED_JOBS} job group by 1
         ) claimed using (id)
         order by host, started_at""")
-    return [Daemon(*row[:-1], row[-1].astimezone(UTC)) for row in rows]  # type: ignore[call-arg]
+    return [DaemonStatus(*row[:-1], row[-1].astimezone(UTC)) for row in rows]  # type: ignore[call-arg]
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +67,12 @@ class BrokenHandler:
         return f'"{self.name}" cannot be loaded on {self.host} ({self.error})'
 
 
-def broken_handlers(known: Sequence[Daemon]) -> list[BrokenHandler]:
+def broken_handlers(known: Sequence[DaemonStatus]) -> list[BrokenHandler]:
     """One entry for each handler, host and error."""
     found = {(name, d.host, error) for d in known if d.alive for name, error in d.broken.items()}
     return [BrokenHandler(*each) for each in sorted(found)]
 
 
-def queues_of(handler: str, known: list[Daemon]) -> list[str]:
+def queues_of(handler: str, known: list[DaemonStatus]) -> list[str]:
     """The queues in which living daemons serve the handler: none if nobody does."""
     return sorted({d.handlers[handler] for d in known if d.alive and handler in d.handlers})

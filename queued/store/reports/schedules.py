@@ -10,7 +10,7 @@ from queued.store.driver.statement import Operation, execute
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class RegisteredSchedule:
     name: str
     cron: str | None
     every: timedelta | None
@@ -20,7 +20,7 @@ class Entry:
     last_state: State | None  # None once that job is no longer kept
 
 
-def timetable() -> Operation[list[Entry]]:
+def registered_schedules() -> Operation[list[RegisteredSchedule]]:
     # A definition starts with a cron line or an interval, and a zone. Only intervals have colons.
     rows = yield from execute("""
         select name, case when strpos(part[1], ':') = 0 then part[1] end,
@@ -30,6 +30,6 @@ def timetable() -> Operation[list[Entry]]:
         from queued.schedule, regexp_match(split_part(definition, '|', 1), '^(.*) (.*)$') part
         order by name""")
     return [
-        Entry(name, cron, every, zone, slot, job_id, state and State(state))
+        RegisteredSchedule(name, cron, every, zone, slot, job_id, state and State(state))
         for name, cron, every, zone, slot, job_id, state in rows
     ]

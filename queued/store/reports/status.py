@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.pauses import Paused, pauses
-from queued.store.reports.daemons import CLAIMED_JOBS, Daemon, daemons, queues_of
+from queued.store.reports.daemons import CLAIMED_JOBS, DaemonStatus, daemons, queues_of
 from queued.store.reports.job_stats import Finished, totals
 
 RECENT = timedelta(hours=1)
@@ -46,7 +46,7 @@ class HandlerStatus:
 @dataclass(frozen=True, slots=True)
 class Status:
     handlers: list[HandlerStatus]
-    daemons: list[Daemon]
+    daemons: list[DaemonStatus]
     pauses: list[Paused]
     unserved: list[str]  # names that have pending jobs and no living daemon
 

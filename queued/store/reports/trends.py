@@ -11,7 +11,7 @@ from queued.store.driver.statement import Operation, execute
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class TrendPoint:
     """Each figure is by handler."""
 
     at: datetime
@@ -21,11 +21,11 @@ class Step:
     mean_wait_s: dict[str, float] = field(default_factory=dict)
 
 
-def trends(step: timedelta, count: int, only: str | None = None) -> Operation[list[Step]]:
+def trends(step: timedelta, count: int, only: str | None = None) -> Operation[list[TrendPoint]]:
     """Of one handler or all. The last step is under way. Past two hours, steps are whole hours."""
     [[newest]] = yield from execute("select date_bin(%(step)s, now(), 'epoch')", step=step)
     starts = [newest.astimezone(UTC) - step * back for back in reversed(range(count))]
-    steps = {at.timestamp(): Step(at) for at in starts}
+    steps = {at.timestamp(): TrendPoint(at) for at in starts}
     span = {"step": step, "first": starts[0], "end": starts[-1] + step}
     finished = yield from execute(
         """select date_part('epoch', date_bin(%(step)s, period, 'epoch')), name,

@@ -12,7 +12,7 @@ from queued.store.queue.pauses import pauses
 from queued.store.reports.daemons import broken_handlers, daemons, queues_of
 from queued.units import format_duration
 
-_MOST_NAMED = 10
+_MAX_NAMED = 10
 
 
 class Reason(StrEnum):
@@ -74,6 +74,6 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
 
 
 def _jobs(ids: Sequence[int]) -> str:
-    named = ", ".join(map(str, ids[:_MOST_NAMED]))
-    more = f" and {len(ids) - _MOST_NAMED:,} more" if len(ids) > _MOST_NAMED else ""
+    named = ", ".join(map(str, ids[:_MAX_NAMED]))
+    more = f" and {len(ids) - _MAX_NAMED:,} more" if len(ids) > _MAX_NAMED else ""
     return f"{'job' if len(ids) == 1 else 'jobs'} {named}{more}"

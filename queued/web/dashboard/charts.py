@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from heapq import nlargest
 
-from queued.store.reports.trends import Step
+from queued.store.reports.trends import TrendPoint
 from queued.web.dashboard.rendering import compact, span
 
 _COLOURS = 6  # as many as the style sheet has
@@ -51,7 +51,7 @@ class Chart:
     hints: list[str]  # each step in words
 
 
-def colours_for(steps: Sequence[Step], handlers: Sequence[str]) -> dict[str, int]:
+def colours_for(steps: Sequence[TrendPoint], handlers: Sequence[str]) -> dict[str, int]:
     """For the handlers that stand out in any chart. In name order, so that they rarely change."""
     shares: dict[str, float] = defaultdict(float, dict.fromkeys(handlers, 0.0))
     for figure in zip(*((s.due, s.completed, s.failed) for s in steps), strict=True):

@@ -16,7 +16,7 @@ from queued.job import State
 from queued.store.queue import pauses
 from queued.store.queue.jobs import Selection
 from queued.store.reports import daemons, job_summaries, trends, waiting
-from queued.store.reports.schedules import timetable
+from queued.store.reports.schedules import registered_schedules
 from queued.store.reports.status import HandlerStatus, is_paused
 from queued.web.dashboard import charts
 from queued.web.dashboard.rendering import render
@@ -83,7 +83,7 @@ def _with_pause(handler: HandlerStatus, paused: set[str]) -> HandlerStatus:
 async def failures(request: Request, _: SignedIn, services: Shared) -> Response:
     reading = await services.failures.latest()
     return render(
-        request, "failures.html", groups=reading.value, age_s=reading.age_s, most=FAILURE_GROUPS
+        request, "failures.html", groups=reading.value, age_s=reading.age_s, limit=FAILURE_GROUPS
     )
 
 
@@ -130,7 +130,7 @@ async def daemons_and_schedules(request: Request, _: SignedIn, services: Shared)
         for queue, concurrency in daemon.queues.items():
             slots[queue] = slots.get(queue, 0) + concurrency
     schedules = []
-    for entry in await services.perform(timetable()):
+    for entry in await services.perform(registered_schedules()):
         times = Schedule.model_construct(
             name=entry.name, handler="", cron=entry.cron, every=entry.every, timezone=entry.timezone
         )

@@ -15,7 +15,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from queued.units import format_duration
 
 FOLDER = Path(__file__).parent
-_MOST_CHARACTERS_SHOWN = 50_000
+_MAX_CHARACTERS_SHOWN = 50_000
 
 
 def span(seconds: float) -> str:
@@ -40,8 +40,8 @@ def _pretty(value: object) -> str:
     text = ""
     for piece in json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(value):
         text += piece
-        if len(text) > _MOST_CHARACTERS_SHOWN:
-            return f"{text[:_MOST_CHARACTERS_SHOWN]}\n[cut here: `queued show --json` has it all]"
+        if len(text) > _MAX_CHARACTERS_SHOWN:
+            return f"{text[:_MAX_CHARACTERS_SHOWN]}\n[cut here: `queued show --json` has it all]"
     return text
 
 
