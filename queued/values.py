@@ -1,4 +1,4 @@
-"""What JSON and PostgreSQL can carry unchanged, checked before anything is sent."""
+"""Checks that values can be stored unchanged as JSON in PostgreSQL, before they are sent."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def encode_each(payloads: Iterable[object]) -> list[str]:
 
 
 def _measure(value: object, depth: int, room: int, sequences: tuple[type, ...]) -> int:
-    """Returns the room that is left, so that a value that repeats itself is refused early."""
+    """Returns the bytes left of the limit, so that a huge or cyclic value is refused early."""
     if isinstance(value, str):
         if problem := _text_problem(value):
             raise _Refused(problem)
@@ -141,7 +141,7 @@ def checked_delay(value: object, what: str = "delay") -> timedelta:
 
 
 def storable(text: str, max_length: int) -> str:
-    """Any text made fit for PostgreSQL. A long one keeps its start and its end."""
+    """Makes any text storable in PostgreSQL. A long text keeps its start and its end."""
     if len(text) > max_length:
         half = max_length // 2
         text = f"{text[:half]} [{len(text) - 2 * half} characters cut] {text[-half:]}"

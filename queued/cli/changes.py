@@ -1,4 +1,4 @@
-"""`cancel`, `retry` and `purge`: by id, or by filter after a question."""
+"""`cancel`, `retry` and `purge`: by id, or by filter after a confirmation."""
 
 from __future__ import annotations
 
@@ -151,7 +151,7 @@ def _named(session: Session, ids: Sequence[int]) -> Sequence[int]:
 
 
 def _confirmed(session: Session, selection: Selection, verb: str, yes: bool) -> Sequence[int]:
-    """Only the jobs that were counted, and not those that come to match during the question."""
+    """Returns the jobs that the user confirmed, without any that matched only afterwards."""
     found = session.perform(bulk.matching(selection))
     if found and not yes:
         question = f"{verb} {counted(len(found))}?"

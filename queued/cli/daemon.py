@@ -47,7 +47,7 @@ def check() -> None:
     processes.require_kernel_support()
     config = load_config()
     dsn = None
-    with suppress(ConfigError):  # its file may be for the daemon's eyes only
+    with suppress(ConfigError):  # only the daemon may be able to read its file
         dsn = configured_dsn(config.path)
     if dsn:
         checked_dsn(dsn)
@@ -61,7 +61,7 @@ def check() -> None:
 @click.command()
 def reload() -> None:
     """Running jobs finish on the old code. If the new is broken, this fails and changes nothing."""
-    if "MAINPID" in os.environ:  # as ExecReload, where the daemon's own log tells of a success
+    if "MAINPID" in os.environ:  # as ExecReload; the daemon logs a success itself
         with failure_logged_as("reload.failed"):
             list(_reload_each())
         return
@@ -76,7 +76,9 @@ def _reload_each() -> Iterator[dict[str, Any]]:
     try:
         config = load_config()
     except ConfigError as error:
-        unreadable = error  # The daemon is the judge: in its sandbox it may see other files.
+        unreadable = (
+            error  # Let the daemon decide, because its sandbox may show it different files.
+        )
     path = config.path if config else find_config(named_config())
     folders = _state_dirs(config) if path else []
     reloaded = False
@@ -96,7 +98,7 @@ def _reload_each() -> Iterator[dict[str, Any]]:
 
 
 def _state_dirs(config: Config | None) -> list[Path]:
-    """The default differs between the service and the shell of whoever reloads it."""
+    """The folders to look in. The service's default differs from that of a user's shell."""
     default = DaemonSettings().state_dir
     folders = [config.daemon.state_dir if config else default]
     if "STATE_DIRECTORY" in os.environ:

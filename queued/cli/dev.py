@@ -82,7 +82,7 @@ def dev(once: bool) -> None:
                 if (once or problems) and not stopped.is_set():
                     os.kill(os.getpid(), signal.SIGTERM)
 
-        # The demo has to outlast its delays, so it stops the daemon itself.
+        # The demo has delayed jobs to wait for, so it decides when the daemon stops.
         supervisor.run(
             config,
             database,
@@ -97,7 +97,7 @@ def dev(once: bool) -> None:
 
 
 def _claim_environment(dsn: str) -> None:
-    """Leads reloads and handlers here too, whatever the config names."""
+    """Points reloads and handlers at the private database, whatever the config names."""
     try:
         elsewhere = configured_dsn(named_config()) not in (None, dsn)
     except ConfigError:
@@ -124,7 +124,7 @@ def _show_demo(database: Database, folder: Path, once: bool) -> None:
 
 
 def _how_to_call() -> str:
-    """`make dev` runs a queued that is not on the PATH."""
+    """The command to show in hints. `make dev` runs a queued that is not on the PATH."""
     if shutil.which("queued"):
         return "queued"
     if sys.argv[0].endswith("__main__.py"):

@@ -19,9 +19,10 @@ _TOKEN_NAME = "queued-dev"
 
 @contextmanager
 def dashboard(database: Database) -> Iterator[Callable[[], str]]:
-    """Gives what says where it is, to be called once the schema exists.
+    """Starts the dashboard, and yields a function that reports its address.
 
-    Enter it before the supervisor starts, which kills any child that it does not know.
+    Call that function once the schema exists. Enter this context before the supervisor starts,
+    because the supervisor kills any new child process that it does not know.
     """
     note = ""
     try:

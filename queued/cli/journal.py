@@ -14,7 +14,7 @@ from queued.errors import QueuedError
 
 @contextmanager
 def failure_logged_as(event: str) -> Iterator[None]:
-    """The journal files stderr as plain information, which `jq` and `-p err` would both miss."""
+    """Logs an error as an event. The journal stores stderr as plain text at level info."""
     supervised = "JOURNAL_STREAM" in os.environ or "NOTIFY_SOCKET" in os.environ
     try:
         yield

@@ -1,4 +1,4 @@
-"""The options that commands share, and what `--config` leads to."""
+"""The options that commands share, and the client that `--config` selects."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def named_config() -> Path | None:
-    """What `--config` said, before or after the command."""
+    """The value of `--config`, whether it came before or after the command."""
     from pathlib import Path
 
     path = click.get_current_context().meta.get(_CONFIG)

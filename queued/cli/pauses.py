@@ -33,7 +33,7 @@ def _apply(change: Callable[[str, Collection[str]], Operation[bool]], name: str)
     try:
         return session.perform(change(name, ()))
     except InvalidValue as unknown:
-        # Only now, so that a broken config does not stand between an operator and a pause.
+        # The config is read only now, so that a broken one cannot prevent a pause.
         try:
             config = load_config()
         except ConfigError:

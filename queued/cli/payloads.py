@@ -1,4 +1,4 @@
-"""Payloads as people type them and save them."""
+"""Reads payloads from the command line and from files."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _decode = json.JSONDecoder(object_pairs_hook=_object).decode
 
 def encoded(text: str) -> str:
     """JSON text, checked and in the form in which it is stored."""
-    # Each of these is stored as it is, and may take a hundred bytes to parse.
+    # These characters are stored unchanged, and parsing each can take 100 bytes of memory.
     if len(text) > MAX_BYTES and sum(map(text.count, "[]{},:")) > MAX_BYTES:
         raise InvalidValue("payload is larger than 16 MiB.")
     try:
@@ -53,7 +53,7 @@ def encoded(text: str) -> str:
 
 
 def batches(file: IO[bytes], name: str, advance: Callable[[int], None]) -> Iterator[list[str]]:
-    """The payloads of a JSON Lines file, a few at a time. `advance` hears how much was read."""
+    """Yields the payloads of a JSON Lines file in batches, and reports progress to `advance`."""
     # Bytes that are not UTF-8 are let through here, so that `encoded` can refuse their line.
     text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
     batch: list[str] = []

@@ -18,7 +18,7 @@ _LOOK_FROM_INSIDE = {"check", "doctor"}
 
 
 def leave_root_before(command: click.Command, name: str) -> None:
-    """It happens once the options are parsed, so the files that they name are opened as root."""
+    """Drops root after the options are parsed, so that the files they name are opened as root."""
     callback: Callable[..., Any] | None = command.callback
     if callback is None or name in _STAY_ROOT or isinstance(command, click.Group):
         return

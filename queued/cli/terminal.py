@@ -1,4 +1,4 @@
-"""Printing. Whatever comes from a job passes through `visible`, so a terminal never obeys it."""
+"""Printing. Text from a job passes through `visible`, which escapes control characters."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def say(text: str = "") -> None:
 
 
 def complain(text: str) -> None:
-    """To stderr, which keeps stdout for what a script reads."""
+    """Prints to stderr, so that stdout holds only what a script reads."""
     click.echo("\n".join(map(visible, text.split("\n"))), err=True)
 
 
@@ -82,7 +82,7 @@ def counted(number: int, noun: str = "job") -> str:
 
 @contextmanager
 def progress(doing: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """A bar on stderr, if that is a terminal. Gives the function that advances it."""
+    """Shows a bar on stderr, if that is a terminal. Yields the function that advances it."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return

@@ -1,4 +1,4 @@
-"""The kinds of value that a setting can have: each reads what TOML gave, or says what to write."""
+"""Validators for settings. Each parses a TOML value, or raises an error that shows the fix."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from queued.system import sandbox
 from queued.units import MAX_DURATION, format_duration, parse_duration, parse_size
 
 _DOTTED_NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
-# Modules are imported by name, so a file's may have what an identifier may not.
+# A module's name comes from its file, so it need not be a Python identifier.
 _IMPORT_PATH = rf"[\w-]+(?:\.[\w-]+)*:{_DOTTED_NAME}"
 
 

@@ -1,4 +1,4 @@
-"""Reading the configuration's files, and wording what is wrong in them."""
+"""Reads the configuration's files, and formats the errors found in them."""
 
 from __future__ import annotations
 
@@ -52,7 +52,9 @@ def beside(file: Path, path: str) -> Path:
 
 def suggest(wrong: str, choices: Collection[str], otherwise: str = "") -> str:
     """The fix for a name that is not among `choices`."""
-    from difflib import get_close_matches  # Producers with a good config never pay for it.
+    from difflib import (
+        get_close_matches,  # Imported here, so that producers with a valid config never load it.
+    )
 
     by_lower_case = {choice.lower(): choice for choice in choices}
     for nearest in get_close_matches(wrong.lower(), by_lower_case, n=1):

@@ -46,7 +46,7 @@ def load(path: Path) -> Config:
 
 
 class _Loader:
-    """Carries on past each mistake with what is left, so that later ones are found too."""
+    """Continues after each mistake, so that one run finds all of them."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -134,7 +134,7 @@ class _Loader:
         return _Section(self.path, (name,), table)
 
     def _validate(self, model: type[S], section: _Section, **fallbacks: Any) -> S:
-        """The section's good settings, over `fallbacks`. The bad ones are noted."""
+        """Returns the section's valid settings over `fallbacks`, and records the invalid ones."""
         values = self.mistakes.known(section.file, section.key, section.table, model.file_keys())
         context = {"file": section.file}
         try:
@@ -191,7 +191,7 @@ class _Loader:
             return {}
 
     def _schedule(self, name: str, section: _Section) -> Schedule:
-        # The stand-in lets the other keys be checked when `handler` is missing or unusable.
+        # The placeholder lets the other keys be checked when `handler` is missing or unusable.
         stand_in = "?"
         schedule = self._validate(Schedule, section, name=name, handler=stand_in)
         if "handler" not in section.table:

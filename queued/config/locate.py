@@ -31,6 +31,8 @@ _SCHEMA_RULE = (
 
 @dataclass(frozen=True)
 class Database:
+    """Where a queue is: its DSN and its schema."""
+
     dsn: str = field(repr=False)
     schema: str
 
@@ -45,8 +47,10 @@ class DatabaseTable:
 
 
 def _absolute(path: str | Path) -> Path:
-    """By the shell's name for the working directory, so that a reload follows a `current` link
-    to the next release."""
+    """Makes a path absolute without resolving symlinks in the working directory.
+
+    A reload then follows a `current` link to the next release.
+    """
     with suppress(OSError, KeyError):
         by_shell = os.path.abspath(os.path.join(os.environ["PWD"], path))
         if os.path.samefile(by_shell, path) and os.path.samefile(os.environ["PWD"], "."):
@@ -76,7 +80,7 @@ def find_config(explicit: Path | None) -> Path | None:
 def find_database(
     config: Path | None = None, dsn: str | None = None, schema: str | None = None
 ) -> Database:
-    """The database to use. Whether it can be reached plays no part in the choice."""
+    """Chooses the database to use, without checking that it can be reached."""
     table = DatabaseTable()
     if dsn is None:
         path = find_config(config)
@@ -120,7 +124,7 @@ def _read_table(path: Path | None) -> DatabaseTable:
     if path == SYSTEM_CONFIG and _dsn_from_environment() and not os.access(path, os.R_OK):
         return DatabaseTable()
     mistakes = Mistakes()
-    # A misspelled [database] must not pass for a config that wants the default one.
+    # A misspelled [database] must not silently select the default database.
     document = mistakes.known(path, (), read_toml(path), TABLES)
     table = check_database_table(path, document, mistakes)
     mistakes.raise_any()

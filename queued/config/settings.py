@@ -59,6 +59,8 @@ class Settings(BaseModel):
 
 
 class DaemonSettings(Settings):
+    """The [daemon] table."""
+
     poll_interval: _Interval = _setting(
         "2s", "The longest wait between passes. A new job wakes the daemon at once."
     )
@@ -86,6 +88,8 @@ class DaemonSettings(Settings):
 
 
 class Log(Settings):
+    """The [log] table."""
+
     level: Annotated[str, plain(one_of("debug", "info", "warning", "error"))] = _setting(
         "info", "`debug`, `info`, `warning` or `error`."
     )
@@ -93,12 +97,16 @@ class Log(Settings):
 
 
 class Retention(Settings):
+    """The [retention] table."""
+
     completed: _KeptFor = _setting("7d", 'How long completed jobs are kept, or `"forever"`.')
     cancelled: _KeptFor = _setting("7d", "The same for cancelled jobs.")
     failed: _KeptFor = _setting("30d", "The same for failed jobs.")
 
 
 class QueueSettings(Settings):
+    """A [queues.NAME] table."""
+
     concurrency: Annotated[int, plain(whole_number(1, 100_000))] = _setting(
         4, "How many of the queue's jobs run at once on this host."
     )
@@ -110,6 +118,8 @@ class QueueSettings(Settings):
 
 
 class Handler(Settings):
+    """A [handlers.NAME] table."""
+
     name: str
     source: Path
     call: Annotated[str | None, plain(checks.import_path)] = _setting(
@@ -157,6 +167,8 @@ class Handler(Settings):
 
 
 class Schedule(Settings):
+    """A [schedules.NAME] table."""
+
     name: str
     handler: _Name = Field(description="The handler that runs the job.")
     cron: Annotated[str | None, plain(cron_line)] = _setting(

@@ -1,4 +1,4 @@
-"""Prints the folder of PostgreSQL's server programs, or fails. The Makefile's set-up asks."""
+"""Prints the folder of PostgreSQL's server programs, or fails. The Makefile uses it."""
 
 from queued.devdb.programs import find_programs
 from queued.errors import QueuedError

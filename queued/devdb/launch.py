@@ -19,7 +19,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def server_account() -> pwd.struct_passwd | None:
-    """Who runs the server in place of root, whom PostgreSQL refuses. None for other users."""
+    """The account that runs the server for root, which PostgreSQL refuses. Otherwise None."""
     if os.geteuid() != 0:
         return None
     for name in ("postgres", "nobody"):
@@ -39,7 +39,7 @@ def through(descriptor: int) -> str:
 def launch(
     command: Sequence[str | Path], *, descriptors: Sequence[int], log: Path, stdin: bytes = b""
 ) -> subprocess.Popen[bytes]:
-    """Start a program that the terminal's Ctrl-C does not reach, and that our death stops."""
+    """Starts a program that ignores the terminal's Ctrl-C, and stops when this process dies."""
     account = server_account()
     prctl = ctypes.CDLL(None).prctl
     parent = os.getpid()

@@ -104,7 +104,7 @@ class PrivatePostgres:
         sockets = _make_server_folder(self.folder / private.SOCKET)
         with _opened(self.data_dir) as data, _opened(sockets) as socket_folder:
             # Every process of a server inherits this lock. One whose parent was just killed may
-            # still be on its way out.
+            # still be exiting.
             for _ in self._waiting("is still held by an earlier server"):
                 if _try_lock(data):
                     break

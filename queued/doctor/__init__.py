@@ -21,7 +21,7 @@ __all__ = ["Finding", "Severity", "examine"]
 
 
 def examine(named_config: Path | None) -> Iterator[Finding]:
-    """A check is left out when an earlier one has failed that it builds on."""
+    """Runs the checks. It skips one that depends on a check that has failed."""
     yield _kernel()
     files = list(_files(named_config))
     yield from files
@@ -72,5 +72,5 @@ def _database(named_config: Path | None) -> Iterator[Finding]:
             health = assess(current.handlers, current.daemons)
             yield from service.daemons(health)
             yield from service.backlog(current, health)
-    # After the session has closed, since a pooler may have few connections to give.
+    # This runs after the session has closed, because a pooler may allow few connections.
     yield postgres.wake_ups(session.database)

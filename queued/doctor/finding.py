@@ -7,6 +7,8 @@ from enum import StrEnum
 
 
 class Severity(StrEnum):
+    """How serious a finding is."""
+
     OK = "ok"
     WARNING = "warning"  # jobs run, at some risk or cost
     PROBLEM = "problem"
@@ -14,6 +16,8 @@ class Severity(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check, with the fix if something is wrong."""
+
     check: str
     verdict: Severity
     summary: str

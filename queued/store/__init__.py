@@ -1,1 +1,1 @@
-"""Every line of SQL. Each operation is a generator of statements, which a session runs."""
+"""All access to PostgreSQL. Each operation is a generator of statements, which a session runs."""

@@ -28,7 +28,7 @@ def listen(bind: str) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host.strip("[]"), int(port)), family=family)
-    except (OSError, TypeError) as error:  # the latter, for a name that is no host name
+    except (OSError, TypeError) as error:  # the latter is raised for an invalid host name
         reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise QueuedError(f"Cannot listen on {bind}: {reason}.") from None
     # Connections inherit it. Without it, each answer's body would wait 40 ms behind its headers.

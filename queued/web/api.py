@@ -48,11 +48,11 @@ router = APIRouter(prefix="/api/jobs", responses=_errors(401, 403, 422, 503))
 def json_response(
     value: object, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
-    """Past FastAPI's encoder, which is slow over a large payload and may change it."""
+    """Bypasses FastAPI's encoder, which is slow on a large payload and may change it."""
     return Response(json.dumps(value), status, headers, "application/json")
 
 
-# The body is read here rather than by FastAPI, which would read all of it, for anyone.
+# FastAPI would read the whole body before checking the token, so the route reads it itself.
 @router.post(
     "",
     status_code=202,
@@ -72,7 +72,7 @@ async def enqueue(request: Request, caller: Calling) -> Response:
     )
     try:
         job = (await caller.client.get(job_id)).to_dict()
-    except QueuedError:  # it is stored, so an error now would lead to a second job
+    except QueuedError:  # the job is stored; after an error the caller would resend it
         job = {"id": job_id}
     return json_response(job, 202, _location(job_id))
 
@@ -86,7 +86,7 @@ def _new_job(body: bytes, caller: Calling) -> dict[str, Any]:
         raise HTTPException(400, f"The body cannot be read as JSON: {error}.") from None
     if not isinstance(parsed, dict):
         raise InvalidValue('The body must be an object, as {"name": ..., "payload": ...}.', "body")
-    for name in parsed:  # pydantic would build an error for each of a million
+    for name in parsed:  # pydantic would build an error for every item
         if name not in NewJob.model_fields:
             known = ", ".join(NewJob.model_fields)
             raise InvalidValue(f"{name[:100]} is not a field. These are: {known}.", name[:100])
@@ -173,7 +173,7 @@ async def retry_job(id: int, caller: Calling) -> Response:
 
 
 def stopped(job: Job) -> Job:
-    """The job after a cancellation, unless that came too late."""
+    """Returns the job after a cancellation, or raises if it had already finished."""
     if job.state in (State.COMPLETED, State.FAILED):
         raise WrongState(f"Job {job.id} has already {job.state}, so it cannot be cancelled.")
     return job

@@ -1,4 +1,4 @@
-"""Puts the routes together, with what holds for all of them."""
+"""Builds the application from its routes, error handlers and middleware."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ async def _answer_error(request: Request, error: Exception) -> Response:
 
 
 class _SecurityHeaders:
-    """Adds the headers that keep browsers from running, framing or keeping what they should not."""
+    """Adds the headers that restrict scripts, framing and caching in browsers."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

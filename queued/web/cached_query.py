@@ -1,4 +1,4 @@
-"""Figures whose cost follows the size of the queue, served at a cost that does not."""
+"""Caches queries that get slower as the queue grows, so that requests stay fast."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Reading(Generic[T]):
 
 
 class CachedQuery(Generic[T]):
-    """While it is quick, each request gets a new reading. Once it is slow, the last one."""
+    """Runs a fast query for each request. A slow one is refreshed in the background."""
 
     def __init__(self, read: Callable[[], Awaitable[T]]) -> None:
         self._read = read
@@ -47,7 +47,7 @@ class CachedQuery(Generic[T]):
     def _begin(self) -> asyncio.Task[Reading[T]]:
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._take())
-            # Nobody may be waiting. The next request then meets the same error by itself.
+            # If no request is waiting, drop the error. The next request runs the query again.
             self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
         return self._task
 

@@ -12,7 +12,7 @@ _BURST_S = 5
 
 
 class PollLimit:
-    """Each token may read `rate` times a second, and save up five seconds of that."""
+    """A token bucket: each token may read `rate` times a second, with a five-second burst."""
 
     def __init__(self, rate: int) -> None:
         self._rate = rate

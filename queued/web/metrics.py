@@ -59,7 +59,7 @@ async def metrics(request: Request, services: Shared) -> Response:
 
 
 def _is_from_this_host(request: Request) -> bool:
-    """The name counts too, since any web page can point a name of its own at the loopback."""
+    """Checks the Host header too, because any site can point its own name at the loopback."""
     return (
         request.client is not None
         and request.client.host in _LOOPBACK

@@ -1,4 +1,4 @@
-"""Every error as a status and a sentence that any caller may be shown."""
+"""Turns each error into an HTTP status and a message that is safe to show to any caller."""
 
 from __future__ import annotations
 

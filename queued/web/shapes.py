@@ -1,4 +1,4 @@
-"""What the API takes and gives, as its schema describes it."""
+"""The API's request and response models, from which its OpenAPI schema is made."""
 
 from __future__ import annotations
 

@@ -51,7 +51,7 @@ class Streams:
         return sum(follower.token.id == token.id for follower in self._followers)
 
     async def follow(self, job: Job, token: Token) -> AsyncGenerator[Job | None, None]:
-        """The job, then its changes until it is final. None stands for a quiet stretch."""
+        """Yields the job, then each change until it is final. None means: send a keep-alive."""
         follower = _Follower(token, job, ended=self._closed)
         self._followers.add(follower)
         try:

@@ -6,4 +6,5 @@ from queued.store.driver.statement import Operation, execute
 
 
 def grant(role: str) -> Operation[None]:
+    """Lets a database role enqueue, read and cancel jobs."""
     yield from execute("select queued.grant_to(%(role)s::text)", role=role)

@@ -9,8 +9,8 @@ from queued.store.driver.statement import Operation, Statement
 
 
 def recreate(schema: str) -> Operation[None]:
-    """All its statements must go over one connection."""
-    # A transaction that the last test left open would hold the drop up for good.
+    """Drops the schema and creates it again. All its statements must use one connection."""
+    # A transaction that the last test left open would block the drop for ever.
     yield Statement(
         "select pg_terminate_backend(pid) from pg_stat_activity"
         " where datname = current_database() and state like 'idle in transaction%'"

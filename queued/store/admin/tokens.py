@@ -17,6 +17,8 @@ SIGN_IN_LASTS = timedelta(days=7)
 
 
 class Role(StrEnum):
+    """What a token may do."""
+
     APPLICATION = "application"  # its own jobs
     OPERATOR = "operator"  # everything
     METRICS = "metrics"  # /metrics alone
@@ -24,6 +26,8 @@ class Role(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Token:
+    """A token's record, without its secret."""
+
     id: int
     name: str
     role: Role
@@ -35,7 +39,7 @@ class Token:
 
 
 def create(name: str, role: Role, handlers: Sequence[str] | None = None) -> Operation[str]:
-    """Returns the secret, which cannot be had again."""
+    """Creates a token and returns its secret, which is not stored."""
     if not checked_text(name, "name").isprintable():
         raise InvalidValue("A token's name must not hold control characters.", "name")
     if handlers is not None:
@@ -51,21 +55,24 @@ def create(name: str, role: Role, handlers: Sequence[str] | None = None) -> Oper
 
 
 def every() -> Operation[list[Token]]:
+    """Lists all tokens."""
     return (yield from _find("true"))
 
 
 def holding(secret: str) -> Operation[Token | None]:
+    """Finds the token that has this secret."""
     found = yield from _find("digest = %(digest)s", digest=_digest(secret))
     return next(iter(found), None)
 
 
 def unrevoked(ids: Collection[int]) -> Operation[set[int]]:
+    """Returns those of the token ids that still exist."""
     found = yield from _find("id = any(%(ids)s::bigint[])", ids=number_array(ids))
     return {token.id for token in found}
 
 
 def revoke(name: str, only_id: int | None = None) -> Operation[int]:
-    """Returns how many tokens there were. Their sign-ins end with them."""
+    """Deletes a name's tokens and their sign-ins. Returns how many tokens it deleted."""
     rows = yield from execute(
         "delete from queued.token where name = %(name)s and id = coalesce(%(id)s::bigint, id)"
         " returning id",
@@ -76,7 +83,7 @@ def revoke(name: str, only_id: int | None = None) -> Operation[int]:
 
 
 def sign_in(secret: str) -> Operation[str | None]:
-    """Trades an operator's token for a key that opens the dashboard alone, and expires."""
+    """Exchanges an operator's token for an expiring key that is valid only for the dashboard."""
     key = secrets.token_urlsafe(32)
     rows = yield from execute(
         """with expired as (delete from queued.sign_in where expires_at < now())
@@ -90,6 +97,7 @@ def sign_in(secret: str) -> Operation[str | None]:
 
 
 def signed_in(key: str) -> Operation[Token | None]:
+    """Finds the token behind a sign-in key that has not expired."""
     found = yield from _find(
         "id = (select token_id from queued.sign_in where digest = %(key)s and expires_at > now())",
         key=_digest(key),
@@ -98,6 +106,7 @@ def signed_in(key: str) -> Operation[Token | None]:
 
 
 def sign_out(key: str) -> Operation[None]:
+    """Ends a sign-in."""
     yield from execute("delete from queued.sign_in where digest = %(key)s", key=_digest(key))
 
 

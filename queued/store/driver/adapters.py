@@ -1,7 +1,7 @@
 """Runs one statement on a caller's own connection, inside whatever transaction it has.
 
 Each library is used through its own API, since a call on the driver beneath SQLAlchemy or Django
-can escape their transaction. None is imported here: whoever holds its connection has done that.
+can escape their transaction. None is imported here, because the caller already has.
 """
 
 from __future__ import annotations
@@ -24,10 +24,10 @@ Params = Mapping[str, Any]
 
 
 class SameDatabase:
-    """Keeps a job out of a queue in another database, where perhaps no daemon would ever look.
+    """Refuses a caller's connection that leads to a different database than the client's.
 
-    Databases are told apart by name, within the statement itself, so the right connection pays
-    nothing and the wrong one keeps its transaction.
+    No daemon may serve a queue there. The statement itself compares the database's name, so the
+    check adds no round trip, and a mismatch does not abort the caller's transaction.
     """
 
     def __init__(self, database: Database) -> None:
@@ -35,7 +35,7 @@ class SameDatabase:
         self._name: str | None = None
 
     def guard(self, statement: Statement) -> Operation[Rows]:
-        """The statement must be a select with no clauses."""
+        """Runs the statement with the check added. It must be a select with no clauses."""
         name = self._name = self._name or named_database(self._database)
         if name and (rows := (yield _only_in(name, statement))):
             return rows
@@ -130,7 +130,7 @@ def _sqlalchemy(connection: Any, sql: str, params: Params) -> Rows:
 
 
 def _sqlalchemy_session(session: Any, sql: str, params: Params) -> Rows:
-    # The session's own execute() may flush, and the caller's errors are not ours to reword.
+    # The session's own execute() may flush, and errors from that must stay unchanged.
     with _connecting():
         connection = session.connection()
     return _sqlalchemy(connection, sql, params)
@@ -187,6 +187,7 @@ def _carrier(connection: object, carriers: Mapping[str, T]) -> T:
 
 
 def run(statement: Statement, database: Database) -> Rows:
+    """Runs the statement on the caller's blocking connection."""
     carry = _carrier(statement.connection, _BLOCKING)
     sql = in_schema(statement.sql, database.schema)
     try:
@@ -196,6 +197,7 @@ def run(statement: Statement, database: Database) -> Rows:
 
 
 async def run_async(statement: Statement, database: Database) -> Rows:
+    """Runs the statement on the caller's async connection."""
     carry = _carrier(statement.connection, _AWAITING)
     sql = in_schema(statement.sql, database.schema)
     try:
@@ -208,9 +210,9 @@ _BROKEN = ("psycopg.OperationalError", "psycopg2.OperationalError", "builtins.OS
 
 
 def _examine(error: BaseException) -> tuple[BaseException, Any, str]:
-    """The driver's own error, what the server reported with it, and the reason in one line.
+    """Returns the driver's own error, the server's report, and a one-line reason.
 
-    The lines after the first, and SQLAlchemy's wrapping, quote the payload.
+    Later lines, and SQLAlchemy's wrapper, are left out because they quote the payload.
     """
     while error.__cause__ and not _is_a(error, "psycopg.Error", "asyncpg.PostgresError"):
         error = error.__cause__

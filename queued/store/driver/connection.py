@@ -1,4 +1,4 @@
-"""Connections that give up in good time, and psycopg's errors in queued's words."""
+"""Connections with deadlines, and the translation of psycopg's errors into queued's."""
 
 from __future__ import annotations
 
@@ -64,15 +64,17 @@ def _parse(dsn: str) -> dict[str, Any]:
 
 
 def without_secrets(dsn: str) -> str:
+    """The DSN without its passwords and key files."""
     return make_conninfo(**{k: v for k, v in _parse(dsn).items() if k not in _SECRETS})
 
 
 def named_database(database: Database) -> str | None:
+    """The database's name, if the DSN gives one."""
     return _parse(database.dsn).get("dbname")
 
 
 def _can_be_looked_up(host: str) -> bool:
-    """psycopg looks names up itself, and lets this error of Python's through."""
+    """Whether the name is valid IDNA. If not, psycopg raises a bare UnicodeError."""
     try:
         if not host.startswith("/"):
             host.encode("idna")
@@ -82,7 +84,7 @@ def _can_be_looked_up(host: str) -> bool:
 
 
 def checked_dsn(dsn: str) -> dict[str, Any]:
-    """Its parts. Raises ConfigError for what can be seen to be wrong without connecting."""
+    """Parses the DSN. Raises ConfigError for the mistakes that show without connecting."""
     given = _parse(dsn)
     if "@" in str(given.get("host", "")).lstrip("@") or not all(
         port.isdigit() for port in str(given.get("port", "")).split(",") if port
@@ -104,7 +106,7 @@ def _options(database: Database) -> dict[str, Any]:
 
 
 def _until(deadline: float, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
-    """psycopg resumes its generator several times a second while it waits, and so this one."""
+    """Adds a deadline to a psycopg generator, which psycopg resumes several times a second."""
     try:
         waiting = next(steps)
         while True:
@@ -129,13 +131,13 @@ class _SharedConnection:
         return super().wait(_until(self.deadline, gen), *args, **kwargs)  # type: ignore[misc]
 
     def _prepare_if_direct(self, backend: Rows) -> None:
-        """Prepared statements can break behind a pooler, which makes up the pid that it tells."""
+        """Enables prepared statements unless there is a pooler, which reports a made-up pid."""
         self.is_direct = backend[0][0] == self.pgconn.backend_pid
         if self.is_direct:
-            self.prepare_threshold = 2**31  # only those that ask for it
+            self.prepare_threshold = 2**31  # only statements marked as frequent
 
     def _has_iso_dates(self) -> bool:
-        """psycopg reads no other style. PgBouncer keeps this setting apart for each client."""
+        """psycopg parses only ISO dates. PgBouncer keeps DateStyle for each client separately."""
         return (self.pgconn.parameter_status(b"DateStyle") or b"ISO").startswith(b"ISO")
 
     def _begin(self, statement: Statement) -> Any:
@@ -159,6 +161,8 @@ class _SharedConnection:
 
 
 class Connection(_SharedConnection, psycopg.Connection[Any]):
+    """A blocking connection that runs statements and raises queued's errors."""
+
     @classmethod
     def open(cls, database: Database) -> Connection:
         try:
@@ -185,6 +189,8 @@ class Connection(_SharedConnection, psycopg.Connection[Any]):
 
 
 class AsyncConnection(_SharedConnection, psycopg.AsyncConnection[Any]):
+    """An async connection that runs statements and raises queued's errors."""
+
     @classmethod
     async def open(cls, database: Database) -> AsyncConnection:
         try:
@@ -217,13 +223,13 @@ def _is_lost(error: psycopg.Error) -> bool:
 
 
 def is_lost_report(report: Any) -> bool:
-    """A server that panics has refused nothing: its recovery may find the commit in the log."""
+    """Whether the statement's outcome is unknown. After a PANIC, recovery may still commit it."""
     severity = getattr(report, "severity_nonlocalized", None) or getattr(report, "severity_en", "")
     return severity == "PANIC" or str(report.sqlstate).startswith(("08", "57P"))
 
 
 def _reason(error: psycopg.Error, database: Database) -> str:
-    """The server's first line only: its detail and context can quote a payload."""
+    """The first line of the error, without passwords. Later lines can quote a payload."""
     reason = error.diag.message_primary or str(error).partition("\n")[0]
     for password in (_parse(database.dsn).get("password"), os.environ.get("PGPASSWORD")):
         if password and len(password) > 3:
@@ -245,6 +251,7 @@ def _not_connected(errors: list[psycopg.Error], database: Database) -> DatabaseU
 
 
 def translate(error: psycopg.Error, database: Database, *, repeatable: bool) -> QueuedError:
+    """Turns a psycopg error from a statement into one of queued's errors."""
     reason = _reason(error, database)
     if _is_lost(error):
         return lost(reason, repeatable=repeatable)
@@ -252,6 +259,7 @@ def translate(error: psycopg.Error, database: Database, *, repeatable: bool) -> 
 
 
 def lost(reason: str, *, repeatable: bool) -> QueuedError:
+    """The error for a connection that broke while a statement was under way."""
     if repeatable:
         return DatabaseUnavailable(f"The connection to PostgreSQL was lost ({reason}).")
     return CommitUnknown(

@@ -1,7 +1,7 @@
-"""The two drivers that run operations, blocking and awaiting, each over a few connections.
+"""Sessions run operations, blocking or async, over a small pool of connections.
 
-psycopg-pool would hide why a connection failed behind its own timeout, and its threads do not
-survive a fork. A stack of idle connections has neither trouble.
+psycopg-pool is not used: it hides why a connection failed behind its own timeout, and its threads
+do not survive a fork.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ def _sleep(seconds: float) -> Rows:
 
 
 def drive(operation: Operation[T], run: Callable[[Statement], Rows]) -> T:
+    """Runs an operation to its end, passing each statement to `run`."""
     try:
         step = next(operation)
         while True:
@@ -46,6 +47,7 @@ def drive(operation: Operation[T], run: Callable[[Statement], Rows]) -> T:
 
 
 async def drive_async(operation: Operation[T], run: Callable[[Statement], Awaitable[Rows]]) -> T:
+    """As `drive`, with an async `run`."""
     try:
         step = next(operation)
         while True:
@@ -115,12 +117,14 @@ def _close_all(idle: list[C], owner_pid: int) -> None:
 
 
 class Session(_Pool[Connection]):
+    """Runs operations for blocking callers. Threads may share it."""
+
     def perform(self, operation: Operation[T]) -> T:
         return drive(operation, self._run)
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
-        """One connection for several statements. A transaction left open is rolled back."""
+        """Lends one connection for several statements. An open transaction is rolled back."""
         self._notice_fork()
         with self._thread_turns:
             if (connection := self._take()) is None:
@@ -143,11 +147,13 @@ class Session(_Pool[Connection]):
             try:
                 return connection.run(statement)
             except DatabaseUnavailable:
-                _close_all(self._idle, self._pid)  # they lead to the same place
+                _close_all(self._idle, self._pid)  # they use the same server
                 raise
 
 
 class AsyncSession(_Pool[AsyncConnection]):
+    """Runs operations for async callers."""
+
     async def perform(self, operation: Operation[T]) -> T:
         return await drive_async(operation, self._run)
 

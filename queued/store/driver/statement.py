@@ -1,4 +1,4 @@
-"""The steps that an operation yields, so that it is written once for blocking and async callers."""
+"""What an operation yields. This lets blocking and async callers share each operation."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ Rows: TypeAlias = Sequence[Sequence[Any]]
 
 
 class Statement(NamedTuple):
+    """SQL that an operation asks its session to run."""
+
     sql: str  # says `queued.` for the schema, and %(name)s for each parameter
     params: Mapping[str, Any] | None = None
     repeatable: bool = True  # running it twice does no harm
@@ -24,6 +26,8 @@ class Statement(NamedTuple):
 
 
 class Pause(NamedTuple):
+    """A delay that an operation asks its session to wait for."""
+
     seconds: float
 
 
@@ -31,6 +35,7 @@ Operation: TypeAlias = Generator[Statement | Pause, Rows, T]
 
 
 def execute(sql: str, **params: Any) -> Operation[Rows]:
+    """An operation of one statement, which returns its rows."""
     return (yield Statement(sql, params or None))
 
 
@@ -41,6 +46,7 @@ def call(sql: str, **params: Any) -> Operation[Rows]:
 
 @lru_cache(maxsize=256)
 def in_schema(sql: str, schema: str) -> str:
+    """Replaces the prefix `queued.` with the configured schema."""
     return sql.replace("queued.", f"{Identifier(schema).as_string()}.")
 
 

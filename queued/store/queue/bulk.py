@@ -1,4 +1,4 @@
-"""Changes to many jobs. But for `submit_all`, each call is one short transaction of its own."""
+"""Changes to many jobs. Except for `submit_all`, each call is one short transaction."""
 
 from __future__ import annotations
 
@@ -17,15 +17,17 @@ BATCH = 500
 
 @dataclass(frozen=True, slots=True)
 class Retried:
+    """The result of retrying one job."""
+
     id: int
     retried_as: int | None
-    problem: str | None  # why it was not
+    problem: str | None  # why the job was not retried
 
 
 def submit_all(
     name: str, batches: Iterable[Sequence[str]], options: Mapping[str, str]
 ) -> Operation[Sequence[int]]:
-    """All or none. Its statements must go over one connection, which is closed if this raises."""
+    """Stores all the jobs or none. It needs one connection, which is closed if this raises."""
     ids = array("q")
     yield Statement("begin isolation level read committed")
     try:
@@ -40,7 +42,7 @@ def submit_all(
 
 
 def matching(selection: Selection) -> Operation[Sequence[int]]:
-    """The ids in ascending order, which puts a job before those that wait for it."""
+    """Returns the ids in ascending order, so that parents come before their dependants."""
     where, params = selection.where()
     # Packed, since millions of rows would take seconds and gigabytes.
     [[packed]] = yield Statement(
@@ -71,7 +73,7 @@ def cancel(
 def retry(
     ids: Sequence[int], priority: int | None, delays_s: Iterable[float]
 ) -> Operation[list[Retried]]:
-    """`ids` must be ascending, and `delays_s` runs beside them."""
+    """Retries the jobs. `ids` must be ascending, and `delays_s` has one delay for each id."""
     rows = yield Statement(
         """select id, new_job, problem
         from unnest(%(ids)s::bigint[], %(delays)s::float8[]) given(id, delay_s),
@@ -83,7 +85,7 @@ def retry(
 
 
 def purge(ids: Sequence[int]) -> Operation[int]:
-    """Returns how many it deleted. It leaves live jobs, and those that a live job comes after."""
+    """Deletes finished jobs, except parents of unfinished ones. Returns how many it deleted."""
     [[purged]] = yield Statement(
         "select queued.purge(%(ids)s::bigint[])", {"ids": number_array(ids)}
     )

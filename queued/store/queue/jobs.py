@@ -44,7 +44,7 @@ def _submit_sql(options: tuple[str, ...]) -> str:
 def submit(
     name: str, payloads: Sequence[str], options: Mapping[str, str], connection: object
 ) -> Operation[list[int]]:
-    """One statement, with only text going in and out, so that any driver can carry it."""
+    """Stores jobs in one statement. It sends and returns only text, so any driver can run it."""
     [[ids]] = yield Statement(
         _submit_sql(tuple(options)),
         {"name": name, "payloads": "\n".join(payloads), **options},
@@ -58,13 +58,13 @@ def submit(
 
 @dataclass(frozen=True)
 class Selection:
-    """Which jobs are meant. Every part that is given must hold."""
+    """A filter on jobs. A job must match every field that is set."""
 
     ids: Sequence[int] | None = None
     state: State | None = None
     name: str | None = None
     owner: str | None = None
-    since: datetime | None = None  # finished, or if it has not, created, at this time or later
+    since: datetime | None = None  # compared with finished_at, or else created_at
     error: str | None = None  # part of last_error, in any letter case
     before: int | None = None  # an id, for paging
     final: bool | None = None
@@ -72,7 +72,7 @@ class Selection:
 
     @property
     def finality(self) -> set[bool]:
-        """What it says of whether the jobs are final: nothing, one thing, or a contradiction."""
+        """What the filter implies about the jobs being final: no value, one, or both."""
         said = (self.final, None if self.state is None else self.state.final)
         return {final for final in said if final is not None}
 
@@ -90,7 +90,7 @@ class Selection:
             # A plain column where that will do, since PostgreSQL has statistics for it.
             columns = ["finished_at" if final else "created_at" for final in self.finality]
             conditions.append(f"{min(columns, default=_LAST_NEWS)} >= %(since)s")
-        # These say nothing new either, but lead from a few rows to their jobs.
+        # These conditions are redundant too, but let PostgreSQL use a small index.
         if self.ids is None and self.state in (State.RUNNING, State.CANCEL_REQUESTED):
             conditions.append("id = any((select queued.running_ids())::bigint[])")
         if self.ids is None and self.error is not None:
@@ -102,7 +102,7 @@ class Selection:
 
 
 def find(selection: Selection, limit: int, *, diagnostics: bool) -> Operation[list[Job]]:
-    """The newest first."""
+    """Returns the matching jobs, newest first."""
     columns = ", ".join(_COLUMNS if diagnostics else _COLUMNS[:-2])
     return [_job(row) for row in (yield from newest(columns, selection, limit))]
 
@@ -121,10 +121,10 @@ def newest(columns: str, selection: Selection, limit: int) -> Operation[Rows]:
 
 
 def newest_ids(selection: Selection, limit: int) -> Operation[list[int]]:
-    """A search by what no index holds: a time, or the name of a live job.
+    """Finds jobs by a condition that has no index: a time, or the name of a live job.
 
-    Left alone, PostgreSQL walks back along the ids until it has enough jobs. Where few match, that
-    is several times slower than reading the table, so only a short walk is tried.
+    PostgreSQL would scan the primary key backwards until it has enough jobs. If few match, that is
+    several times slower than reading the table, so that scan is kept short.
     """
     found: list[int] = []
     # Live jobs first, so that one which finishes meanwhile is seen twice rather than never.
@@ -170,7 +170,7 @@ def _decoded(text: str | None) -> Any:
     try:
         return None if text is None else json.loads(text)
     except (ValueError, RecursionError):
-        return text  # stored by SQL and beyond Python: one such job must not break every listing
+        return text  # SQL can store JSON that Python cannot parse
 
 
 def state_of(job_id: int, owner: str | None) -> Operation[State | None]:
@@ -180,7 +180,7 @@ def state_of(job_id: int, owner: str | None) -> Operation[State | None]:
 
 
 def cancel(ids: Sequence[int], by: str | None, *, force: bool) -> Operation[list[int]]:
-    """Returns the jobs that were still live."""
+    """Cancels the jobs, and returns those that had not finished."""
     [[asked]] = yield Statement(
         "select queued.cancel_many(%(ids)s::bigint[], %(by)s::text, %(force)s)",
         {"ids": list(ids), "by": by, "force": force},

@@ -14,17 +14,20 @@ from queued.values import checked_text
 
 @dataclass(frozen=True, slots=True)
 class Paused:
+    """A paused handler or queue."""
+
     name: str
     paused_at: datetime
 
 
 def pauses() -> Operation[list[Paused]]:
+    """Lists the pauses."""
     rows = yield from execute("select name, paused_at from queued.pause order by name")
     return [Paused(name, paused_at.astimezone(UTC)) for name, paused_at in rows]
 
 
 def pause(name: str, configured: Collection[str] = ()) -> Operation[bool]:
-    """False if it was paused already. `configured` are names that the database may not know."""
+    """Returns False if it was already paused. `configured` adds the names in a config."""
     yield from _require_known(name, configured)
     rows = yield from execute(
         "insert into queued.pause values (%(name)s) on conflict do nothing returning name",
@@ -34,7 +37,7 @@ def pause(name: str, configured: Collection[str] = ()) -> Operation[bool]:
 
 
 def resume(name: str, configured: Collection[str] = ()) -> Operation[bool]:
-    """False if it was not paused."""
+    """Lifts a pause. Returns False if there was none."""
     yield from _require_known(name, configured)
     rows = yield from execute(
         "delete from queued.pause where name = %(name)s returning queued.wake('')::text", name=name
@@ -43,7 +46,7 @@ def resume(name: str, configured: Collection[str] = ()) -> Operation[bool]:
 
 
 def _require_known(name: str, configured: Collection[str]) -> Operation[None]:
-    """A pause of a misspelled name would look like a pause, and stop nothing."""
+    """Refuses an unknown name, because pausing a misspelled one would stop nothing."""
     checked_text(name, "name")
     known = set(configured)
     for sql in (

@@ -42,6 +42,7 @@ class DaemonStatus:
 
 
 def daemons() -> Operation[list[DaemonStatus]]:
+    """Lists every registered daemon, including those that have gone silent."""
     rows = yield from execute(f"""
         select id, host, pid, condemned is null and heartbeat_at + stale_after > now(),
             greatest(0, date_part('epoch', now() - heartbeat_at)), coalesce(running, 0),

@@ -12,6 +12,8 @@ from queued.store.queue.jobs import Selection
 
 @dataclass(frozen=True, slots=True)
 class FailureGroup:
+    """The failed jobs of one handler that share an error."""
+
     name: str
     error: str | None
     count: int
@@ -22,7 +24,7 @@ class FailureGroup:
 
 
 def by_error(selection: Selection, limit: int) -> Operation[list[FailureGroup]]:
-    """The largest groups first."""
+    """Groups the selected failures by their error, largest group first."""
     where, params = replace(selection, state=State.FAILED).where()
     rows = yield from execute(
         "select name, coalesce(last_error, message), count(*),"

@@ -1,6 +1,6 @@
-"""Figures about finished jobs. They come from the tally, so they outlive the jobs themselves.
+"""Statistics of finished jobs. They come from the table `tally`, so purged jobs still count.
 
-The tally keeps minutes for two hours, hours for eight days, and then only a total.
+That table keeps minutes for two hours, hours for eight days, and then only a total.
 """
 
 from __future__ import annotations
@@ -16,12 +16,14 @@ from queued.store.driver.statement import Operation, execute
 
 @dataclass(frozen=True, slots=True)
 class Finished:
+    """Counts and durations of one handler's finished jobs."""
+
     completed: int = 0
     failed: int = 0
     cancelled: int = 0
     duration_ms: float = 0  # the sum over last attempts
     waited_ms: float = 0  # the sum, from being due to starting
-    histogram: Sequence[int] = ()  # how many ran for less than each of `bounds_ms`, then at all
+    histogram: Sequence[int] = ()  # cumulative counts for `bounds_ms`, then the total
     bounds_ms: Sequence[float] = ()
 
     @property
@@ -43,7 +45,7 @@ class Finished:
 
 
 def totals(last: timedelta | None = None) -> Operation[dict[str, Finished]]:
-    """For each handler, over the `last` stretch of time or ever. The latter never fall."""
+    """Each handler's totals for the `last` period, or for all time. Those never decrease."""
     [[bounds]] = yield from execute("select queued.duration_bounds_ms()")
     rows = yield from execute(
         """select name, state::text, bucket, sum(jobs)::bigint, sum(duration_ms), sum(waited_ms)

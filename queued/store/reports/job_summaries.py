@@ -1,4 +1,4 @@
-"""Looks at many jobs that leave their payloads, which may be huge, in the database."""
+"""Queries over many jobs that do not fetch their payloads, which may be large."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _INDEXED_PARTS = (
 
 @dataclass(frozen=True, slots=True)
 class Summary:
+    """One row of the dashboard's job list."""
+
     id: int
     name: str
     state: State
@@ -36,7 +38,7 @@ class Summary:
 
 
 def summaries(selection: Selection, limit: int) -> Operation[list[Summary]]:
-    """The newest first. For operators, since it has errors."""
+    """Returns summaries, newest first. They include errors, so they are for operators only."""
     rows = yield from newest(
         """id, name, state::text, owner, attempts, max_attempts, percent, retried_as,
         coalesce(finished_at, started_at, created_at), left(coalesce(
@@ -56,9 +58,9 @@ def sizes(selection: Selection, limit: int) -> Operation[dict[int, int]]:
 
 
 def _narrowed(selection: Selection, limit: int) -> Operation[Selection]:
-    """Spares a handler with few live jobs the reading of every other handler's backlog.
+    """Finds a handler's live jobs by index, without reading other handlers' backlogs.
 
-    Not for the client, since a granted role may read only the view.
+    The client cannot use this, because a granted role may read only the view.
     """
     if selection.name and True not in selection.finality:
         search = "select id from queued.live where name = %(name)s and"

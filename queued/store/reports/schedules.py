@@ -1,4 +1,4 @@
-"""The schedules that daemons have registered, for those who lack the daemons' configs."""
+"""The schedules that daemons have registered. Reading them needs no config file."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from queued.store.driver.statement import Operation, execute
 
 @dataclass(frozen=True, slots=True)
 class RegisteredSchedule:
+    """A schedule's times and its last job."""
+
     name: str
     cron: str | None
     every: timedelta | None
@@ -21,6 +23,7 @@ class RegisteredSchedule:
 
 
 def registered_schedules() -> Operation[list[RegisteredSchedule]]:
+    """Lists the schedules that the database knows."""
     # A definition starts with a cron line or an interval, and a zone. Only intervals have colons.
     rows = yield from execute("""
         select name, case when strpos(part[1], ':') = 0 then part[1] end,

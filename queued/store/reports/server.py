@@ -15,6 +15,8 @@ from queued.store.driver.statement import Operation, Statement, execute
 
 @dataclass(frozen=True, slots=True)
 class Server:
+    """Facts about the server and this connection."""
+
     version: str
     database: str
     role: str
@@ -24,7 +26,7 @@ class Server:
 
 @dataclass(frozen=True, slots=True)
 class Holder:
-    """What keeps dead rows from vacuum."""
+    """Something that keeps vacuum from removing dead rows."""
 
     kind: str  # "session", "prepared" or "slot"
     name: str  # a pid, a transaction's gid or a slot's name
@@ -35,6 +37,7 @@ class Holder:
 
 
 def server() -> Operation[Server]:
+    """Reads the server's version and the settings that matter to a queue."""
     [row] = yield from execute("""
         select split_part(current_setting('server_version'), ' ', 1), current_database()::text,
             current_user::text, current_setting('transaction_read_only') = 'on',
@@ -45,7 +48,7 @@ def server() -> Operation[Server]:
 
 
 def oldest_holder(open_s: float, transactions_behind: int) -> Operation[Holder | None]:
-    """The oldest that has reached either limit."""
+    """Returns the oldest holder that has reached either limit, if there is one."""
     # A transaction that has written holds back every database's snapshots. Those snapshots then
     # look as old as it is, so at equal age the writer comes first.
     rows = yield from execute(
@@ -76,7 +79,7 @@ def oldest_holder(open_s: float, transactions_behind: int) -> Operation[Holder |
 
 
 def notifications_arrive(database: Database, patience_s: float) -> bool:
-    """It takes two connections: behind a pooler, one still hears what it has sent itself."""
+    """Tests NOTIFY between two connections. One alone would hear itself, even behind a pooler."""
     token = secrets.token_hex(8)
     with closing(Connection.open(database)) as ear, closing(Connection.open(database)) as mouth:
         ear.run(Statement("listen queued_doctor", timeout_s=10))

@@ -15,6 +15,8 @@ RECENT = timedelta(hours=1)
 
 @dataclass(frozen=True, slots=True)
 class Backlog:
+    """One handler's unfinished jobs, by what they wait for."""
+
     due: int = 0
     scheduled: int = 0  # waiting for their time
     blocked: int = 0  # waiting for other jobs
@@ -30,6 +32,8 @@ class Backlog:
 
 @dataclass(frozen=True, slots=True)
 class HandlerStatus:
+    """One handler's backlog, failures and recent work."""
+
     name: str
     queues: list[str]  # where living daemons serve it
     paused: bool  # itself, or in every one of its queues
@@ -45,6 +49,8 @@ class HandlerStatus:
 
 @dataclass(frozen=True, slots=True)
 class Status:
+    """Everything that `queued status` shows."""
+
     handlers: list[HandlerStatus]
     daemons: list[DaemonStatus]
     pauses: list[Paused]
@@ -52,7 +58,7 @@ class Status:
 
 
 def status() -> Operation[Status]:
-    """It reads every live job, so its cost follows the backlog."""
+    """Reads the queue's status. It scans every live job, so its cost grows with the backlog."""
     live = yield from backlogs()
     failures = yield from unretried_failures()
     finished = yield from totals(RECENT)
@@ -111,6 +117,7 @@ def backlogs() -> Operation[dict[str, Backlog]]:
 
 
 def unretried_failures() -> Operation[dict[str, int]]:
+    """Counts each handler's failed jobs that were not retried."""
     rows = yield from execute(
         "select name, count(*) from queued.history"
         " where state = 'failed' and retried_as is null group by name"

@@ -12,7 +12,7 @@ from queued.store.driver.statement import Operation, execute
 
 @dataclass(frozen=True, slots=True)
 class TrendPoint:
-    """Each figure is by handler."""
+    """The figures for one interval of a chart, each by handler."""
 
     at: datetime
     due: dict[str, float] = field(default_factory=dict)  # at the step's last sample
@@ -22,7 +22,10 @@ class TrendPoint:
 
 
 def trends(step: timedelta, count: int, only: str | None = None) -> Operation[list[TrendPoint]]:
-    """Of one handler or all. The last step is under way. Past two hours, steps are whole hours."""
+    """Returns `count` intervals, for one handler or all. The last one is still in progress.
+
+    Data older than two hours is kept only by the hour.
+    """
     [[newest]] = yield from execute("select date_bin(%(step)s, now(), 'epoch')", step=step)
     starts = [newest.astimezone(UTC) - step * back for back in reversed(range(count))]
     steps = {at.timestamp(): TrendPoint(at) for at in starts}
@@ -51,7 +54,7 @@ def trends(step: timedelta, count: int, only: str | None = None) -> Operation[li
 
 
 def record_backlog(due: Mapping[str, int]) -> Operation[None]:
-    """Like the tally, it keeps minutes for two hours and hours for eight days."""
+    """Stores a sample. Samples are kept by minute for two hours, and by hour for eight days."""
     yield from execute(
         """with thinned as (
             delete from queued.backlog_sample old

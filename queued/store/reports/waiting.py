@@ -16,6 +16,8 @@ _MAX_NAMED = 10
 
 
 class Reason(StrEnum):
+    """The kinds of thing that a pending job can wait for."""
+
     TIME = "time"
     PARENTS = "parents"
     SERIAL_KEY = "serial_key"
@@ -27,6 +29,8 @@ class Reason(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Wait:
+    """One thing that holds a job back."""
+
     reason: Reason
     description: str  # follows the words "waits for"
     job_ids: Sequence[int] = ()

@@ -21,7 +21,7 @@ _CLONE_NEWNS = 0x20000
 
 
 def assume(config: Path, *, with_database: bool, with_sandbox: bool) -> None:
-    """Does nothing unless a unit of ours runs this config."""
+    """Becomes the service's user, if one of queued's units runs this config."""
     if not (unit := Unit.of(config)):
         return
     for name, value in {**unit.environment, "STATE_DIRECTORY": str(unit.state_dir)}.items():
@@ -66,7 +66,7 @@ def _use_credential(unit: Unit, credential: Path, config: Path) -> None:
 
 
 def _enter_mounts(pid: int) -> None:
-    """See the files as the service does. Where that is refused, the host's view has to do."""
+    """See the files as the service does. If that is refused, keep the host's view."""
     import ctypes  # os.setns needs Python 3.12
 
     with suppress(OSError), open(f"/proc/{pid}/ns/mnt") as namespace:

@@ -1,4 +1,4 @@
-"""The steps of `queued install`. Each leaves alone what is there, and tells what it changed."""
+"""The steps of `queued install`. Each keeps what exists, and reports what it changed."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _PROGRAM = [sys.executable, "-I", "-m", "queued"]
 
 
 def _shipped(path: str) -> Path:
-    """A wheel has these inside the package, and a checkout beside it."""
+    """Finds a data file: inside the package in a wheel, and beside it in a checkout."""
     package = Path(queued.__file__).parent
     return package / "data" / path if (package / "data").is_dir() else package.parent / path
 
@@ -109,7 +109,7 @@ def write_config() -> Iterator[str]:
 
 
 def create_database(user: str) -> Iterator[str]:
-    """Only the default one, on this host. A DSN names a database that is someone else's to make."""
+    """Creates the default database on this host. It never creates one that a DSN names."""
     unit = Unit.of(SYSTEM_CONFIG)
     if configured_dsn(SYSTEM_CONFIG) or (
         unit and (unit.dsn_credential() or "QUEUED_DSN" in unit.environment)
@@ -127,7 +127,7 @@ def create_database(user: str) -> Iterator[str]:
 
 
 def migrate(user: str) -> Iterator[str]:
-    # Root becomes the user by itself wherever systemd can say who that is.
+    # Where systemd knows the service's user, the command switches to it by itself.
     options = {} if Unit.of(SYSTEM_CONFIG) else _as(user)
     command = [*_PROGRAM, "migrate", "--config", str(SYSTEM_CONFIG)]
     yield from _run(command, "The schema is not ready", **options).splitlines()

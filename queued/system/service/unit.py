@@ -23,7 +23,7 @@ class Unit:
 
     @classmethod
     def of(cls, config: Path) -> Unit | None:
-        """None for a config outside /etc/queued, and where the unit or systemd is missing."""
+        """The unit that runs a config. None outside /etc/queued, or without the unit or systemd."""
         if config == SYSTEM_CONFIG:
             name = "queued.service"
         elif config == SYSTEM_CONFIG.parent / config.parent.name / SYSTEM_CONFIG.name:

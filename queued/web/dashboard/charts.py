@@ -52,7 +52,7 @@ class Chart:
 
 
 def colours_for(steps: Sequence[TrendPoint], handlers: Sequence[str]) -> dict[str, int]:
-    """For the handlers that stand out in any chart. In name order, so that they rarely change."""
+    """Gives colours to the most prominent handlers, in name order so that they rarely change."""
     shares: dict[str, float] = defaultdict(float, dict.fromkeys(handlers, 0.0))
     for figure in zip(*((s.due, s.completed, s.failed) for s in steps), strict=True):
         total = sum(sum(values.values()) for values in figure)
@@ -64,7 +64,7 @@ def colours_for(steps: Sequence[TrendPoint], handlers: Sequence[str]) -> dict[st
 
 
 def bars(times: Sequence[datetime], figure: Figure, colours: Mapping[str, int]) -> Chart:
-    """Counts, stacked."""
+    """A stacked bar chart of counts."""
     top = _round_count(max(sum(values.values()) for values in figure))
     width = 100 / len(figure)
     paths: dict[int, str] = {}
@@ -91,7 +91,7 @@ def bars(times: Sequence[datetime], figure: Figure, colours: Mapping[str, int]) 
 
 
 def lines(times: Sequence[datetime], figure: Figure, colours: Mapping[str, int]) -> Chart:
-    """Seconds, with gaps where a handler finished nothing."""
+    """A line chart of seconds, with gaps where a handler finished nothing."""
     highest = max((value for values in figure for value in values.values()), default=0)
     top = next((s for s in _ROUND_TIMES_S if s >= highest), math.ceil(highest / 86400) * 86400)
     shapes = []

@@ -1,4 +1,4 @@
-"""Templates, which escape everything, and the ways in which they write values."""
+"""The templates, which escape all values, and their formatting filters."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Who is at the dashboard, and whether a form came from one of its own pages."""
+"""Dashboard sign-in, and protection against cross-site requests."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ router = APIRouter()
 @dataclass(frozen=True)
 class Operator:
     name: str
-    form_key: str  # only this sign-in's pages have it; empty for a bearer, who needs none
+    form_key: str  # the CSRF token; empty with a bearer token, which needs none
 
 
 def _cookie_name(request: Request) -> str:
@@ -65,7 +65,7 @@ OwnForm = Annotated[dict[str, str], Depends(_own_form)]
 
 
 def go_to(path: str | None) -> Response:
-    """Only ever to this site."""
+    """Redirects, but never to another site."""
     is_ours = path and re.fullmatch(r"/(?![/\\])[!-~]*", path)
     return RedirectResponse(path if path and is_ours else "/", 303)
 
