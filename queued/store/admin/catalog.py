@@ -3,6 +3,7 @@
 # `name` is what the manifest records. It holds no oid, and does not depend on PostgreSQL's version,
 # so it survives a dump and a restore. `short_name` is the name in the CREATE statement, `parent` is
 # the table of an index, constraint or trigger, and `address` is what DROP takes.
+# A subquery for the types' names would raise the estimated cost enough to turn JIT on.
 OBJECTS = """(
     with home as (select relnamespace as oid from pg_class where oid = 'queued.migration'::regclass)
     select case c.relkind when 'v' then 'view' when 'c' then 'type' when 'i' then 'index'
@@ -27,7 +28,7 @@ OBJECTS = """(
     where not tgisinternal
     union all
     select 'function', proname || '(' || array_to_string(array(
-            select (select typname from pg_type where oid = argument)
+            select btrim((pg_identify_object('pg_type'::regclass, argument, 0)).name, '"')
             from unnest(proargtypes) with ordinality a(argument, place) order by place
         ), ',') || ')', proname, null, p.oid, p.oid::regprocedure::text, true
     from home join pg_proc p on pronamespace = home.oid
