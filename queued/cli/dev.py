@@ -25,6 +25,9 @@ from queued.config.load import load
 from queued.config.locate import SYSTEM_CONFIG, Database, configured_dsn, find_config, find_database
 from queued.devdb import PrivatePostgres
 from queued.errors import ConfigError, QueuedError
+from queued.store.admin.migrate import migrate
+from queued.store.driver.connection import Connection
+from queued.store.driver.session import drive
 from queued.system import processes
 
 _NEXT_STEPS = """
@@ -62,6 +65,7 @@ def dev(once: bool) -> None:
         _claim_environment(postgres.dsn)
         config = own_config or load(demo.write_config(folder))
         database = find_database(config.path)
+        _migrate(database)
         where_to_look = None if once else beside.enter_context(dashboard(database))
         problems: list[QueuedError] = []
         stopped = threading.Event()
@@ -94,6 +98,12 @@ def dev(once: bool) -> None:
         stopped.set()
         for problem in problems:
             raise QueuedError(f"The demo stopped: {problem}")
+
+
+def _migrate(database: Database) -> None:
+    """The private database is up only while `dev` runs, so nothing else could upgrade it."""
+    with Connection.open(database) as connection:
+        drive(migrate(database.schema), connection.run)
 
 
 def _claim_environment(dsn: str) -> None:

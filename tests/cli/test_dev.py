@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from queued.devdb import PrivatePostgres
 from tests.cli.shell import Shell
+from tests.store.test_upgrades import SCHEMA_1, run
 
 
 @pytest.fixture
@@ -36,3 +38,11 @@ def test_a_configured_database_is_neither_used_by_dev_nor_replaced_by_its_own(ne
     with newcomer.started("dev") as dev:
         assert "the configured one" in dev.stderr.readline()
         assert "nowhere" in newcomer.fails("enqueue ok", 1)
+
+
+def test_it_upgrades_the_private_database_of_an_earlier_release(newcomer):
+    newcomer.write_project()
+    with PrivatePostgres(newcomer.folder / ".queued") as postgres:
+        run(postgres.dsn, SCHEMA_1)
+        run(postgres.dsn, "select queued.enqueue('ok')")
+    assert "job.completed" in newcomer.ok("dev --once")
