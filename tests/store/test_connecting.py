@@ -128,11 +128,11 @@ def test_a_refused_login_is_told_from_an_outage(ask, guarded, login, tmp_path):
 def test_a_waiting_client_backs_off(guarded):
     dsn = make_conninfo(guarded.dsn, user="waiter")
     with queued.Client(dsn) as client, pytest.raises(LoginRefused):
-        client.wait(1, timeout=2)
-    assert 1 <= guarded.log_file.read_text().count('role "waiter" does not exist') <= 5
+        client.wait(1, timeout=4)
+    assert 1 <= guarded.log_file.read_text().count('role "waiter" does not exist') <= 13
 
 
 def test_serve_backs_off(guarded):
     with Server(make_conninfo(guarded.dsn, user="server")) as server:
         assert {server.anyone.get("/healthz").status_code for _ in range(100)} == {503}
-    assert 1 <= guarded.log_file.read_text().count('role "server" does not exist') <= 10
+    assert 1 <= guarded.log_file.read_text().count('role "server" does not exist') <= 16

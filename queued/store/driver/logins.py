@@ -12,7 +12,7 @@ import psycopg
 from queued.errors import DatabaseUnavailable
 
 MAX_LOGIN_DELAY_S = 30
-_FREE_RETRIES = 2
+_FREE_RETRIES = 9  # so that a role or database that is being created is found at once
 
 # libpq gives no SQLSTATE for a failed connection, so the text decides.
 _SERVER_TEXT = re.compile(r'(?:port \d+|socket ".*?") failed: (.*)')
@@ -36,7 +36,7 @@ def is_refused_login(error: psycopg.Error) -> bool:
 
 
 class LoginBackoff:
-    """After a few refusals in a row, allows one login after 1 s, then 2 s, and so on up to 30 s."""
+    """After ten refusals in a row, allows one login after 1 s, then 2 s, and so on up to 30 s."""
 
     def __init__(self) -> None:
         self._refusals = 0
