@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from queued.job import State
 from queued.outcome import Kind, Outcome
 
-_OUR_WORDS = {
+_DEFAULT_MESSAGES = {
     Kind.FAILED: "The job failed.",
     Kind.CANCELLED: "The job was cancelled. Work that it had done was not undone.",
     Kind.TIMEOUT: "The job ran past its time limit.",
@@ -25,49 +25,49 @@ class Rules:
     attempt: int
     max_attempts: int
     at_most_once: bool  # the handler has recover = "fail"
-    solo: bool  # it has been let off once already
+    isolated: bool  # An interruption has already gone uncounted once.
     backoff_s: float = 0
     max_backoff_s: float = 0
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class Transition:
     state: State
     message: str | None
     refund: bool = False
-    solo: bool = False
+    isolate: bool = False  # From now on it is neither prefetched nor run in a shared process.
     delay_s: float | None = None  # None keeps its run_at
 
 
-def decide(rules: Rules, outcome: Outcome) -> Step:
+def decide(rules: Rules, outcome: Outcome) -> Transition:
     kind = outcome.kind
-    message = outcome.message or _OUR_WORDS.get(kind)
+    message = outcome.message or _DEFAULT_MESSAGES.get(kind)
     match kind:
         case Kind.COMPLETED:
-            return Step(State.COMPLETED, message)
+            return Transition(State.COMPLETED, message)
         case Kind.CANCELLED:
-            return Step(State.CANCELLED, message)
+            return Transition(State.CANCELLED, message)
         case Kind.UNSTARTED:
-            return Step(State.PENDING, None, refund=True)
+            return Transition(State.PENDING, None, refund=True)
         case Kind.WAITING:
-            return Step(State.PENDING, message, refund=True, delay_s=outcome.delay_s)
+            return Transition(State.PENDING, message, refund=True, delay_s=outcome.delay_s)
         case Kind.FAILED if not outcome.retry:
-            return Step(State.FAILED, message)
+            return Transition(State.FAILED, message)
         case Kind.FAILED:
             pass
         case _ if rules.at_most_once or rules.max_attempts == 1:
-            return Step(State.FAILED, message)
+            return Transition(State.FAILED, message)
         case Kind.STOPPED:
-            return Step(State.PENDING, message, refund=True)
-        case Kind.INTERRUPTED if not rules.solo:
-            return Step(State.PENDING, message, refund=True, solo=True)
+            return Transition(State.PENDING, message, refund=True)
+        case Kind.INTERRUPTED if not rules.isolated:
+            return Transition(State.PENDING, message, refund=True, isolate=True)
 
     if rules.attempt >= rules.max_attempts:
-        return Step(State.FAILED, message)
+        return Transition(State.FAILED, message)
     if kind in (Kind.ABANDONED, Kind.INTERRUPTED):
-        return Step(State.PENDING, message)  # nothing suggests that waiting would help
+        return Transition(State.PENDING, message)  # Nothing suggests that waiting would help.
     delay_s = backoff_s(rules) if outcome.delay_s is None else outcome.delay_s
-    return Step(State.PENDING, message, delay_s=delay_s)
+    return Transition(State.PENDING, message, isolate=outcome.isolate, delay_s=delay_s)
 
 
 def backoff_s(rules: Rules) -> float:

@@ -35,6 +35,7 @@ class Outcome(NamedTuple):
     delay_s: float | None = None
     error: str | None = None  # the cause in one line, for operators
     diagnostics: str | None = None
+    isolate: bool = False  # It has blocked a shared event loop, so its retry runs alone.
 
 
 class Response(NamedTuple):

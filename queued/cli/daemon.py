@@ -10,7 +10,6 @@ from typing import Any
 
 import click
 
-from queued import control
 from queued.cli.journal import failure_logged_as
 from queued.cli.options import load_config, named_config
 from queued.cli.terminal import complain, counted, say
@@ -18,6 +17,7 @@ from queued.config import private
 from queued.config.locate import configured_dsn, find_config, find_database
 from queued.config.settings import SYSTEM_STATE_DIR, Config, DaemonSettings
 from queued.errors import ConfigError, QueuedError
+from queued.protocol import control
 from queued.system import processes
 
 DEV_STATE_DIR = Path(private.FOLDER_NAME, "state")
@@ -35,7 +35,7 @@ def run(queues: tuple[str, ...], once: bool) -> None:
     with failure_logged_as("daemon.failed"):
         processes.require_kernel_support()
         config = load_config()
-        supervisor.run(config, find_database(named_config()), queues=queues, once=once)
+        supervisor.run(config, find_database(named_config()), supervisor.RunOptions(queues, once))
 
 
 @click.command()

@@ -87,14 +87,13 @@ def dev(once: bool) -> None:
                     os.kill(os.getpid(), signal.SIGTERM)
 
         # The demo has delayed jobs to wait for, so it decides when the daemon stops.
-        supervisor.run(
-            config,
-            database,
+        options = supervisor.RunOptions(
             once=once and own_config is not None,
             for_people=sys.stdout.isatty(),
             state_dir=DEV_STATE_DIR.absolute(),
             on_ready=on_ready,
         )
+        supervisor.run(config, database, options)
         stopped.set()
         for problem in problems:
             raise QueuedError(f"The demo stopped: {problem}")

@@ -5,39 +5,30 @@ from __future__ import annotations
 import asyncio
 import gc
 import tempfile
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from queued import logs
 from queued.config.locate import Database
 from queued.config.settings import Config
-from queued.supervisor.children import Children
-from queued.supervisor.daemon import Daemon
-from queued.supervisor.environment import Surroundings
-from queued.supervisor.pool import Pool
+from queued.supervisor.daemon import Daemon, RunOptions
+from queued.supervisor.events import Event
+from queued.supervisor.inbox import Inbox
+from queued.supervisor.workers.children import Children
+from queued.supervisor.workers.pool import WorkerPool
 from queued.system import processes
 
+__all__ = ["RunOptions", "check", "run"]
 
-def run(
-    config: Config,
-    database: Database,
-    *,
-    queues: Sequence[str] = (),
-    once: bool = False,
-    for_people: bool = False,
-    state_dir: Path | None = None,
-    on_ready: Callable[[], None] | None = None,
-) -> None:
+
+def run(config: Config, database: Database, options: RunOptions) -> None:
     """Returns after a clean stop. It reaps every child of this process."""
-    logs.configure(config.log.level, for_people=for_people)
-    processes.allow_many_descriptors()  # each worker takes four
-    gc.freeze()  # the libraries' objects stay for good, and need not be looked at again
-    gc.set_threshold(20_000)  # a batch makes thousands of objects, none of them in a cycle
+    logs.configure(config.log.level, for_people=options.for_people)
+    processes.allow_many_descriptors()  # Each worker takes five.
+    gc.freeze()  # The libraries' objects stay for good, and need not be looked at again.
+    gc.set_threshold(20_000)  # A claim makes thousands of objects, none of them in a cycle.
 
     async def serve() -> None:
-        await Daemon(
-            config, database, queues, once=once, for_people=for_people, state_dir_override=state_dir
-        ).run(on_ready)
+        await Daemon(config, database, options).run()
 
     try:
         asyncio.run(serve())
@@ -49,12 +40,18 @@ def check(config: Config) -> None:
     """Loads every handler as the daemon would. Raises ConfigError with all that is wrong."""
 
     async def load(folder: Path) -> None:
-        children = Children()
-        pool = Pool(config, config.handlers, Surroundings(children, folder, None, quiet=True))
+        children, inbox = Children(), Inbox[Event]()
+        pool = WorkerPool(children, inbox, folder, None)
+        loading = asyncio.create_task(pool.prepare(config, config.handlers))
+        loading.add_done_callback(lambda _: inbox.wake())
         try:
-            await pool.probe()
+            while not loading.done():
+                await inbox.sleep()
+                for event in inbox.drain():
+                    pool.observe(event)
+            await loading
         finally:
-            pool.retire()
+            pool.activate({})
             await children.end_all()
 
     with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-"""Puts the supervisor's parts together, and takes them through start, reload and stop."""
+"""Wires the supervisor's parts together, and takes them through start, reload and stop."""
 
 from __future__ import annotations
 
@@ -7,197 +7,212 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from queued import logs, wire
+from queued import logs
+from queued.config.files import suggest
 from queued.config.load import load
 from queued.config.locate import Database, configured_dsn, find_database
-from queued.config.settings import Config
-from queued.errors import QueuedError
+from queued.config.settings import Config, Handler
+from queued.errors import ConfigError, QueuedError
 from queued.logs import log
+from queued.protocol import DAEMON_MARKER
 from queued.store.queue import leases
-from queued.supervisor import control, limits, watch
-from queued.supervisor.alarm import Alarm
-from queued.supervisor.batch import Claimed
-from queued.supervisor.children import Children
-from queued.supervisor.chores import CountWaiting
-from queued.supervisor.demand import next_multiple
-from queued.supervisor.environment import Surroundings
-from queued.supervisor.floor import Floor, served
-from queued.supervisor.lease import Lease, Listeners
-from queued.supervisor.passes import Passes, log_skipped
-from queued.supervisor.pool import Pool
-from queued.supervisor.queue import Queue
-from queued.supervisor.recorder import Recorder
-from queued.supervisor.recovery import Recovery
-from queued.supervisor.schedules import definition
-from queued.supervisor.shutdown import BEYOND_GRACE_S, Shutdown
-from queued.supervisor.state_dir import StateDir
-from queued.supervisor.tasks import Tasks
+from queued.supervisor import control, events
+from queued.supervisor.claim_pass import ClaimPass
+from queued.supervisor.claimed import Route
+from queued.supervisor.cluster.lease import Lease
+from queued.supervisor.cluster.recovery import Recovery
+from queued.supervisor.cluster.state_dir import StateDir
+from queued.supervisor.dispatcher import Dispatcher
+from queued.supervisor.inbox import Inbox, next_multiple
+from queued.supervisor.job_monitor import monitor_jobs
+from queued.supervisor.maintenance.schedules import definition
+from queued.supervisor.maintenance.tasks import CountWaiting
+from queued.supervisor.outcome_writer import OutcomeWriter
+from queued.supervisor.polling import PassEvent
+from queued.supervisor.workers.children import Children
+from queued.supervisor.workers.pool import WorkerPool
 from queued.system.systemd import Notifier
+
+_KILL_TIMEOUT_S = 15
+_LAST_WRITES_TIMEOUT_S = 5
+
+
+class RunOptions(NamedTuple):
+    queues: Sequence[str] = ()  # It serves only these, if any are named.
+    once: bool = False
+    for_people: bool = False  # The log is for a terminal.
+    state_dir: Path | None = None  # in place of the configured one
+    on_ready: Callable[[], None] | None = None
 
 
 class Daemon:
-    def __init__(
-        self,
-        config: Config,
-        database: Database,
-        only_queues: Sequence[str],
-        *,
-        once: bool,
-        for_people: bool,
-        state_dir_override: Path | None,
-    ) -> None:
+    def __init__(self, config: Config, database: Database, options: RunOptions) -> None:
         self._config = config
         self._database = database
-        self._only_queues = only_queues
-        self._once = once
-        self._for_people = for_people
-        handlers = served(config, only_queues)[1]
-        self._tasks = Tasks()
+        self._options = options
+        self._served(config)
         self._notifier = Notifier()
         self._children = Children()
-        self._state_dir = state_dir = StateDir(state_dir_override or config.daemon.state_dir)
-        self._state_dir_is_configured = not state_dir_override
-        listeners = Listeners(self._on_wake, self._on_lapse, self._on_restored)
-        self._lease = lease = Lease(database, self._presence(config), self._children, listeners)
-        self._surroundings = Surroundings(self._children, state_dir.folder, database, lease.holds)
-        self._floor = Floor(Pool(config, handlers, self._surroundings), self._make_queue)
-        self._pass_link, self._record_link = lease.link(), lease.link()
-        self._recorder = Recorder(self._record_link, lambda stored: self._passes.on_stored(stored))
-        self._recovery = Recovery(self._pass_link, lease, state_dir, self._held)
-        self._passes: Passes = Passes(
-            self._pass_link,
+        self._state_dir = state_dir = StateDir(options.state_dir or config.daemon.state_dir)
+        inbox, claim_inbox = Inbox[events.Event](), Inbox[PassEvent]()
+        self._pool = pool = WorkerPool(self._children, inbox, state_dir.folder, database)
+        tell_warden = self._children.extend_lease
+        self._lease = lease = Lease(database, self._presence(), tell_warden, inbox, claim_inbox)
+        self._for_passes, self._for_outcomes = lease.new_connection(), lease.new_connection()
+        self._writer = writer = OutcomeWriter(self._for_outcomes, claim_inbox)
+        self._dispatcher = dispatcher = Dispatcher(
+            inbox, pool, writer, lease, state_dir, claim_inbox
+        )
+        self._recovery = Recovery(self._for_passes, lease, state_dir, dispatcher.held)
+        self._waiting = CountWaiting()
+        self._passes = ClaimPass(
+            claim_inbox,
+            self._for_passes,
             lease,
             state_dir,
-            self._floor.queues,
-            self._recorder,
+            dispatcher,
+            pool,
+            writer,
             self._recovery,
-            once=once,
+            extra_tasks=[self._waiting] if self._notifier.is_heard else [],
         )
-        self._waiting = CountWaiting()
-        if self._notifier.is_heard:
-            self._passes.extra_chores.append(self._waiting)
-        self._limits_alarm, self._watch_alarm, self._news = Alarm(), Alarm(), Alarm()
+        self._group = asyncio.TaskGroup()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._heartbeat: asyncio.Task[None] | None = None
         self._reloading = asyncio.Lock()
-        self._shutdown: Shutdown | None = None
+        self._stop_requested = asyncio.Event()
+        self._grace_ends_at = inf
 
-    def _presence(self, config: Config) -> leases.Presence:
-        queues, handlers = served(config, self._only_queues)
+    def _served(self, config: Config) -> tuple[list[str], dict[str, Handler]]:
+        """The queues that `--queue` leaves, and their handlers."""
+        for name in self._options.queues:
+            if name not in config.queues:
+                fix = suggest(name, config.queues, f"add a [queues.{name}] table.")
+                raise ConfigError(f'--queue: {config.path} has no queue named "{name}": {fix}')
+        names = list(self._options.queues or config.queues)
+        return names, {name: h for name, h in config.handlers.items() if h.queue in names}
+
+    def _presence(self) -> leases.Presence:
+        config = self._config
+        queues, handlers = self._served(config)
         return leases.Presence(
-            socket.gethostname(),
-            os.getpid(),
-            self._state_dir.instance,
-            config.daemon.stale_after,
-            {name: config.queues[name].concurrency for name in queues},
-            {name: handler.queue for name, handler in handlers.items()},
-            {name: definition(schedule) for name, schedule in config.schedules.items()},
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            instance=self._state_dir.instance,
+            stale_after=config.daemon.stale_after,
+            queues={name: config.queues[name].concurrency for name in queues},
+            handlers={name: handler.queue for name, handler in handlers.items()},
+            schedules={name: definition(each) for name, each in config.schedules.items()},
+            broken=self._pool.broken(),
         )
 
-    def _make_queue(self, name: str) -> Queue:
-        return Queue(name, self._recorder, self._state_dir, self._on_activity, self._news.ring)
-
-    def _held(self) -> Iterator[Claimed]:
-        yield from self._recorder.held()
-        yield from self._floor.held()
-
-    def _on_activity(self) -> None:
-        for alarm in (self._passes.alarm, self._limits_alarm, self._watch_alarm):
-            alarm.ring()
-
-    def _on_wake(self, name: str) -> None:
-        if not name:
-            self._passes.wake_all()
-        elif handler := self._floor.pool.handlers.get(name):
-            self._floor.queues[handler.queue].wake()
-
-    def _on_restored(self) -> None:
-        # After a failover, the table may still show jobs as ours whose outcomes we had stored.
-        self._recovery.in_doubt = True
-        self._passes.wake_all()
-
-    def _on_lapse(self, reason: str) -> None:
-        self._floor.abandon(reason)
-
-    async def run(self, on_ready: Callable[[], None] | None) -> None:
-        loop, spawn = asyncio.get_running_loop(), self._tasks.spawn
+    async def run(self) -> None:
+        """An error in any task or callback ends the daemon, which must not live on half broken."""
+        loop = asyncio.get_running_loop()
+        loop.set_exception_handler(self._on_loop_error)
         for signum in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(signum, self._on_stop_signal)
-        loop.add_signal_handler(signal.SIGHUP, lambda: spawn(self._reload_quietly()))
-        self._life = spawn(self._live(on_ready))
-        spawn(self._keep_house())
+        loop.add_signal_handler(signal.SIGHUP, lambda: self._spawn(self._reload_on_signal()))
         try:
-            await self._tasks.ended
+            async with self._group:
+                try:
+                    self._spawn(self._dispatcher.run())
+                    self._spawn(self._keep_house())
+                    serving = self._spawn(self._serve())
+                    await self._stop_requested.wait()
+                    await self._stop(serving)
+                finally:
+                    loop.set_exception_handler(None)
+                    loop.add_signal_handler(signal.SIGHUP, lambda: None)
+                    self._lease.close()
+                    for task in self._tasks:
+                        task.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
         finally:
-            self._lease.close()
-            self._tasks.cancel_all()
-            self._floor.pool.retire()
+            self._pool.activate({})
             await self._children.end_all()
-            self._recorder.report.flush()
-            # Left in place, its free lock has the next daemon here recover our jobs at once.
-            if not any(self._held()) and not self._recovery.in_doubt:
+            self._writer.completion_log.flush()
+            # If the folder stays, its free lock has the next daemon here recover our jobs at once.
+            if not any(self._dispatcher.held()) and not self._lease.in_doubt:
                 self._state_dir.remove(self._state_dir.instance)
 
-    async def _live(self, on_ready: Callable[[], None] | None) -> None:
-        if self._once and not self._state_dir.take_turn():
-            log_skipped(self._state_dir)
-            return self._tasks.end()
-        spawn, queues = self._tasks.spawn, self._floor.queues
-        marker = f"{wire.MARKER}={self._state_dir.instance}"
-        self._children.start_warden(marker, self._state_dir.lock_fd)
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._tasks.add(task := self._group.create_task(work))
+        task.add_done_callback(self._tasks.remove)
+        return task
+
+    def _on_loop_error(self, _: object, context: dict[str, Any]) -> None:
+        async def fail() -> None:
+            raise context["exception"]
+
+        if "handle" in context and "exception" in context:  # One of our callbacks has raised.
+            self._spawn(fail())
+        else:
+            log.warning("library.log", logger="asyncio", message=context["message"])
+
+    async def _serve(self) -> None:
+        once, state_dir = self._options.once, self._state_dir
+        if once and not state_dir.take_pass_lock():
+            state_dir.log_skipped_pass()
+            return self._stop_requested.set()
+        self._children.start_warden(f"{DAEMON_MARKER}={state_dir.instance}", state_dir.lock_fd)
         async with self._reloading:
-            await self._floor.pool.probe()
-            self._apply(self._config, self._floor.pool)
-            self._heartbeat = spawn(self._lease.run())
+            routes = await self._pool.prepare(self._config, self._served(self._config)[1])
+            self._apply(self._config, routes)
+            self._heartbeat = self._spawn(self._lease.run())
             await self._lease.tried.wait()
-        if self._once and self._lease.problem:
+        if once and self._lease.problem:
             raise self._lease.problem
-        spawn(await control.serve(self._state_dir, self._database, self._config.path, self._reload))
-        spawn(self._recorder.run())
-        spawn(limits.enforce(queues, self._limits_alarm))
-        spawn(
-            watch.watch(queues, self._record_link, self._state_dir, self._watch_alarm, self._news)
-        )
+        server = control.ControlServer(state_dir, self._database, self._config.path, self._reload)
+        await server.listen()
+        self._spawn(server.keep_listening())
+        self._spawn(self._writer.run())
+        self._spawn(monitor_jobs(self._dispatcher, self._for_outcomes))
         self._notifier.status(self._status())
         self._notifier.ready()
-        log.info(
-            "daemon.ready",
-            pid=os.getpid(),
-            queues={name: queue.concurrency for name, queue in queues.items()},
-            handlers=list(self._floor.pool.handlers),
-        )
-        if on_ready:
-            on_ready()
-        await self._passes.run()
-        if not self._shutdown:
-            self._on_stop_signal()
+        presence = self._presence()
+        handlers = list(presence.handlers)
+        log.info("daemon.ready", pid=os.getpid(), queues=presence.queues, handlers=handlers)
+        if self._options.on_ready:
+            self._options.on_ready()
+        await self._passes.run(once=once)
+        self._stop_requested.set()
 
-    def _apply(self, config: Config, pool: Pool) -> None:
+    def _apply(self, config: Config, routes: dict[str, Route]) -> None:
         self._config = config
-        self._floor.arrange(config, served(config, self._only_queues)[0], pool)
-        self._passes.configure(config)
-        self._lease.describe(self._presence(config))
-        logs.configure(config.log.level, for_people=self._for_people)
+        presence = self._presence()
+        configured = events.Configured(presence.queues, routes, config.daemon.max_jobs_per_worker)
+        self._dispatcher.dispatch(configured)
+        self._dispatcher.log_output = config.log.handler_output
+        self._pool.activate(routes)
+        self._passes.configure(config, *self._served(config))
+        self._lease.describe(self._presence())
+        logs.configure(config.log.level, for_people=self._options.for_people)
 
     async def _keep_house(self) -> None:
-        """Pings come from the loop itself, so systemd restarts a daemon whose loop is stuck."""
-        gap_s = min((self._notifier.watchdog_interval_seconds or 4) / 2, 2)
+        """Pings come from the event loop, so systemd restarts a daemon whose loop is stuck."""
+        interval_s = min((self._notifier.watchdog_interval_seconds or 4) / 2, 2)
         while True:
             self._notifier.ping()
-            if self._reloading.locked():  # loading handlers has a limit of its own
-                self._notifier.extend_timeout(5 * gap_s)
+            if self._reloading.locked():  # Loading handlers has a time limit of its own.
+                self._notifier.extend_timeout(5 * interval_s)
             self._notifier.status(self._status())
-            self._lease.holds()
-            self._floor.pool.trim()
+            self._lease.is_held()
+            self._pool.maintain()
+            self._lease.describe(self._presence())
             now = time.monotonic()
-            await asyncio.sleep(next_multiple(now, gap_s) - now)
+            await asyncio.sleep(next_multiple(now, interval_s) - now)
 
     def _status(self) -> str:
-        running = f"{len(self._floor.batches())} running"
-        if self._shutdown:
+        running = f"{len(self._dispatcher.slots.batches)} running"
+        if self._stop_requested.is_set():
             return f"Stopping: {running}"
         if self._lease.problem:
             return f"Database down, {running}: {self._lease.problem}"
@@ -205,72 +220,84 @@ class Daemon:
             return "Starting"
         return f"{running}, {self._waiting.text} waiting"
 
-    async def _reload_quietly(self) -> None:
-        with suppress(QueuedError):  # it is in the log
+    async def _reload_on_signal(self) -> None:
+        with suppress(QueuedError):  # It is in the log.
             await self._reload()
 
     async def _reload(self) -> dict[str, Any]:
         async with self._reloading:
-            pool = None
             try:
                 config = await asyncio.to_thread(load, self._config.path)
                 needs_restart = self._needs_restart(config)
-                pool = Pool(config, served(config, self._only_queues)[1], self._surroundings)
-                await pool.probe()
-                if self._shutdown:
+                routes = await self._pool.prepare(config, self._served(config)[1])
+                if self._stop_requested.is_set():
                     raise QueuedError("The daemon is stopping.")
             except QueuedError as error:
-                if pool:
-                    pool.retire()
                 log.error("daemon.reload_failed", error=str(error))
                 raise
-            self._apply(config, pool)
-            (log.warning if needs_restart else log.info)(
-                "daemon.reloaded", handlers=list(pool.handlers), needs_restart=needs_restart
+            self._apply(config, routes)
+            write = log.warning if needs_restart else log.info
+            write(
+                "daemon.reloaded",
+                handlers=list(self._served(config)[1]),
+                needs_restart=needs_restart,
             )
-            return {"needs_restart": needs_restart, "handlers": len(pool.handlers)}
+            return {"needs_restart": needs_restart, "handlers": len(routes)}
 
     def _needs_restart(self, config: Config) -> list[str]:
         changed = {
             "database.dsn": configured_dsn(config.path) not in (None, self._database.dsn),
             "database.schema": find_database(config.path).schema != self._database.schema,
             "daemon.state_dir": config.daemon.state_dir != self._state_dir.path
-            and self._state_dir_is_configured,
+            and not self._options.state_dir,
         }
         return [setting for setting, differs in changed.items() if differs]
 
     def _on_stop_signal(self) -> None:
-        if self._shutdown:
-            return self._shutdown.hurry()
-        grace_s = self._config.daemon.shutdown_grace.total_seconds()
-        self._shutdown = Shutdown(grace_s)
-        self._passes.stopping = True
-        self._passes.alarm.ring()
-        self._floor.close()
-        self._notifier.stopping()
-        self._notifier.extend_timeout(grace_s + BEYOND_GRACE_S)
-        log.info("daemon.stopping", running=len(self._floor.batches()), grace_s=grace_s)
-        self._tasks.spawn(self._stop(self._shutdown))
+        """A second signal ends the grace period."""
+        if self._stop_requested.is_set():
+            self._grace_ends_at = 0
+        self._stop_requested.set()
 
-    async def _stop(self, shutdown: Shutdown) -> None:
-        recorder, up = self._recorder, self._lease.up
-        if not self._lease.tried.is_set():
-            self._life.cancel()
-        await shutdown.finish_jobs(self._floor)
-        await shutdown.finish_writing(
-            recorder, lambda: (recorder.is_empty and self._life.done()) or not up.is_set()
+    async def _stop(self, serving: asyncio.Task[None]) -> None:
+        slots, writer, connection = self._dispatcher.slots, self._writer, self._for_passes
+        if not self._heartbeat or not self._lease.tried.is_set():
+            serving.cancel()
+        grace_s = self._config.daemon.shutdown_grace.total_seconds()
+        self._grace_ends_at = min(self._grace_ends_at, time.monotonic() + grace_s)
+        self._passes.stop()
+        self._dispatcher.dispatch(events.Configured({}, {}, None))
+        self._pool.activate({})
+        self._notifier.stopping()
+        self._notifier.extend_timeout(grace_s + _KILL_TIMEOUT_S + _LAST_WRITES_TIMEOUT_S + 5)
+        log.info("daemon.stopping", running=len(slots.batches), grace_s=grace_s)
+
+        await _until(lambda: not slots.batches or time.monotonic() >= self._grace_ends_at)
+        self._dispatcher.dispatch(events.ShutdownGraceEnded())
+        await _until(lambda: not slots.batches, _KILL_TIMEOUT_S)
+        # Outcomes are worth the rest of the grace, since without them their jobs would run again.
+        await _until(lambda: not writer.has_outcomes or time.monotonic() >= self._grace_ends_at)
+        await _until(
+            lambda: (writer.is_empty and serving.done()) or not connection.is_up,
+            _LAST_WRITES_TIMEOUT_S,
         )
-        if up.is_set() and self._life.done():
-            await asyncio.wait([self._tasks.spawn(self._leave())], timeout=2)
+        if connection.is_up and serving.done():
+            await asyncio.wait([self._spawn(self._leave())], timeout=2)
         else:
-            self._recovery.in_doubt = self._lease.tried.is_set()
-        if not recorder.is_empty:
-            log.error("daemon.outcomes_lost", count=sum(1 for _ in recorder.held()))
-        self._tasks.end()
+            self._lease.in_doubt = self._lease.tried.is_set()
+        if not writer.is_empty:
+            log.error("daemon.outcomes_lost", count=sum(1 for _ in writer.held()))
 
     async def _leave(self) -> None:
         with suppress(QueuedError):
-            if self._recovery.in_doubt:
+            if self._lease.in_doubt:
                 await self._recovery.resolve_doubt()
-            self._heartbeat.cancel()
-            await self._pass_link.perform(leases.bury(self._lease.daemon_id))
+            if self._heartbeat:
+                self._heartbeat.cancel()
+            await self._for_passes.perform(leases.delete_dead(self._lease.daemon_id))
+
+
+async def _until(is_done: Callable[[], bool], timeout_s: float = inf) -> None:
+    deadline = time.monotonic() + timeout_s
+    while not is_done() and time.monotonic() < deadline:
+        await asyncio.sleep(0.01)

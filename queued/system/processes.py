@@ -103,6 +103,14 @@ def is_zombie(pid: int) -> bool:
     return not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1)
 
 
+def age_s(pid: int) -> float | None:
+    """For how long a process or a thread has existed, or None if it has ended."""
+    fields = _read(pid, "stat").rpartition(b")")[2].split()
+    if not fields or is_zombie(pid):
+        return None
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK")
+
+
 def send(pids: Iterable[int], signum: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):

@@ -23,7 +23,7 @@ def main(path: Path, state_dir: Path) -> None:
         handlers={name: each.model_copy(update=_AT_ONCE) for name, each in config.handlers.items()},
         schedules={},  # what a test finds must not depend on the time of day
     )
-    supervisor.run(config, find_database(path), once=True)
+    supervisor.run(config, find_database(path), supervisor.RunOptions(once=True))
 
 
 if __name__ == "__main__":

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
+import asyncio
 import itertools
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypedDict, Unpack
@@ -14,14 +15,17 @@ from typing import Any, TypedDict, Unpack
 from queued import lifecycle
 from queued.job import State
 from queued.options import as_text
-from queued.outcome import Outcome
-from queued.values import checked_text, encode
-from queued.worker import loading, responses, runner
-from queued.worker.context import Home, JobContext
+from queued.outcome import Kind, Outcome
+from queued.protocol.jobs import JobList
+from queued.protocol.messages import HandlerSpec, JobProgressed
+from queued.values import encode
+from queued.worker import loading
+from queued.worker.execution import Execution, execute, run_blocking
 
 Handler = str | Callable[..., Any]
 
 _NO_PAYLOAD: Any = {}
+_JOB_ID = 1
 
 
 class Circumstances(TypedDict, total=False):
@@ -63,7 +67,8 @@ def run_handler(
 ) -> Run:
     """`handler` is a function, an async function, a class, or "module:name" as in a config."""
     attempt = _Attempt(handler, payload, given)
-    return attempt.conclude(runner.run_to_end(attempt.handler, attempt.job, attempt.home))
+    run = asyncio.run if attempt.handler.is_async else run_blocking
+    return attempt.conclude(copy_context().run(run, attempt.execute()))
 
 
 async def run_handler_async(
@@ -71,12 +76,7 @@ async def run_handler_async(
 ) -> Run:
     """The same, on the event loop of an async test."""
     attempt = _Attempt(handler, payload, given)
-    try:
-        value = runner.start(attempt.handler, attempt.job, attempt.home)
-        value = await value if inspect.iscoroutine(value) else value
-    except Exception as error:
-        value = responses.raised(error, attempt.handler.retry_on)
-    return attempt.conclude(value)
+    return attempt.conclude(await asyncio.create_task(attempt.execute()))
 
 
 class _Attempt:
@@ -85,62 +85,61 @@ class _Attempt:
             known = ", ".join(Circumstances.__annotations__)
             raise TypeError(f"{key} is not an option of run_handler. These are: {known}.")
         target = loading.resolve(handler) if isinstance(handler, str) else handler
-        loaded = loading.adapt(target, tuple(given.get("retry_on", ())))
-        self.rules = lifecycle.Rules(
-            given.get("attempt", 1), given.get("max_attempts", 3), at_most_once=False, solo=False
-        )
+        attempt, max_attempts = given.get("attempt", 1), given.get("max_attempts", 3)
+        spec = HandlerSpec(None, None, tuple(given.get("retry_on", ())), max_attempts)
+        self.handler = loading.adapt(target, spec)
+        self._rules = lifecycle.Rules(attempt, max_attempts, at_most_once=False, isolated=False)
         parents = {str(job_id): result for job_id, result in given.get("results", {}).items()}
-        self.job = [
-            1,
-            given.get("name") or getattr(target, "__name__", "handler"),
-            self.rules.attempt,
-            self.rules.max_attempts,
-            time.time(),
-            given.get("owner"),
-            encode(payload),
-            encode(parents, "results"),
-        ]
-        self._progress: list[tuple[str | None, float | None]] = []
-        self.home = Home("/nonexistent", lambda *event: self._progress.append(event[2:]))
-        self._context = _Context(self.job, self.home, given.get("cancel_at"))
-        self.handler = loaded
-        if loaded.wants_job:
-            self.handler = loaded._replace(
-                call=lambda payload, job: loaded.call(payload, job=self._context)
-            )
+        details = {
+            "attempt": attempt,
+            "owner": given.get("owner"),
+            "parents": encode(parents, "results"),
+        }
+        name = given.get("name") or getattr(target, "__name__", "handler")
+        self._jobs = JobList([_JOB_ID], [str(name)], [encode(payload)], [time.time()], [details])
+        self._daemon = _FakeDaemon(given.get("cancel_at"))
 
-    def conclude(self, value: object) -> Run:
-        outcome = value if isinstance(value, Outcome) else responses.returned(value)
-        step = lifecycle.decide(self.rules, outcome)
+    async def execute(self) -> Outcome | None:
+        execution = Execution(0, self._jobs, 0, time.monotonic_ns())
+        return await execute(self.handler, execution, self._daemon)
+
+    def conclude(self, outcome: Outcome | None) -> Run:
+        outcome = outcome or Outcome(Kind.COMPLETED)
+        transition = lifecycle.decide(self._rules, outcome)
         # The store does this for a real job.
-        is_cancelled = step.state is State.PENDING and self._context.cancel_requested
+        is_cancelled = transition.state is State.PENDING and self._daemon.is_cancel_requested(0)
         return Run(
-            State.CANCELLED if is_cancelled else step.state,
-            step.message,
+            State.CANCELLED if is_cancelled else transition.state,
+            transition.message,
             json.loads(outcome.result or "null"),
             None if outcome.delay_s is None else timedelta(seconds=outcome.delay_s),
             outcome.error,
             outcome.diagnostics,
-            self._progress,
-            self._context.enqueued,
+            self._daemon.progress,
+            self._daemon.enqueued,
         )
 
 
-class _Context(JobContext):
-    """Stands in for the daemon, in the two things that a job asks of it."""
+class _FakeDaemon:
+    """Records what the job asks of its daemon."""
 
-    def __init__(self, job: list[Any], home: Home, cancel_at: float | None) -> None:
-        super().__init__(job, home)
+    def __init__(self, cancel_at: float | None) -> None:
         self._cancel_at = cancel_at
-        self._ids = itertools.count(self.id + 1)
+        self._ids = itertools.count(_JOB_ID + 1)
+        self.progress: list[tuple[str | None, float | None]] = []
         self.enqueued: list[Enqueued] = []
 
-    @property
-    def cancel_requested(self) -> bool:
-        return self._cancel_at is not None and (self._percent or 0) >= self._cancel_at
+    def cancel_file(self, job_id: int) -> str:
+        return f"/nonexistent/cancel-{job_id}"
 
-    def _submit(self, name: str, payloads: list[str], options: dict[str, Any]) -> list[int]:
-        checked_text(name, "name")
+    def is_cancel_requested(self, job_id: int) -> bool:
+        percent = self.progress[-1][1] if self.progress else None
+        return self._cancel_at is not None and (percent or 0) >= self._cancel_at
+
+    def report_progress(self, progress: JobProgressed) -> None:
+        self.progress.append((progress.phase, progress.percent))
+
+    def enqueue(self, name: str, payloads: list[str], options: dict[str, Any]) -> list[int]:
         as_text(options)
         added = [Enqueued(next(self._ids), name, json.loads(text), options) for text in payloads]
         self.enqueued += added

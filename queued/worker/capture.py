@@ -1,4 +1,4 @@
-"""Sends what handlers print and log to the supervisor, with the id of the job that said it."""
+"""Sends what handlers print and log to the supervisor, labelled with the job that wrote it."""
 
 from __future__ import annotations
 
@@ -6,28 +6,28 @@ import io
 import logging
 import os
 import sys
-from contextvars import ContextVar
 from typing import Any
 
-from queued import wire
-from queued.output import Lines
+from queued.protocol.messages import JobOutput
+from queued.protocol.output import Lines
 from queued.worker.channel import Channel
+from queued.worker.execution import Execution, current_execution
 
 
 class Capture:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self.async_job: ContextVar[int | None] = ContextVar("queued_job")
-        self.sync_job: int | None = None  # no context variable, which its threads would not see
-        self.unfinished: dict[int | None, dict[tuple[str, str], Lines]] = {}
+        # The threads that a sync job starts do not see its context variables.
+        self.sync_execution: Execution | None = None
+        self.partial_lines: dict[Execution | None, dict[tuple[str, str], Lines]] = {}
 
-    def take_streams(self) -> None:
+    def redirect_streams(self) -> None:
         for fd, name in ((1, "stdout"), (2, "stderr")):
             stream = _Stream(self, fd, name)
             text = io.TextIOWrapper(stream, "utf-8", "backslashreplace", write_through=True)
             setattr(sys, name, text)
 
-    def take_logging(self) -> None:
+    def redirect_logging(self) -> None:
         """Called after the imports, so that an application's own set-up of logging stands."""
         handler = _LogHandler(self)
         logging.basicConfig(handlers=[handler], level=logging.INFO, format="%(message)s")
@@ -35,21 +35,25 @@ class Capture:
         own.handlers, own.propagate, own.disabled = [handler], False, False
         own.setLevel(logging.DEBUG)
 
-    def say(self, data: bytes, stream: str, level: str = "info") -> None:
+    def write(self, data: bytes, stream: str, level: str = "info") -> None:
         if self._channel.forked:
             os.write(1, data)
             return
-        job = self.async_job.get(self.sync_job)
-        streams = self.unfinished.setdefault(job, {})
+        execution = current_execution.get() or self.sync_execution
+        streams = self.partial_lines.setdefault(execution, {})
         if (stream, level) not in streams:
             streams[stream, level] = Lines()
-        for text in streams[stream, level].feed(data):
-            self._channel.send(wire.OUTPUT, job, stream, level, text)
+        self._send(execution, stream, level, streams[stream, level].feed(data))
 
-    def finish(self, job: int | None) -> None:
-        for (stream, level), lines in self.unfinished.pop(job, {}).items():
-            for text in lines.close():
-                self._channel.send(wire.OUTPUT, job, stream, level, text)
+    def flush(self, execution: Execution | None) -> None:
+        """Sends the lines that a job has left without an end."""
+        for (stream, level), lines in self.partial_lines.pop(execution, {}).items():
+            self._send(execution, stream, level, lines.close())
+
+    def _send(self, execution: Execution | None, stream: str, level: str, lines: list[str]) -> None:
+        batch, position = (execution.batch, execution.position) if execution else (None, 0)
+        for line in lines:
+            self._channel.send(JobOutput(batch, position, stream, level, line))
 
 
 class _Stream(io.RawIOBase):
@@ -69,7 +73,7 @@ class _Stream(io.RawIOBase):
         """The next job needs it."""
 
     def write(self, data: Any) -> int:
-        self._capture.say(bytes(data), self._stream)
+        self._capture.write(bytes(data), self._stream)
         return len(data)
 
 
@@ -85,4 +89,4 @@ class _LogHandler(logging.Handler):
             self.handleError(record)
             return
         level = ("debug", "info", "warning", "error")[min(max(record.levelno // 10, 1), 4) - 1]
-        self._capture.say(text.encode(errors="backslashreplace") + b"\n", "log", level)
+        self._capture.write(text.encode(errors="backslashreplace") + b"\n", "log", level)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 import os
 import select
@@ -14,6 +13,7 @@ from typing import IO, Any
 from queued.errors import InvalidValue
 from queued.outcome import Kind, Outcome, Response
 from queued.system import processes, sandbox
+from queued.system.memory_file import memory_file
 from queued.values import MAX_BYTES
 from queued.worker import responses
 from queued.worker.context import JobContext
@@ -22,22 +22,11 @@ EX_TEMPFAIL = 75
 _STDERR_KEPT_BYTES = 8000
 _DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores these, and a child inherits it
 
-# Pythons that are built for old systems, as conda's are, lack os.memfd_create and os.pidfd_open.
-_libc = ctypes.CDLL(None, use_errno=True)
-_MFD_CLOEXEC = 1
-_SYS_PIDFD_OPEN = 434
-
-
-def _descriptor(returned: int) -> int:
-    if returned < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return returned
-
 
 class Command:
-    def __init__(self, arguments: list[str], say: Callable[[bytes, str], None]) -> None:
+    def __init__(self, arguments: list[str], write_output: Callable[[bytes, str], None]) -> None:
         self.arguments = arguments
-        self._say = say
+        self._write_output = write_output
         self._environment = dict(os.environ)
 
     def __call__(self, payload: str, job: JobContext) -> Outcome:
@@ -46,14 +35,14 @@ class Command:
         stderr = bytearray()
 
         def on_stderr(data: bytes) -> None:
-            self._say(data, "stderr")
+            self._write_output(data, "stderr")
             stderr[:] = (stderr + data)[-_STDERR_KEPT_BYTES:]
 
-        sinks = (lambda data: self._say(data, "stdout"), on_stderr, answers.feed)
+        sinks = (lambda data: self._write_output(data, "stdout"), on_stderr, answers.feed)
         with ExitStack() as stack:
             readers: dict[int, Callable[[bytes], None]] = {}
             with ExitStack() as theirs:
-                inherited = [_holding(payload, theirs).fileno()]
+                inherited = [_file_with(payload, theirs).fileno()]
                 for sink in sinks:
                     reading, writing = os.pipe()
                     stack.callback(os.close, reading)
@@ -63,12 +52,12 @@ class Command:
                 environment = self._environment_for(job, stack)
                 try:
                     pid = self._spawn(environment, inherited)
-                except OSError as error:  # as in a deploy: no job's doing, and all would fail alike
+                except OSError as error:  # As during a deploy. It is not this job's fault.
                     problem = f"it could not be started: {error}.{sandbox.for_exception(error)}"
                     return Outcome(Kind.UNSTARTED, error=problem.removesuffix("."))
-            status = _follow(pid, readers)
+            status = _read_until_exit(pid, readers)
         answers.feed(b"\n")
-        return _judge(status, answers, stderr.decode(errors="replace"), self.arguments)
+        return _outcome_of(status, answers, stderr.decode(errors="replace"), self.arguments)
 
     def _spawn(self, environment: dict[str, str], inherited: list[int]) -> int:
         return os.posix_spawnp(
@@ -89,23 +78,22 @@ class Command:
             "QUEUED_CANCEL_FILE": job.cancel_file,
         }
         if job.results:
-            results = _holding(json.dumps(job.results), stack)
+            results = _file_with(json.dumps(job.results), stack)
             environment["QUEUED_RESULTS_FILE"] = f"/proc/{os.getpid()}/fd/{results.fileno()}"
         return environment
 
 
-def _holding(text: str, stack: ExitStack) -> IO[bytes]:
+def _file_with(text: str, stack: ExitStack) -> IO[bytes]:
     """A file in memory. Unlike a pipe, it needs no reader."""
-    fd = _descriptor(_libc.memfd_create(b"queued", _MFD_CLOEXEC))
-    file = stack.enter_context(open(fd, "w+b"))  # noqa: SIM115
+    file = stack.enter_context(open(memory_file(), "w+b"))  # noqa: SIM115
     file.write(text.encode() + b"\n")
     file.seek(0)
     return file
 
 
-def _follow(pid: int, readers: dict[int, Callable[[bytes], None]]) -> int:
+def _read_until_exit(pid: int, readers: dict[int, Callable[[bytes], None]]) -> int:
     """Reads until the program exits, ends what it has left behind, and returns its status."""
-    exited = _descriptor(_libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
+    exited = processes.pidfd_open(pid)
     poller = select.poll()
     for fd in (exited, *readers):
         poller.register(fd, select.POLLIN)
@@ -176,7 +164,7 @@ class _Answers:
             raise InvalidValue("it needs a boolean success, wait, phase, percent or cancelled")
 
 
-def _judge(status: int, answers: _Answers, stderr: str, arguments: list[str]) -> Outcome:
+def _outcome_of(status: int, answers: _Answers, stderr: str, arguments: list[str]) -> Outcome:
     said = answers.outcome
     if status == 0 and not answers.malformed and (said is None or said.kind is not Kind.FAILED):
         return said or Outcome(Kind.COMPLETED)

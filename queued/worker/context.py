@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import json
 import logging
-import os
-import time
-from collections.abc import Callable, Iterable, MutableMapping
-from datetime import datetime, timedelta, timezone
+from collections.abc import Iterable, MutableMapping
+from datetime import datetime, timezone
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
-from queued import errors, wire
-from queued.errors import CommitUnknown, InvalidValue, JobCancelled, QueuedError
-from queued.values import checked_delay, encode, encode_each, storable
+from queued.errors import InvalidValue, JobCancelled, QueuedError
+from queued.protocol.jobs import JobRecord
+from queued.protocol.messages import JobProgressed
+from queued.values import checked_text, encode, encode_each, storable
 
-_CANCEL_CHECK_GAP_S = 0.02
 
+class DaemonHandle(Protocol):
+    """What a job asks of its daemon. `queued.testing` has a stand-in for it."""
 
-class Home(NamedTuple):
-    """How a job reaches its daemon."""
-
-    folder: str  # where cancellation files appear, and the control socket is
-    send: Callable[..., None]
+    def cancel_file(self, job_id: int) -> str: ...
+    def is_cancel_requested(self, job_id: int) -> bool: ...
+    def report_progress(self, progress: JobProgressed) -> None: ...
+    def enqueue(self, name: str, payloads: list[str], options: dict[str, Any]) -> list[int]: ...
 
 
 class _Log(logging.LoggerAdapter):  # type: ignore[type-arg]
@@ -35,30 +34,31 @@ class _Log(logging.LoggerAdapter):  # type: ignore[type-arg]
 
 
 class JobContext:
+    """The running job, as its handler sees it."""
+
     log = _Log(logging.getLogger("queued.job"), {})
 
-    def __init__(self, job: list[Any], home: Home) -> None:
-        self.id: int = job[0]
-        self.name: str = job[1]
-        self.attempt: int = job[2]
-        self.max_attempts: int = job[3]
-        self._run_at: float = job[4]
-        self.owner: str | None = job[5]
-        self._parents: str | None = job[7]
-        self._home = home
+    def __init__(self, record: JobRecord, daemon: DaemonHandle, batch: int, position: int) -> None:
+        self.id = record.id
+        self.name = record.name
+        self.attempt = record.attempt
+        self.max_attempts = record.max_attempts
+        self.owner = record.owner
+        self._record = record
+        self._daemon = daemon
+        self._place = (batch, position)
         self._phase: str | None = None
         self._percent: float | None = None
-        self._cancel_requested = False
-        self._next_cancel_check = 0.0
 
     @property
     def run_at(self) -> datetime:
-        return datetime.fromtimestamp(self._run_at, timezone.utc)
+        """When the job was due. For a schedule's job, that is its slot."""
+        return datetime.fromtimestamp(self._record.run_at, timezone.utc)
 
     @cached_property
     def results(self) -> dict[int, Any]:
         """The result of each job that this one waited for, by id."""
-        results = json.loads(self._parents or "{}")
+        results = json.loads(self._record.parents or "{}")
         if results is None:
             raise QueuedError(
                 "The results of the jobs that this one waited for are over 64 MiB together. "
@@ -69,14 +69,12 @@ class JobContext:
     @property
     def cancel_file(self) -> str:
         """Appears when cancellation is requested. For programs that the handler starts."""
-        return f"{self._home.folder}/cancel-{self.id}"
+        return self._daemon.cancel_file(self.id)
 
     @property
     def cancel_requested(self) -> bool:
-        if not self._cancel_requested and (now := time.monotonic()) >= self._next_cancel_check:
-            self._next_cancel_check = now + _CANCEL_CHECK_GAP_S
-            self._cancel_requested = os.path.exists(self.cancel_file)
-        return self._cancel_requested
+        """Whether someone has asked for the job to stop."""
+        return self._daemon.is_cancel_requested(self.id)
 
     def check_cancelled(self) -> None:
         """A safe point: raises JobCancelled if someone has asked for the job to stop."""
@@ -94,36 +92,13 @@ class JobContext:
         phase = self._phase if phase is None else str(phase)
         if phase != self._phase or percent != self._percent:
             self._phase, self._percent = phase, percent
-            self._home.send(wire.PROGRESS, self.id, phase and storable(phase, 200), percent)
+            stored_phase = phase and storable(phase, 200)
+            self._daemon.report_progress(JobProgressed(*self._place, stored_phase, percent))
 
     def enqueue(self, name: str, payload: object = {}, **options: Any) -> int:
         """As Client.enqueue, through the daemon: the handler needs no driver and no password."""
-        return self._submit(name, [encode(payload)], options)[0]
+        return self._daemon.enqueue(checked_text(name, "name"), [encode(payload)], options)[0]
 
     def enqueue_many(self, name: str, payloads: Iterable[object], **options: Any) -> list[int]:
-        return self._submit(name, encode_each(payloads), options)
-
-    def _submit(self, name: str, payloads: list[str], options: dict[str, Any]) -> list[int]:
-        from pathlib import Path
-
-        from queued import control
-
-        if isinstance(options.get("delay"), timedelta):
-            options["delay"] = f"{checked_delay(options['delay']).total_seconds():f}s"
-        if isinstance(options.get("run_at"), datetime):
-            options["run_at"] = options["run_at"].isoformat()
-        if isinstance(options.get("after"), Iterable):
-            options["after"] = list(options["after"])
-        encode([name, options], "options")
-        request = {"enqueue": name, "payloads": payloads, "options": options}
-        try:
-            answer = control.ask(Path(self._home.folder, control.SOCKET), request, 300)
-        except QueuedError:
-            raise CommitUnknown(
-                "The daemon did not answer. The job may have been stored."
-            ) from None
-        if answer is None:
-            raise QueuedError("The daemon is not listening, so the job was not stored.")
-        if "error" in answer:
-            raise getattr(errors, answer["type"], QueuedError)(answer["error"])
-        return list(answer["ids"])
+        """As Client.enqueue_many, through the daemon."""
+        return self._daemon.enqueue(checked_text(name, "name"), encode_each(payloads), options)

@@ -4,25 +4,74 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import os
 import shutil
+import sys
 import time
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from typing import Any, NamedTuple
 
 from queued.errors import ConfigError
+from queued.protocol.messages import HandlerSpec, Load
 from queued.system import sandbox
+from queued.worker import responses
 from queued.worker.command import Command
 
 
-class Loaded(NamedTuple):
-    call: Callable[..., Any]  # takes the payload, and `job=` if it wants it
+class LoadedHandler(NamedTuple):
+    call: Callable[..., Any]  # It takes the payload, and `job=` if it wants that.
     wants_job: bool
     is_async: bool
-    retry_on: tuple[str, ...] = ()
+    is_command: bool
+    retry_on: tuple[str, ...]
+    max_attempts: int
 
 
-def cache_only_settled_code() -> None:
+class _Callable(NamedTuple):
+    call: Callable[..., Any]
+    wants_job: bool
+    is_async: bool
+
+
+def load_handlers(
+    load: Load, write_output: Callable[[bytes, str], None]
+) -> tuple[dict[str, LoadedHandler], dict[str, str]]:
+    """Returns the handlers that loaded, and why each of the others did not."""
+    handlers, problems = {}, {}
+    sys.path[:0] = load.import_path
+    _cache_only_settled_code()
+    try:
+        os.chdir(load.directory)
+        if load.setup:
+            resolve(load.setup)()
+    except BaseException as error:
+        problem = f"its set-up failed: {_problem(error, load.import_path)}"
+        return {}, dict.fromkeys(load.handlers, problem)
+    for name, spec in load.handlers.items():
+        try:
+            target = resolve(spec.call) if spec.call else _command(spec, write_output)
+            handlers[name] = adapt(target, spec)
+        except BaseException as error:
+            problems[name] = _problem(error, load.import_path)
+    return handlers, problems
+
+
+def _problem(error: BaseException, folders: list[str]) -> str:
+    if isinstance(error, ConfigError):
+        return str(error)
+    places = [
+        line.strip()
+        for line in responses.explain(error).splitlines()
+        if line.startswith("  File ") and "importlib" not in line
+    ]
+    problem = responses.describe(error) + (f" ({places[-1]})" if places else "")
+    missing = isinstance(error, ModuleNotFoundError)
+    hint = sandbox.for_code(*folders) if missing else sandbox.for_exception(error)
+    return f"{problem}.{hint}".removesuffix(".") if hint else problem
+
+
+def _cache_only_settled_code() -> None:
     """A .pyc file records its source's time in whole seconds, so a second edit within that second
     would go unseen, and a reload would run the old code."""
     write = SourceFileLoader.set_data
@@ -44,30 +93,41 @@ def resolve(path: str) -> Any:
     return found
 
 
-def load_command(command: Command) -> Loaded:
-    if shutil.which(command.arguments[0]) is None:
-        problem = f"the program {command.arguments[0]!r} is missing or not executable."
-        raise ConfigError((problem + sandbox.for_file(command.arguments[0])).removesuffix("."))
-    return Loaded(command, wants_job=True, is_async=False)
+def _command(spec: HandlerSpec, write_output: Callable[[bytes, str], None]) -> Command:
+    arguments = list(spec.command or ())
+    if shutil.which(arguments[0]) is None:
+        problem = f"the program {arguments[0]!r} is missing or not executable."
+        raise ConfigError((problem + sandbox.for_file(arguments[0])).removesuffix("."))
+    return Command(arguments, write_output)
 
 
-def adapt(target: Any, retry_on: tuple[str, ...] = ()) -> Loaded:
+def adapt(target: Any, spec: HandlerSpec) -> LoadedHandler:
+    """Gives a function, a class or a command the one shape that `execute` calls."""
+    return LoadedHandler(
+        **_adapt_callable(target)._asdict(),
+        is_command=isinstance(target, Command),
+        retry_on=spec.retry_on,
+        max_attempts=spec.max_attempts,
+    )
+
+
+def _adapt_callable(target: Any) -> _Callable:
     if inspect.isclass(target):
-        return _adapt_class(target, retry_on)
+        return _adapt_class(target)
     try:
         signature = inspect.signature(target)
     except ValueError:  # written in C
-        return Loaded(target, False, False, retry_on)
+        return _Callable(target, False, False)
     wants_job = "job" in signature.parameters
     extra = {"job": None} if wants_job else {}
     if _accepts(signature, None, **extra):
-        return Loaded(target, wants_job, _is_async(target), retry_on)
+        return _Callable(target, wants_job, _is_async(target))
     if _accepts(signature, **extra):
-        return Loaded(lambda _, **job: target(**job), wants_job, _is_async(target), retry_on)
+        return _Callable(lambda _, **job: target(**job), wants_job, _is_async(target))
     raise ConfigError(f"it takes {signature}, and a handler takes (payload) or (payload, job)")
 
 
-def _adapt_class(target: Any, retry_on: tuple[str, ...]) -> Loaded:
+def _adapt_class(target: Any) -> _Callable:
     if not callable(getattr(target, "handle", None)):
         raise ConfigError(f"the class {target.__name__} has no handle() method")
 
@@ -77,7 +137,7 @@ def _adapt_class(target: Any, retry_on: tuple[str, ...]) -> Loaded:
         return target(**payload).handle(**job)
 
     wants_job = "job" in inspect.signature(target.handle).parameters
-    return Loaded(call, wants_job, _is_async(target.handle), retry_on)
+    return _Callable(call, wants_job, _is_async(target.handle))
 
 
 def _accepts(signature: inspect.Signature, *args: object, **kwargs: object) -> bool:

@@ -1,4 +1,4 @@
-"""A worker's life: load the handlers, say so, and run batches until the supervisor hangs up."""
+"""A worker's life: load the handlers, report that, and run batches until the orders end."""
 
 from __future__ import annotations
 
@@ -6,101 +6,57 @@ import faulthandler
 import os
 import signal
 import sys
-from typing import Any
 
-from queued import wire
-from queued.errors import ConfigError
-from queued.system import processes, sandbox
-from queued.worker import loading, responses
+from queued.protocol.messages import Load, Loaded, RunBatch
+from queued.protocol.shared_state import SharedState
+from queued.system import processes
+from queued.worker import loading
+from queued.worker.batches import Worker
 from queued.worker.capture import Capture
-from queued.worker.channel import Channel, abandon
-from queued.worker.command import Command
-from queued.worker.runner import Runner
+from queued.worker.channel import Channel, exit_with_children
+from queued.worker.code_versions import CodeVersions
+from queued.worker.daemon_handle import PipeDaemonHandle
+from queued.worker.sync_runner import SyncRunner
 
 _PARENT_DIED = signal.SIGRTMIN + 5
 
 
-def main(orders_fd: str, events_fd: str) -> None:
-    signal.signal(_PARENT_DIED, abandon)
+def main(shared_fd: str, orders_fd: str, reports_fd: str) -> None:
+    signal.signal(_PARENT_DIED, exit_with_children)
     processes.adopt_orphans(on_parent_death=_PARENT_DIED)
-    faulthandler.enable(2)  # a segfault's traceback ends up in the job's diagnostics
+    faulthandler.enable(2)  # A segfault's traceback then ends up in the job's diagnostics.
     del sys.argv[1:]
-    channel = Channel(int(orders_fd), int(events_fd))
+    shared = SharedState(int(shared_fd))
+    os.close(int(shared_fd))
+    channel = Channel(int(orders_fd), int(reports_fd))
     capture = Capture(channel)
-    capture.take_streams()
+    capture.redirect_streams()
     while (orders := channel.receive()) == []:
         pass
     if orders is None:
         return
     [load] = orders
-    handlers, problems = _load(load, capture)
-    capture.take_logging()
-    capture.finish(None)
-    kinds = {name: handler.is_async for name, handler in handlers.items()}
-    channel.send(wire.READY, kinds, problems, processes.resident_bytes(os.getpid()))
-    _serve(Runner(channel, capture, handlers, load["folder"]))
+    assert isinstance(load, Load)
+    versions = CodeVersions(load.import_path)
+    handlers, problems = loading.load_handlers(load, capture.write)
+    capture.redirect_logging()
+    capture.flush(None)
+    daemon = PipeDaemonHandle(load.daemon_folder, channel)
+    worker = Worker(channel, shared, capture, handlers, daemon)
+    is_async = {name: handler.is_async for name, handler in handlers.items()}
+    code_versions = versions.of_imported_files()
+    channel.send(Loaded(is_async, problems, worker.resident_bytes(), code_versions))
+    _serve(worker)
 
 
-def _load(
-    load: dict[str, Any], capture: Capture
-) -> tuple[dict[str, loading.Loaded], dict[str, str]]:
-    handlers, problems = {}, {}
-    sys.path[:0] = load["path"]
-    loading.cache_only_settled_code()
-    try:
-        os.chdir(load["directory"])
-        if load["setup"]:
-            loading.resolve(load["setup"])()
-    except BaseException as error:
-        problem = f"its set-up failed: {_problem(error, load['path'])}"
-        return {}, dict.fromkeys(load["handlers"], problem)
-    for name, (call, arguments, retry_on) in load["handlers"].items():
-        try:
-            if call:
-                handlers[name] = loading.adapt(loading.resolve(call), tuple(retry_on))
-            else:
-                handlers[name] = loading.load_command(Command(arguments, capture.say))
-        except BaseException as error:
-            problems[name] = _problem(error, load["path"])
-    return handlers, problems
+def _serve(worker: Worker) -> None:
+    """A worker is sync until its first async batch, and async from then on."""
+    runner = SyncRunner(worker)
+    while (orders := worker.channel.receive()) is not None:
+        for order in orders:
+            assert isinstance(order, RunBatch)
+            if order.is_async:
+                from queued.worker.async_runner import AsyncRunner  # asyncio is slow to import.
 
-
-def _problem(error: BaseException, folders: list[str]) -> str:
-    if isinstance(error, ConfigError):
-        return str(error)
-    places = [
-        line.strip()
-        for line in responses.explain(error).splitlines()
-        if line.startswith("  File ") and "importlib" not in line
-    ]
-    problem = responses.describe(error) + (f" ({places[-1]})" if places else "")
-    missing = isinstance(error, ModuleNotFoundError)
-    hint = sandbox.for_code(*folders) if missing else sandbox.for_exception(error)
-    return f"{problem}.{hint}".removesuffix(".") if hint else problem
-
-
-def _serve(runner: Runner) -> None:
-    runs_commands = any(isinstance(each.call, Command) for each in runner.handlers.values())
-
-    def on_sigterm(*_: object) -> None:
-        runner.terminated = True
-        if runner.capture.sync_job is None:
-            _die_of_sigterm()
-        elif not runs_commands:  # a command gets a SIGTERM of its own, and is waited for
-            raise SystemExit("terminated")  # so that the handler's `finally` blocks run
-
-    signal.signal(signal.SIGTERM, on_sigterm)
-    while (orders := runner.channel.receive()) is not None:
-        for _, batch, deadline, is_async, jobs in orders[:1]:
-            if is_async:
-                from queued.worker.concurrent import Concurrent
-
-                return Concurrent(runner).serve(orders)
-            runner.run(batch, deadline, jobs)
-            if runner.terminated:
-                _die_of_sigterm()
-
-
-def _die_of_sigterm() -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.raise_signal(signal.SIGTERM)
+                return AsyncRunner(worker).serve(orders)
+            runner.run(order)

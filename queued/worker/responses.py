@@ -17,18 +17,18 @@ from queued.units import MAX_DURATION
 from queued.values import checked_delay, encode, storable
 
 _RESPONSE_KEYS = {"success", "message", "retry", "delay", "data"}
-_LONGEST_MESSAGE = 2000
-_LONGEST_ERROR = 500
-LONGEST_DIAGNOSTICS = 32_000
+_MAX_MESSAGE = 2000
+_MAX_ERROR = 500
+_MAX_DIAGNOSTICS = 32_000
 _OWN_FOLDER = os.path.dirname(__file__)
 
 
 def failure(error: str, diagnostics: str | None = None, hint: str = "", **fields: Any) -> Outcome:
-    hint = storable(hint, 2 * _LONGEST_ERROR)
+    hint = storable(hint, 2 * _MAX_ERROR)
     return Outcome(
         Kind.FAILED,
-        error=storable(error, _LONGEST_ERROR).strip().partition("\n")[0] + hint,
-        diagnostics=storable((diagnostics or error) + hint, LONGEST_DIAGNOSTICS),
+        error=storable(error, _MAX_ERROR).strip().partition("\n")[0] + hint,
+        diagnostics=storable((diagnostics or error) + hint, _MAX_DIAGNOSTICS),
         **fields,
     )
 
@@ -42,7 +42,7 @@ def returned(value: object) -> Outcome:
                 return failure("The handler returned success: false", _result(value))
         if not isinstance(value, Response):
             return Outcome(Kind.COMPLETED, None, _result(value))
-        message = None if value.message is None else storable(str(value.message), _LONGEST_MESSAGE)
+        message = None if value.message is None else storable(str(value.message), _MAX_MESSAGE)
         return Outcome(
             value.kind,
             message,
@@ -111,7 +111,7 @@ def _classes(names: Collection[str]) -> tuple[type, ...]:
 
 def describe(error: BaseException) -> str:
     try:
-        text = storable(str(error), _LONGEST_ERROR)
+        text = storable(str(error), _MAX_ERROR)
     except BaseException:
         text = "(its text could not be made)"
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
@@ -126,4 +126,4 @@ def explain(error: BaseException) -> str:
         parts = traceback.format_exception(type(error), error, frames)
     except BaseException:
         parts = [describe(error)]
-    return "".join(storable(part, LONGEST_DIAGNOSTICS // 4) for part in parts)
+    return "".join(storable(part, _MAX_DIAGNOSTICS // 4) for part in parts)

@@ -135,7 +135,7 @@ def _drain(cluster):
 
 def _sample(process, seconds, jobs):
     try:
-        descriptors = process.num_fds() - 4 * len(process.children())
+        descriptors = process.num_fds() - 5 * len(process.children())
         return [Sample(seconds, jobs, process.memory_info().rss / 2**20, descriptors)]
     except psutil.NoSuchProcess:  # which is reported as a daemon that ended unasked
         return []

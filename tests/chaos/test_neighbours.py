@@ -28,7 +28,7 @@ def test_a_job_that_writes_to_the_workers_descriptor_is_known_to_have_started(ap
     scribble = """
         import os
         write = os.write
-        os.write = lambda fd, data: write(fd, data + b"rubbish\\n" * data.startswith(b'["begin"'))
+        os.write = lambda fd, data: write(fd, data + b"rubbish\\n" * data.startswith(b'["BatchS'))
         def run(payload): pass
     """
     app.write("scribble.py", scribble)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from queued import lifecycle
 from queued.outcome import Kind, Outcome
 from queued.store.queue import claims, leases
-from queued.supervisor.recorder import ending
+from queued.store.queue.attempts import AttemptResult, record
 
 MAX_ATTEMPTS = 3
 CLAIM, CANCEL = "claim", "cancel"
@@ -26,8 +26,8 @@ def expected(state, step):
 
 def test_the_store_follows_the_table_of_moves_and_hears_only_the_current_claim(client, sql):
     perform = client.session.perform
-    perform(leases.register(1, leases.Presence("host", 1, "", timedelta(hours=1), {}, {}, {})))
-    want = claims.Want("a", 1, False, MAX_ATTEMPTS, False, *claims.HEAD, None, None, None)
+    perform(leases.register(1, leases.Presence("host", 1, "", timedelta(hours=1), {}, {}, {}, {})))
+    quota = claims.HandlerQuota("a", False, MAX_ATTEMPTS, False, None, None, None)
 
     @settings(
         derandomize=True,
@@ -44,10 +44,11 @@ def test_the_store_follows_the_table_of_moves_and_hears_only_the_current_claim(c
         state, attempts, solo, tokens = "pending", 0, False, []
         for move in (CLAIM, *life[:cancelled_at], CANCEL, *life[cancelled_at:]):
             if move == CLAIM:
-                [supply] = perform(claims.claim(1, 0, [claims.Demand("default", 1, 1, [want])]))
-                assert bool(supply.ids) == (state == "pending")
-                if supply.ids:
-                    state, attempts, tokens = "running", attempts + 1, [*tokens, supply.token]
+                request = claims.ClaimRequest("default", 1, 1, [quota], claims.ScanState())
+                [claimed] = perform(claims.claim(1, 0, [request]))
+                assert bool(claimed.jobs) == (state == "pending")
+                if claimed.jobs:
+                    state, attempts, tokens = "running", attempts + 1, [*tokens, claimed.token]
             elif move == CANCEL:
                 client.cancel(job_id)
                 state = {"pending": "cancelled", "running": "cancel_requested"}.get(state, state)
@@ -55,12 +56,12 @@ def test_the_store_follows_the_table_of_moves_and_hears_only_the_current_claim(c
                 outcome, token = move[0], tokens[-move[1] :][0]
                 rules = lifecycle.Rules(attempts, MAX_ATTEMPTS, False, solo)
                 [answer] = perform(
-                    claims.settle([ending(job_id, token, rules, outcome, 1)])
+                    record([AttemptResult.of(job_id, token, rules, outcome, 1)])
                 ).values()
                 if token == tokens[-1] and state in ("running", "cancel_requested"):
                     step = lifecycle.decide(rules, outcome)
                     state, attempts = expected(state, step), attempts - step.refund
-                    solo |= step.solo
+                    solo |= step.isolate
                     assert answer == state
                 else:
                     assert answer in ("stored", "refused")

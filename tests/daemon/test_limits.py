@@ -98,12 +98,15 @@ def test_an_async_job_that_cancelling_cannot_stop_is_killed(app, client, code):
     async_pair(app)
     neighbour = client.enqueue("patient", {"gate": "gate"})
     app.wait_for_trace("start")
-    job = client.wait(client.enqueue("async_work", {"code": code}, max_attempts=1), 30)
+    job_id = client.enqueue("async_work", {"code": code}, max_attempts=1)
+    app.daemons[0].wait_for("job.lingering", job_id=job_id)
+    app.open_gate()
+    job = client.wait(job_id, 30)
     assert job.state == "failed"
     assert "timeout" in job.last_error
     assert all(is_dead(entry.get("child", entry["pid"])) for entry in app.trace(id=job.id))
-    app.open_gate()
     assert client.wait(neighbour, 30).attempts == 1
+    assert len(app.trace("start", id=neighbour)) == 1
 
 
 @pytest.mark.parametrize("name", ["work", "async_work"])

@@ -234,7 +234,7 @@ def test_a_daemon_whose_connection_keeps_being_closed_still_recovers_others(app,
     def recovered_between_cuts():
         sql(
             "select pg_terminate_backend(pid) from pg_stat_activity"
-            " where datname = current_database() and query ~ '^update .* set heartbeat_at'"
+            " where datname = current_database() and query ~ '^with .* set heartbeat_at'"
             " and backend_start < now() - interval '2s'"
         )
         return second.events("job.recovered")

@@ -4,18 +4,21 @@ import itertools
 import json
 from contextlib import suppress
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from queued import lifecycle, output, values
+from queued import lifecycle, values
 from queued.errors import InvalidValue
 from queued.job import State
 from queued.outcome import Kind, Outcome
+from queued.protocol import output
+from queued.protocol.jobs import JobRecord
 from queued.units import MAX_DURATION, format_size, parse_duration, parse_size
 from queued.worker.command import _Answers
-from queued.worker.context import Home, JobContext
+from queued.worker.context import JobContext
 
 seeded = settings(
     derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -58,7 +61,7 @@ def test_a_job_spends_its_attempts_honestly_whatever_befalls_it(life, max_attemp
             lifecycle.Rules(spent + 1, max_attempts, at_most_once, solo), outcome
         )
         spent += not step.refund
-        solo |= step.solo
+        solo |= step.isolate
         let_off += step.refund and outcome.kind is Kind.INTERRUPTED
         assert spent <= max_attempts and let_off <= 1
         assert (step.state is State.COMPLETED) == (outcome.kind is Kind.COMPLETED)
@@ -162,8 +165,8 @@ answer_lines = st.one_of(
 
 def heard(pieces):
     progress = []
-    home = Home("", lambda *event: progress.append(event[2:]))
-    answers = _Answers(JobContext([1, "name", 1, 1, 0, None, "{}", None], home))
+    daemon = SimpleNamespace(report_progress=lambda said: progress.append(said[2:]))
+    answers = _Answers(JobContext(JobRecord(1, "name", 0, 1), daemon, 1, 0))
     for piece in (*pieces, b"\n"):
         answers.feed(piece)
     return answers.outcome, answers.malformed, progress
@@ -196,4 +199,4 @@ def test_output_gives_the_same_bounded_lines_however_its_bytes_arrive(data, cuts
     lines = lines_of([data])
     assert lines_of(in_pieces(data, cuts)) == lines
     assert len(lines) == sum(1 for line in data.split(b"\n") if line.strip())
-    assert all(len(line) <= output.LONGEST_LINE + 20 and "\n" not in line for line in lines)
+    assert all(len(line) <= output.MAX_LINE_BYTES + 20 and "\n" not in line for line in lines)

@@ -111,3 +111,18 @@ def _defects() -> Operation[list[_Defect]]:
         where is_valid is not true
         order by kind <> 'table', repair ~ 'FOREIGN KEY', kind, name""")
     return [_Defect(*row) for row in rows]
+
+
+def guarded(statement: Statement, expected_identity: int) -> Statement:
+    """The same query, made to fail if the schema has been replaced. Commands are left as they are.
+
+    An insert, update or delete must have a `returning` clause.
+    """
+    check = f"where queued.require_identity({expected_identity:d})"
+    if statement.sql.startswith("select"):
+        return statement._replace(sql=f"select * from ({statement.sql}) guarded {check}")
+    if statement.sql.startswith(("with", "insert", "update", "delete")):
+        return statement._replace(
+            sql=f"with guarded as ({statement.sql}) select * from guarded {check}"
+        )
+    return statement

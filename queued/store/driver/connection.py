@@ -49,6 +49,10 @@ class LockBusy(DatabaseError):
     """Another transaction holds a row. Nothing was stored, and asking again may work."""
 
 
+class ConstraintViolated(InvalidValue):
+    """The values are well formed, but conflict with what is stored."""
+
+
 class _Silent(psycopg.OperationalError):
     pass
 
@@ -275,7 +279,9 @@ def refusal(sqlstate: str, reason: str, column: str | None, schema: str) -> Queu
             f"This database has no usable queue in the schema {schema!r} ({reason}). "
             "Run `queued migrate`, or connect to the database that holds the queue."
         )
-    if sqlstate.startswith(("22", "23", "54")):  # bad data, a broken constraint, a limit passed
+    if sqlstate.startswith("23"):
+        return ConstraintViolated(f"{reason}.", column)
+    if sqlstate.startswith(("22", "54")):  # bad data, or a limit passed
         return InvalidValue(f"{reason}.", column)
     if sqlstate == "42501":
         return DatabaseError(

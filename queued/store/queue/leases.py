@@ -26,21 +26,19 @@ class Presence:
     queues: Mapping[str, int]
     handlers: Mapping[str, str]
     schedules: Mapping[str, str]
+    broken: Mapping[str, str]  # the handlers that it cannot load, and why
 
 
-def prepare_session() -> Operation[None]:
-    """Our functions count on each statement seeing what others have committed."""
+def prepare_session(*, is_direct: bool) -> Operation[None]:
+    # Our functions count on each statement seeing what others have committed.
     [[level]] = yield from execute("show default_transaction_isolation")
     if level != "read committed":
         yield from execute("set default_transaction_isolation = 'read committed'")
-
-
-def guard_session() -> Operation[None]:
-    """Only for a session that is ours alone, and not a pooler's."""
-    yield from execute("set idle_session_timeout = 0")
-    # Or a backend that waits for a lock stays after we hang up, and each new try adds another.
-    with suppress(InvalidValue):  # some systems cannot check
-        yield from execute("set client_connection_check_interval = '1s'")
+    if is_direct:  # A pooler's session is not ours alone.
+        yield from execute("set idle_session_timeout = 0")
+        # Without this, a backend that waits for a lock stays after we hang up.
+        with suppress(InvalidValue):  # Some systems cannot check.
+            yield from execute("set client_connection_check_interval = '1s'")
 
 
 def listen() -> Operation[None]:
@@ -53,7 +51,7 @@ def register(daemon_id: int, presence: Presence) -> Operation[None]:
     yield from execute(
         "insert into queued.daemon (id, host, pid, instance, stale_after, queues, handlers,"
         " schedules) values (%(id)s, %(host)s, %(pid)s, %(instance)s, %(stale_after)s,"
-        " '{}', '{}', '{}') on conflict do nothing",
+        " '{}', '{}', '{}') on conflict do nothing returning id",
         id=daemon_id,
         host=presence.host,
         pid=presence.pid,
@@ -69,26 +67,28 @@ def renew(daemon_id: int, changed: Presence | None) -> Operation[datetime | None
         " stale_after = coalesce(%(stale_after)s, stale_after),"
         " queues = coalesce(%(queues)s::jsonb, queues),"
         " handlers = coalesce(%(handlers)s::jsonb, handlers),"
-        " schedules = coalesce(%(schedules)s::jsonb, schedules)"
+        " schedules = coalesce(%(schedules)s::jsonb, schedules),"
+        " broken = coalesce(%(broken)s::jsonb, broken)"
         " where id = %(id)s and condemned is null returning heartbeat_at",
         id=daemon_id,
         stale_after=changed and changed.stale_after,
         queues=changed and json.dumps(changed.queues),
         handlers=changed and json.dumps(changed.handlers),
         schedules=changed and json.dumps(changed.schedules),
+        broken=changed and json.dumps(changed.broken),
     )
     return rows[0][0] if rows else None
 
 
-class Held(NamedTuple):
+class HeldJob(NamedTuple):
     id: int
     claim: int
     name: str
     attempt: int
     max_attempts: int
     at_most_once: bool
-    ahead: bool
-    solo: bool
+    prefetched: bool
+    isolated: bool
     cause: str | None
 
 
@@ -99,18 +99,18 @@ _HELD = (
 )
 
 
-def begin_epoch(daemon_id: int, epoch: int) -> Operation[list[Held]]:
+def begin_epoch(daemon_id: int, epoch: int) -> Operation[list[HeldJob]]:
     """Ends earlier claims, even ones still on their way, and returns the jobs that they took."""
     yield from execute("select queued.begin_epoch(%(id)s, %(epoch)s)", id=daemon_id, epoch=epoch)
-    return [Held(*row) for row in (yield from execute(_HELD + "d.id = %(id)s", id=daemon_id))]
+    return [HeldJob(*row) for row in (yield from execute(_HELD + "d.id = %(id)s", id=daemon_id))]
 
 
-def condemn(
-    judge_id: int, dead_instances: list[str], connected_s: float | None
+def mark_dead(
+    own_id: int, dead_instances: list[str], connected_s: float | None
 ) -> Operation[list[str]]:
     """Gives up on dead and silent daemons, and returns the instances of all that are given up.
 
-    Silence counts only while the judge and the server were there to hear it.
+    Time in which this daemon or the server was away does not count as silence.
     """
     yield from execute("select queued.evict()")
     yield from execute(
@@ -119,11 +119,11 @@ def condemn(
         "  else 'its daemon (pid %%s on %%s) was silent for %%s s' end,"
         "  pid, host, round(date_part('epoch', now() - heartbeat_at)))"
         " where id = any(array(select id from queued.daemon"
-        "  where id <> %(judge)s and condemned is null and (instance = any(%(dead)s::text[])"
+        "  where id <> %(own)s and condemned is null and (instance = any(%(dead)s::text[])"
         "   or greatest(heartbeat_at, pg_postmaster_start_time(),"
         "    now() - make_interval(secs => %(connected)s)) + stale_after < now())"
-        "  order by id for update))",
-        judge=judge_id,
+        "  order by id for update)) returning id",
+        own=own_id,
         dead=dead_instances,
         connected=connected_s,
     )
@@ -131,16 +131,16 @@ def condemn(
     return [instance for [instance] in rows]
 
 
-def orphans(most: int) -> Operation[list[Held]]:
+def orphans(most: int) -> Operation[list[HeldJob]]:
     rows = yield from execute(_HELD + "d.condemned is not null limit %(most)s", most=most)
-    return [Held(*row) for row in rows]
+    return [HeldJob(*row) for row in rows]
 
 
-def bury(leaving_id: int | None = None) -> Operation[None]:
-    """Deletes the rows of condemned daemons, and of one that is leaving, once they hold no job."""
+def delete_dead(leaving_id: int | None = None) -> Operation[None]:
+    """Deletes the rows of dead daemons, and of one that is leaving, once they hold no job."""
     yield from execute(
         "delete from queued.daemon where (condemned is not null or id = %(id)s)"
         " and id <> all(array(select distinct daemon_id from queued.live"
-        " where daemon_id is not null))",
+        " where daemon_id is not null)) returning id",
         id=leaving_id,
     )

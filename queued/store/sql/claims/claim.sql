@@ -5,9 +5,8 @@
 create function queued.claim(
     claimer bigint, claimer_epoch integer, queue text, free integer, room integer, wants_json json,
     out token bigint, out more boolean, out scan_ms float8,
-    out ids bigint[], out names text[], out priorities integer[], out attempt_numbers integer[],
-    out attempt_limits integer[], out run_ats float8[], out owners text[], out payloads text[],
-    out parents text[], out aheads boolean[], out solos boolean[]
+    out for_free_slots bigint[], out ids bigint[], out names text[], out priorities integer[],
+    out run_ats float8[], out payloads text[], out details text
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
@@ -22,7 +21,6 @@ declare
     want queued.want;
     began timestamptz;
     taken tid[];
-    for_free_slots bigint[];
     seen integer;
     claimer_host text;
 begin
@@ -45,7 +43,7 @@ begin
         from unnest(wants) with ordinality w, lateral (
             select *, row_number() over () as nth from (
                 select l.ctid, l.id, l.priority, l.bytes,
-                    w.ahead and not l.solo and l.own_max_attempts is distinct from 1 as ahead
+                    w.may_prefetch and not l.solo and l.own_max_attempts is distinct from 1 as ahead
                 from queued.live l
                 where l.gate = 'ready' and l.name = w.name
                     and (-l.priority, l.id) > (w.from_rank, w.from_id)
@@ -92,19 +90,20 @@ begin
             at_most_once = once[array_position(wanted, name)]
         where ctid = any(taken)
         returning id, name, priority, attempts, max_attempts, run_at, owner, payload, after, bytes,
-            ahead, solo
+            own_max_attempts, solo
     )
-    select array_agg(id), array_agg(name), array_agg(priority), array_agg(attempts),
-        array_agg(max_attempts), array_agg(date_part('epoch', run_at)), array_agg(owner),
-        array_agg(payload::text),
-        array_agg(case when bytes > most_parent_bytes then 'null' when after is not null then (
-            select json_object_agg(parent, (select h.result from queued.history h
-                                            where h.id = parent))::text
-            from unnest(after) parent) end),
-        array_agg(ahead), array_agg(solo)
-    into ids, names, priorities, attempt_numbers, attempt_limits, run_ats, owners, payloads,
-        parents, aheads, solos
-    from claimed;
+    select array_agg(id), array_agg(name), array_agg(priority),
+        array_agg(date_part('epoch', run_at)), array_agg(payload::text),
+        '[' || string_agg(case
+            when attempts = 1 and not solo and num_nonnulls(own_max_attempts, owner, after) = 0
+            then 'null' else json_build_object(
+                'attempt', attempts, 'max_attempts', max_attempts, 'owner', owner, 'isolated', solo,
+                'parents', case when bytes > most_parent_bytes then 'null' when after is not null
+                    then (select json_object_agg(parent, (select h.result from queued.history h
+                                                          where h.id = parent))::text
+                          from unnest(after) parent) end)::text end, ',') || ']'
+    into ids, names, priorities, run_ats, payloads, details
+    from (select * from claimed order by priority desc, id) in_order;
 
     for want in select * from unnest(wants) w where w.rate is not null loop
         with issued as (

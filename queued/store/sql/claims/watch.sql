@@ -7,16 +7,16 @@ declare
 begin
     for item in
         select * from json_to_recordset(news)
-            as n(id bigint, claim bigint, ran_s float8, phase text, percent float8)
+            as n(id bigint, claim bigint, started boolean, running_s float8, phase text, percent float8)
     loop
         update queued.live
-        set ahead = item.ran_s is null, phase = item.phase, percent = item.percent
+        set ahead = not item.started, phase = item.phase, percent = item.percent
         where id = (select id from queued.live where id = item.id and claim = item.claim
-                    and (ahead <> (item.ran_s is null)
+                    and (ahead = item.started
                          or item.phase is not null or item.percent is not null)
                     for no key update skip locked);
-        continue when item.ran_s is null;
-        update queued.permit set started_by = clock_timestamp() - make_interval(secs => item.ran_s)
+        continue when item.running_s is null;
+        update queued.permit set started_by = clock_timestamp() - make_interval(secs => item.running_s)
         where ctid = (select ctid from queued.permit where job_id = item.id and claim = item.claim
                       for update skip locked) and started_by::text = 'infinity';
     end loop;

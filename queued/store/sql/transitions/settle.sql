@@ -63,7 +63,7 @@ begin
     set (state, daemon_id, claim, ahead, phase, percent, attempts, solo, run_at, gate, started_at,
          message, result) = (
         select s.state, null::bigint, null::bigint, false, null, null::float8,
-            l.attempts - s.refund::integer, l.solo or s.solo, due.at, queued.open_gate(due.at),
+            l.attempts - s.refund::integer, l.solo or s.isolate, due.at, queued.open_gate(due.at),
             (select max(a.started_at) from queued.attempt a where a.job_id = l.id),
             case when s.outcome is null then l.message else s.message end,
             case when s.outcome is null then l.result else s.result::json end

@@ -1,0 +1,45 @@
+"""The record of a claimed job, as it travels from the database to a handler."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class JobRecord(NamedTuple):
+    """The defaults are those of a plain job. A claim sends only the fields that differ."""
+
+    id: int
+    name: str
+    run_at: float  # Unix time
+    max_attempts: int  # by default the handler's
+    attempt: int = 1
+    owner: str | None = None
+    parents: str | None = None  # their results by id, as JSON
+    isolated: bool = False  # It must not be prefetched or share a process.
+
+
+@dataclass
+class JobList:
+    """Jobs as parallel lists, so that the supervisor makes no object for each plain job."""
+
+    ids: list[int]
+    names: list[str]
+    payloads: list[str]  # JSON that only the worker parses, so a bad one fails only its own job
+    run_ats: list[float]
+    details: list[dict[str, Any] | None]  # the other fields of JobRecord
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def record(self, position: int, default_max_attempts: int) -> JobRecord:
+        fields = {"max_attempts": default_max_attempts, **(self.details[position] or {})}
+        return JobRecord(self.ids[position], self.names[position], self.run_ats[position], **fields)
+
+    def slice(self, start: int, stop: int | None = None) -> JobList:
+        return JobList(*(column[start:stop] for column in vars(self).values()))
+
+    def select(self, positions: Sequence[int]) -> JobList:
+        columns = vars(self).values()
+        return JobList(*(list(map(column.__getitem__, positions)) for column in columns))

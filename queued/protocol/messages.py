@@ -1,0 +1,124 @@
+"""The messages between the supervisor and a worker, over one pipe each way.
+
+Orders go to the worker as pickles, which carry large payloads without escaping them. Reports come
+back as lines of JSON, which the supervisor validates, because a handler can write to the pipe.
+
+The jobs of a batch run one after another. Before each but the first, and only after it has reported
+the one before, the worker checks the batch's deadline on the monotonic clock, which the processes
+share. A supervisor that reads the reports after the deadline therefore knows that at most one more
+job can have started, and may take back the rest without asking.
+"""
+
+from __future__ import annotations
+
+import json
+import pickle
+from collections.abc import Sequence
+from typing import NamedTuple, Union
+
+from queued.outcome import Outcome
+from queued.protocol.jobs import JobList
+
+_LENGTH_BYTES = 8
+_PICKLE_PROTOCOL = 5  # The worker's Python may be older than the supervisor's.
+_encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+class HandlerSpec(NamedTuple):
+    call: str | None
+    command: Sequence[str] | None
+    retry_on: tuple[str, ...]
+    max_attempts: int
+
+
+class Load(NamedTuple):
+    """The first order, and the only one of its kind."""
+
+    handlers: dict[str, HandlerSpec]
+    setup: str | None
+    directory: str
+    import_path: list[str]
+    daemon_folder: str
+
+
+class RunBatch(NamedTuple):
+    batch: int
+    jobs: JobList
+    is_async: bool
+    deadline: float
+    region: int | None  # where in the shared state it may report jobs that return None
+
+
+class Abort(NamedTuple):
+    """Cancel the task of an async batch. The answer is AbortAnswered."""
+
+    batch: int
+
+
+class Loaded(NamedTuple):
+    is_async: dict[str, bool]  # for each handler that loaded
+    problems: dict[str, str]  # for each that did not
+    resident_bytes: int
+    code_versions: dict[str, str]  # for each of the application's files that it imported
+
+
+class BatchStarted(NamedTuple):
+    batch: int
+
+
+class JobProgressed(NamedTuple):
+    batch: int
+    position: int
+    phase: str | None
+    percent: float | None
+
+
+class JobOutput(NamedTuple):
+    batch: int | None  # None where no job is known to have written it
+    position: int
+    stream: str
+    level: str
+    line: str
+
+
+class JobEnded(NamedTuple):
+    batch: int
+    position: int
+    duration_ns: int
+    outcome: Outcome
+
+
+class BatchEnded(NamedTuple):
+    """No more of its jobs will start."""
+
+    batch: int
+    resident_bytes: int
+
+
+class AbortAnswered(NamedTuple):
+    """If the job has not stopped, a second answer follows when it does."""
+
+    batch: int
+    stopped: bool
+
+
+Order = Union[Load, RunBatch, Abort]
+Report = Union[Loaded, BatchStarted, JobProgressed, JobOutput, JobEnded, BatchEnded, AbortAnswered]
+
+
+def encode_order(order: Order) -> bytes:
+    body = pickle.dumps(order, _PICKLE_PROTOCOL)
+    return len(body).to_bytes(_LENGTH_BYTES, "little") + body
+
+
+def take_orders(unread: bytearray) -> list[Order]:
+    """Removes the orders that have arrived whole from the start of the buffer."""
+    orders = []
+    while len(unread) >= (end := _LENGTH_BYTES + int.from_bytes(unread[:_LENGTH_BYTES], "little")):
+        orders.append(pickle.loads(memoryview(unread)[_LENGTH_BYTES:end]))
+        del unread[:end]
+    return orders
+
+
+def encode_report(report: Report) -> bytes:
+    return _encode_json([type(report).__name__, report]).encode(errors="replace") + b"\n"

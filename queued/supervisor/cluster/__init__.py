@@ -1,0 +1,1 @@
+"""What lets daemons share a database: the lease, and the recovery of dead daemons' jobs."""

@@ -1,0 +1,253 @@
+"""The daemon's right to run jobs: its heartbeat, and what it does when that goes unanswered.
+
+The heartbeat's connection also listens for notifications, and so notices at once if it is closed.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import TypeVar
+
+import psycopg
+
+from queued.config.locate import Database
+from queued.errors import ConfigError, DatabaseUnavailable, QueuedError, SchemaError
+from queued.logs import log
+from queued.store.admin import integrity, migrate
+from queued.store.driver.statement import Operation
+from queued.store.queue import leases
+from queued.store.queue.leases import Presence
+from queued.supervisor.cluster.connection import DatabaseStatus, SupervisorConnection
+from queued.supervisor.events import Event, LeaseLost
+from queued.supervisor.inbox import Inbox
+from queued.supervisor.polling import DatabaseRestored, Notified, PassEvent
+from queued.system.warden import boot_clock
+
+T = TypeVar("T")
+_RECONNECT_INTERVAL_S = 0.25
+
+
+class Lease:
+    def __init__(
+        self,
+        database: Database,
+        presence: Presence,
+        tell_warden: Callable[[float], None],
+        inbox: Inbox[Event],
+        claim_inbox: Inbox[PassEvent],
+    ) -> None:
+        self._database = database
+        self._presence = presence
+        self._tell_warden = tell_warden
+        self._inbox = inbox
+        self._claim_inbox = claim_inbox
+        self._status = DatabaseStatus()
+        self._own = SupervisorConnection(database, self._status)
+        self._others: list[SupervisorConnection] = []
+        self._listening_on: object = None
+        self._stored_presence: Presence | None = None
+        self._has_seen_the_schema = False
+        self._deadline: float | None = None  # on the boot clock
+        self._reconnected_at: float | None = None
+        self._clock = (datetime.now(UTC), time.monotonic())
+        self._last_gap_s = 0.0  # between the last two heartbeats that were answered
+        self.daemon_id = secrets.randbits(62)
+        self.term = 0  # It rises each time that the lease is lost.
+        self.epoch = 0  # The database refuses a claim of an earlier epoch.
+        self.in_doubt = False  # A claim may have been committed without our hearing of it.
+        self.problem: QueuedError | None = None
+        self.tried = asyncio.Event()
+
+    def new_connection(self) -> SupervisorConnection:
+        self._others.append(SupervisorConnection(self._database, self._status))
+        return self._others[-1]
+
+    def describe(self, presence: Presence) -> None:
+        if presence != self._presence:
+            self._presence = presence
+            self._status.look_again.wake()
+
+    def begin_epoch(self) -> int:
+        self.epoch += 1
+        return self.epoch
+
+    def database_time(self) -> datetime:
+        """It is never ahead of the server's clock, whatever this host's says."""
+        then, at = self._clock
+        return then + timedelta(seconds=time.monotonic() - at)
+
+    @property
+    def connected_s(self) -> float | None:
+        """The time since the last long outage, or None if there has been none."""
+        return None if self._reconnected_at is None else time.monotonic() - self._reconnected_at
+
+    def is_held(self) -> bool:
+        """The warden acts at the same deadline, even if this process is frozen."""
+        if self._deadline is not None and boot_clock() >= self._deadline:
+            self._lose("its daemon was cut off from the database, or frozen, for too long")
+        return self._deadline is not None
+
+    def _lose(self, reason: str) -> None:
+        if self._deadline is not None:
+            self._deadline = None
+            self.term += 1
+            log.error("daemon.lease_lost", error=reason)
+            self._inbox.put_first(LeaseLost(reason))
+
+    async def run(self) -> None:
+        """Raises only for a bad DSN or schema at the first contact, which waiting cannot mend."""
+        while True:
+            try:
+                await self._beat()
+            except QueuedError as error:
+                if isinstance(error, ConfigError | SchemaError) and not self._has_seen_the_schema:
+                    raise
+                self._on_failure(error)
+                await asyncio.sleep(_RECONNECT_INTERVAL_S)
+            else:
+                self._on_success()
+                await self._listen(min(self._stale_after_s / 10, 6))
+
+    @property
+    def _stale_after_s(self) -> float:
+        return self._presence.stale_after.total_seconds()
+
+    async def _perform(self, operation: Operation[T], timeout_s: float | None = None) -> T:
+        timeout_s = timeout_s or min(max(self._stale_after_s / 5, 1), 10)
+        if not self._own.is_open:  # Connecting may have to pass over hosts that stay silent.
+            timeout_s += min(self._stale_after_s / 5, 1) * self._database.dsn.count(",")
+        task = asyncio.ensure_future(self._own.perform(operation))
+        try:
+            if (await asyncio.wait([task], timeout=timeout_s))[0]:
+                return task.result()
+            raise DatabaseUnavailable(f"PostgreSQL did not answer within {timeout_s:g} s.")
+        finally:
+            if not task.done():
+                self._own.cut()
+                # It now fails by itself, unless it is connecting. If it were cancelled during a
+                # statement, psycopg would spend five seconds on telling the silent server.
+                await asyncio.wait([task], timeout=0.1)
+                task.cancel()
+                await asyncio.gather(task, return_exceptions=True)
+
+    async def _beat(self) -> None:
+        if self._status.schema_identity is None:
+            await self._check_schema()
+        if not self._own.raw or self._listening_on is not self._own.raw:
+            await self._perform(leases.listen())
+            assert self._own.raw
+            self._own.raw.add_notify_handler(lambda n: self._on_notification(n.pid, n.payload))
+            self._listening_on = self._own.raw
+        try:
+            while not await self._renew():
+                self._lose("other daemons gave its daemon up for dead")
+                self.daemon_id = secrets.randbits(62)
+                self._stored_presence = None
+        except SchemaError:
+            self._lose("the queue's schema was dropped or replaced, as by a restore")
+            self._status.schema_identity = None
+            raise
+
+    async def _check_schema(self) -> None:
+        schema = self._database.schema
+        version = await self._perform(migrate.version(schema), 10)
+        if version or self._has_seen_the_schema:
+            await self._perform(migrate.check(schema), 10)
+        else:
+            await self._perform(migrate.migrate(schema), 120)
+        self._has_seen_the_schema = True
+        identity = await self._perform(integrity.identity())
+        if damage := await self._perform(integrity.damage(), 10):
+            raise SchemaError(
+                f"The queue's schema is incomplete ({damage[0]}). If it is not being restored, "
+                "run `queued doctor`."
+            )
+        self._status.schema_identity = identity
+
+    async def _renew(self) -> bool:
+        presence = self._presence
+        if self._stored_presence is None:
+            await self._perform(leases.register(self.daemon_id, presence))
+        changed = None if presence is self._stored_presence else presence
+        # It counts from the sending, and is short of stale_after by time enough to kill the jobs.
+        stale_after_s = presence.stale_after.total_seconds()
+        deadline = boot_clock() + stale_after_s - min(stale_after_s / 10, 5)
+        if self._deadline is not None and deadline < self._deadline:
+            self._set_deadline(deadline)  # A shorter stale_after counts even if no reply comes.
+        now = await self._perform(leases.renew(self.daemon_id, changed))
+        if now is None:
+            return False
+        resumed = not self.is_held()
+        self._stored_presence = presence
+        self._last_gap_s = time.monotonic() - self._clock[1]
+        self._clock = (now, time.monotonic())
+        self._set_deadline(deadline)
+        if resumed and self._own.is_up:  # After a freeze, others' silence proves nothing either.
+            self._reconnected_at = time.monotonic()
+            self._on_restored()
+        return True
+
+    def _set_deadline(self, deadline: float) -> None:
+        self._deadline = deadline
+        self._tell_warden(deadline)
+
+    def _on_failure(self, error: QueuedError) -> None:
+        if self.problem is None or str(error) != str(self.problem):
+            log.error("database.lost", error=str(error))
+        self.problem = error
+        self._status.up.clear()
+        self.close()
+        self.tried.set()
+
+    def _on_success(self) -> None:
+        if self.problem:
+            log.info("database.restored")
+            self.problem = None
+            # A short outage silences nobody, and a run of them must not put off recovery for ever.
+            if self._last_gap_s > self._stale_after_s / 2:
+                self._reconnected_at = time.monotonic()
+        if not self._own.is_up:
+            self._status.up.set()
+            self._on_restored()
+        self.tried.set()
+
+    def _on_restored(self) -> None:
+        # After a failover, the database may still show jobs as ours whose outcomes we had stored.
+        self.in_doubt = True
+        self._claim_inbox.put(DatabaseRestored())
+
+    def _on_notification(self, sender_pid: int, handler: str) -> None:
+        """We have already acted on what our own statements announce."""
+        if not any(connection.has_backend(sender_pid) for connection in self._others):
+            self._claim_inbox.put(Notified(handler))
+
+    async def _listen(self, seconds: float) -> None:
+        """psycopg's own `notifies()` would wake ten times a second."""
+        assert self._own.raw
+        pgconn, loop = self._own.raw.pgconn, asyncio.get_running_loop()
+        fd = pgconn.socket
+
+        def read() -> None:
+            try:
+                pgconn.consume_input()
+            except psycopg.OperationalError:
+                loop.remove_reader(fd)
+                self._status.look_again.wake()
+            while notification := pgconn.notifies():
+                self._on_notification(notification.be_pid, notification.extra.decode())
+
+        loop.add_reader(fd, read)
+        try:
+            await self._status.look_again.sleep(seconds)
+        finally:
+            loop.remove_reader(fd)
+        if not self._own.is_open:
+            self._on_failure(DatabaseUnavailable("PostgreSQL closed the connection."))
+
+    def close(self) -> None:
+        for connection in (self._own, *self._others):
+            connection.cut()

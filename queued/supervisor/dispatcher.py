@@ -1,0 +1,101 @@
+"""Gives each event to the WorkerPool and to Slots, and carries out the commands that result.
+
+It never waits for the database, and nothing that it calls can call it back.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from math import inf
+
+from queued.logs import log
+from queued.supervisor import commands, events, job_log
+from queued.supervisor.cluster.lease import Lease
+from queued.supervisor.cluster.state_dir import StateDir
+from queued.supervisor.events import Event
+from queued.supervisor.inbox import Inbox, Wakeup
+from queued.supervisor.outcome_writer import OutcomeWriter
+from queued.supervisor.slots.machine import Slots
+from queued.supervisor.workers.pool import WorkerPool
+
+_TICK_S = 0.05
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        inbox: Inbox[Event],
+        pool: WorkerPool,
+        writer: OutcomeWriter,
+        lease: Lease,
+        state_dir: StateDir,
+        claim_wakeup: Wakeup,
+    ) -> None:
+        self._inbox = inbox
+        self._pool = pool
+        self._writer = writer
+        self._lease = lease
+        self._state_dir = state_dir
+        self._claim_wakeup = claim_wakeup
+        self.slots = Slots()  # Others may read it.
+        self.status_wakeup = Wakeup()
+        self.log_output = True
+        self._next_tick_at = inf
+
+    async def run(self) -> None:
+        while True:
+            await self._inbox.sleep(self._next_tick_at - time.monotonic())
+            if (now := time.monotonic()) >= self._next_tick_at:
+                self._next_tick_at = inf
+                self._pool.poll(now)
+                self._inbox.put(events.Tick(now))
+            self._drain()
+
+    def dispatch(self, event: Event) -> None:
+        """Handles the event before it returns. Other tasks call it, but never a callback."""
+        self._inbox.put(event)
+        self._drain()
+
+    def held(self) -> Iterator[tuple[int, int]]:
+        """The id and token of each job that is claimed, and whose outcome is not stored."""
+        yield from self.slots.held()
+        yield from self._writer.held()
+
+    def _drain(self) -> None:
+        # If the lease has run out, that comes first: it was the warden that killed the workers.
+        self._lease.is_held()
+        for event in self._inbox.drain():
+            self._pool.observe(event)
+            for command in self.slots.handle(event, time.monotonic()):
+                self._carry_out(command)
+        if self._next_tick_at == inf and self.slots.batches:
+            self._next_tick_at = time.monotonic() + _TICK_S
+
+    def _carry_out(self, command: commands.Command) -> None:
+        match command:
+            case commands.RecordCompletions():
+                self._writer.add_completions(command)
+            case commands.ClaimMore():
+                self._claim_wakeup.wake()
+            case commands.RecordOutcome():
+                self._writer.add_outcome(command)
+            case commands.ReturnJobs():
+                self._writer.return_jobs(command)
+            case commands.CheckStatus():
+                self.status_wakeup.wake()
+            case commands.SetCancelFile():
+                self._state_dir.set_cancel_file(command.job.record, exists=command.exists)
+            case commands.LogStart():
+                log.info("job.started", **job_log.fields(command.job.record))
+            case commands.LogOutput():
+                if self.log_output:
+                    job_log.output(command.job and command.job.record, command.output)
+            case commands.LogLingering():
+                fields = job_log.fields(command.job.record)
+                log.warning("job.lingering", **fields, error=command.reason.error)
+            case commands.LogStuckWorker():
+                pid = self._pool.pid_of(command.worker)
+                log.error("worker.stuck", pid=pid, handler=command.handler)
+            case _:
+                self._pool.carry_out(command)

@@ -1,0 +1,128 @@
+"""What can happen to the jobs and workers of a daemon. The Dispatcher takes these from its inbox.
+
+Most of a worker's reports are events as they stand: see `queued.protocol.messages`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, TypeAlias
+
+from queued.protocol import messages
+from queued.protocol.jobs import JobList
+from queued.supervisor.claimed import Claim, Route, StatusCheck
+
+
+class Configured(NamedTuple):
+    """A queue that is left out only finishes its running jobs."""
+
+    concurrency: Mapping[str, int]
+    routes: Mapping[str, Route]
+    max_batch_size: int | None
+
+
+class JobsClaimed(NamedTuple):
+    claim: Claim
+    jobs: JobList  # in the order in which they should start
+    for_free_slots: Collection[int]  # The ids of those that are not prefetched.
+
+
+class StatusChecked(NamedTuple):
+    checks: list[StatusCheck]
+    cancellations: Mapping[int, bool]  # By job id: whether the cancellation is forced.
+
+
+class Tick(NamedTuple):
+    polled_at: float  # Every report that a worker had made by then has been handled.
+
+
+class LeaseLost(NamedTuple):
+    reason: str
+
+
+class ShutdownGraceEnded(NamedTuple):
+    pass
+
+
+class WorkerLoaded(NamedTuple):
+    worker: int
+    report: messages.Loaded
+
+
+class WorkerAssigned(NamedTuple):
+    batch: int
+    worker: int
+
+
+class WorkerPending(NamedTuple):
+    """The batch has to wait for a worker."""
+
+    batch: int
+
+
+class WorkerUnavailable(NamedTuple):
+    """No worker can run the batch, because its handler is broken or has been reloaded."""
+
+    batch: int
+
+
+class JobsCompleted(NamedTuple):
+    """The batch's next jobs have completed, with no message."""
+
+    batch: int
+    durations_ns: list[int]
+    results: list[str | None]
+
+
+class CommandFailedToStart(NamedTuple):
+    worker: int
+    handler: str
+    error: str
+
+
+class MemoryExceeded(NamedTuple):
+    worker: int
+
+
+class LoopStalled(NamedTuple):
+    """An async worker's loop has taken no step since the last tick. It is idle or blocked."""
+
+    worker: int
+    batch_on_loop: int | None  # The batch that blocks it.
+    since_last_tick_s: float
+    total_s: float
+
+
+class WorkerExited(NamedTuple):
+    """The worker and everything that it started are dead."""
+
+    worker: int
+    cause: str  # It follows the words "The worker".
+    diagnostics: str
+    batch_on_loop: int | None  # The batch whose code was running, if that can be the cause.
+    unstarted_handlers: Collection[str] = ()  # Those of its batches, if it never started one.
+
+
+Event: TypeAlias = (
+    Configured
+    | JobsClaimed
+    | StatusChecked
+    | Tick
+    | LeaseLost
+    | ShutdownGraceEnded
+    | WorkerLoaded
+    | WorkerAssigned
+    | WorkerPending
+    | WorkerUnavailable
+    | JobsCompleted
+    | CommandFailedToStart
+    | MemoryExceeded
+    | LoopStalled
+    | WorkerExited
+    | messages.BatchStarted
+    | messages.JobProgressed
+    | messages.JobOutput
+    | messages.JobEnded
+    | messages.BatchEnded
+    | messages.AbortAnswered
+)

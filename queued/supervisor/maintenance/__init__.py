@@ -1,0 +1,1 @@
+"""Upkeep that a pass does before it claims."""

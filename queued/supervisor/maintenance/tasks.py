@@ -1,0 +1,125 @@
+"""The maintenance tasks. Each does one bounded batch of work, when it is due."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from datetime import timedelta
+from math import inf
+from typing import ClassVar
+
+from queued.config.settings import Retention
+from queued.job import State
+from queued.logs import log
+from queued.store.queue import maintenance
+from queued.supervisor.cluster.connection import SupervisorConnection
+from queued.supervisor.inbox import next_multiple
+
+
+class Task(ABC):
+    name: ClassVar[str]
+
+    def __init__(self) -> None:
+        self.due_at = 0.0  # on the monotonic clock
+        self._not_before = 0.0
+
+    @abstractmethod
+    async def run(self, connection: SupervisorConnection, now: float) -> bool:
+        """Sets `due_at`, and returns whether jobs may have become ready."""
+
+    def expect(self, in_s: float | None, now: float) -> None:
+        self.due_at = inf if in_s is None else max(now + in_s, self._not_before)
+
+    def _did(self, something: bool, *, more: bool, now: float) -> bool:
+        # Work that is there but could not be had is locked by another, so do not spin on it.
+        self._not_before = 0 if something else now + 0.05
+        self.due_at = 0 if more else inf
+        return something
+
+
+class Promote(Task):
+    """Makes the jobs whose time has come ready."""
+
+    name = "promote"
+    _BATCH_SIZE = 5000
+
+    async def run(self, connection: SupervisorConnection, now: float) -> bool:
+        promoted = await connection.perform(maintenance.promote(self._BATCH_SIZE))
+        return self._did(promoted > 0, more=promoted == self._BATCH_SIZE, now=now)
+
+
+class Unblock(Task):
+    """Releases the jobs that have waited for their parents or their serial key."""
+
+    name = "unblock"
+    _BATCH_SIZE = 1000
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._place = maintenance.Place()
+
+    async def run(self, connection: SupervisorConnection, now: float) -> bool:
+        began = self._place
+        done, self._place, cancelled = await connection.perform(
+            maintenance.unblock(self._BATCH_SIZE, self._place)
+        )
+        for job_id, name, message in cancelled:
+            log.info("job.cancelled", job_id=job_id, handler=name, attempt=0, message=message)
+        # Two walks that are out of step would never both end, so one that ends earns the rest.
+        ended = any(old and not new for old, new in zip(began, self._place, strict=True))
+        more = done >= self._BATCH_SIZE or bool(cancelled) or (any(self._place) and not ended)
+        return self._did(done > 0, more=more, now=now)
+
+
+class DeleteExpired(Task):
+    """Sweeps each state's old jobs in turn, in a small share of the daemon's time."""
+
+    name = "expire"
+    _BATCH_SIZE = 2000
+
+    def __init__(self, retention: Retention) -> None:
+        super().__init__()
+        kept = {state: getattr(retention, state.value) for state in State if state.final}
+        self._kept: dict[State, timedelta] = {s: k for s, k in kept.items() if k is not None}
+        shortest_s = min((kept.total_seconds() for kept in self._kept.values()), default=inf)
+        self._gap_s = min(max(shortest_s / 2, 1), 60)
+        self._cursors = dict.fromkeys(self._kept, 0)
+        self._spent_s = 0.0
+
+    async def run(self, connection: SupervisorConnection, now: float) -> bool:
+        began = time.monotonic()
+        for state, after_id in list(self._cursors.items()):
+            last = await connection.perform(
+                maintenance.expire(state, self._kept[state], after_id, self._BATCH_SIZE)
+            )
+            if last is None:
+                del self._cursors[state]
+            else:
+                self._cursors[state] = last
+        took_s = time.monotonic() - began
+        self._spent_s += took_s
+        self.due_at = began + 4 * took_s
+        if not self._cursors:
+            await connection.perform(maintenance.fold_tally())
+            self.due_at = began + max(self._gap_s, min(10 * self._spent_s, 60))
+            self._cursors = dict.fromkeys(self._kept, 0)
+            self._spent_s = 0
+        return False
+
+
+class CountWaiting(Task):
+    """For `systemctl status`."""
+
+    name = "countwaiting"
+    _BATCH_SIZE = 10_000
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.text = "0"
+
+    async def run(self, connection: SupervisorConnection, now: float) -> bool:
+        began = time.monotonic()
+        count = await connection.perform(maintenance.count_waiting(self._BATCH_SIZE + 1))
+        self.text = f"over {self._BATCH_SIZE:,}" if count > self._BATCH_SIZE else f"{count:,}"
+        self.due_at = next_multiple(now + 50 * (time.monotonic() - began), 4)
+        return False

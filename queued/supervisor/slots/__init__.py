@@ -1,0 +1,1 @@
+"""The state of every claimed job. Nothing here does I/O or reads a clock."""

@@ -1,0 +1,104 @@
+"""A batch: claimed jobs that run one after another in one slot."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from queued.outcome import Outcome
+from queued.protocol.jobs import JobList
+from queued.supervisor.claimed import Claim, ClaimedJob, JobStatus, Progress, Route, StatusCheck
+
+# A prefetched job that has not started by then goes back, so it never waits long behind a slow one.
+START_WITHIN_S = 0.25
+_WORTH_A_WRITE_S = 0.25
+_START_MARGIN_S = 0.05  # From a worker's report that a job starts to the handler's first line.
+
+
+class State(Enum):
+    """docs/architecture.md has the diagram."""
+
+    PREFETCHED = auto()  # It has no slot yet.
+    AWAITING_WORKER = auto()
+    CONFIRMING = auto()  # It had to wait, so the database is asked whether it is still wanted.
+    STARTING = auto()  # It has been sent to its worker.
+    RUNNING = auto()
+    STOPPING = auto()  # Its current job has been told to stop.
+    LINGERING = auto()  # Its async job has not stopped, and waits for its neighbours to finish.
+    KILLING = auto()  # Its worker has been sent SIGKILL.
+    ENDED = auto()
+
+
+@dataclass(slots=True)
+class CurrentJob:
+    """What is known of the job that a batch is running, or will run next."""
+
+    started_at: float | None = None  # It is never earlier than the true start.
+    blocked_s: float = 0  # How long other jobs have blocked its event loop.
+    progress: Progress = field(default_factory=Progress)
+    stored_status: JobStatus | None = None
+    start_logged: bool = False
+    has_cancel_file: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Batch:
+    number: int
+    claim: Claim
+    jobs: JobList
+    prefetched: bool
+    state_since: float
+    state: State = State.PREFETCHED
+    position: int = 0  # The jobs before this one have ended.
+    current: CurrentJob = field(default_factory=CurrentJob)
+    worker: int | None = None
+    stop_reason: Outcome | None = None  # The current job's outcome, once it has stopped.
+    interrupted: bool = False
+
+    def move_to(self, state: State, now: float) -> None:
+        self.state, self.state_since = state, now
+
+    @property
+    def route(self) -> Route:
+        """All its jobs have the same group, and are all sync or all async."""
+        return self.claim.routes[self.jobs.names[min(self.position, len(self.jobs) - 1)]]
+
+    @property
+    def job(self) -> ClaimedJob:
+        return self.claim.job(self.jobs, self.position)
+
+    @property
+    def deadline(self) -> float:
+        return self.claim.at + START_WITHIN_S
+
+    @property
+    def is_isolated_async(self) -> bool:
+        return self.route.is_async and not self.prefetched and self.job.record.isolated
+
+    def running_s(self, now: float) -> float | None:
+        """For how long the current job has run, or None if no job is running."""
+        return None if self.current.started_at is None else now - self.current.started_at
+
+    def advance(self, count: int, now: float) -> None:
+        """These many jobs have ended, and the worker may have started the next at once."""
+        self.position += count
+        self.current = CurrentJob(now if self.position < len(self.jobs) else None)
+        if self.state is State.RUNNING:
+            self.state_since = now
+
+    def status_check(self, now: float) -> StatusCheck | None:
+        """A claim for a free slot is stored as a start. If the job has to wait, that is taken back
+        until it has a worker, so that the daemon's death meanwhile costs it no attempt."""
+        running_s, stored = self.running_s(now), self.current.stored_status
+        if self.state in (State.PREFETCHED, State.AWAITING_WORKER, State.CONFIRMING):
+            started = self.state is State.CONFIRMING and not self.prefetched
+            status, job_ids = JobStatus(started, None, Progress()), self.jobs.ids[:]
+            is_new = started != (stored.started if stored else not self.prefetched)
+        elif running_s is not None and running_s > _WORTH_A_WRITE_S:
+            status = JobStatus(True, running_s - _START_MARGIN_S, self.current.progress)
+            job_ids = [self.jobs.ids[self.position]]
+            is_new = not stored or stored.running_s is None or stored.progress != status.progress
+        else:
+            return None
+        new_status, confirms = status if is_new else None, self.state is State.CONFIRMING
+        return StatusCheck(self.number, self.claim.token, job_ids, new_status, confirms)

@@ -1,0 +1,119 @@
+"""One queue's slots, and the order in which claimed jobs get them."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from itertools import groupby
+from math import ceil
+from typing import NamedTuple
+
+from queued.protocol.jobs import JobList
+from queued.supervisor.claimed import Claim
+from queued.supervisor.events import JobsClaimed
+from queued.supervisor.slots.batch import Batch, State
+from queued.supervisor.slots.prefetch import PrefetchPolicy
+
+# Each needs a process, and one crash can isolate every job of a shared worker.
+MAX_ISOLATED_ASYNC_JOBS = 8
+_MAX_PREFETCHED_CHARACTERS = 16 * 1024 * 1024
+_SLOT_IS_MOVING_S = 0.2
+
+
+class Capacity(NamedTuple):
+    free_slots: int
+    jobs: int  # How many are worth claiming in all.
+
+
+class QueueSlots:
+    def __init__(self, batch_numbers: Iterator[int]) -> None:
+        self._batch_numbers = batch_numbers
+        self.concurrency = 0
+        self.max_batch_size: int | None = None
+        self.policy = PrefetchPolicy()
+        self.in_slots: set[Batch] = set()
+        self._isolated_in_slots: set[Batch] = set()
+        # These have no slot. The first two hold single jobs, which are not prefetched.
+        self.isolated: deque[Batch] = deque()
+        self.for_free_slots: deque[Batch] = deque()
+        self.prefetched: deque[Batch] = deque()
+
+    def waiting(self) -> list[Batch]:
+        return [*self.isolated, *self.for_free_slots, *self.prefetched]
+
+    def capacity(self, now: float) -> Capacity:
+        free = 0 if self.prefetched else max(0, self.concurrency - len(self.in_slots))
+        moving = sum(
+            batch.state is not State.AWAITING_WORKER and now - batch.state_since < _SLOT_IS_MOVING_S
+            for batch in self.in_slots
+        )
+        room = self.policy.room(min(free + moving, self.concurrency))
+        held = sum(len(batch.jobs) for batch in self.prefetched)
+        characters = sum(sum(map(len, batch.jobs.payloads)) for batch in self.prefetched)
+        # A few large claims cost less than many small ones.
+        if held * 2 > room or characters > _MAX_PREFETCHED_CHARACTERS:
+            return Capacity(0, 0)
+        return Capacity(free, max(free, room - held))
+
+    def add(self, claimed: JobsClaimed, now: float) -> None:
+        claim, jobs = claimed.claim, claimed.jobs
+        if singles := set(claimed.for_free_slots):
+            for position, job_id in enumerate(jobs.ids):
+                if job_id in singles:
+                    batch = self._batch(claim, jobs.slice(position, position + 1), False, now)
+                    (self.isolated if batch.is_isolated_async else self.for_free_slots).append(
+                        batch
+                    )
+            jobs = jobs.select([n for n, job_id in enumerate(jobs.ids) if job_id not in singles])
+        if jobs:
+            self.prefetched += [
+                self._batch(claim, part, True, now) for part in self._split(claim, jobs)
+            ]
+
+    def _batch(self, claim: Claim, jobs: JobList, prefetched: bool, now: float) -> Batch:
+        return Batch(next(self._batch_numbers), claim, jobs, prefetched, now)
+
+    def _split(self, claim: Claim, jobs: JobList) -> list[JobList]:
+        """Separates jobs that need different workers. With one slot, it keeps their exact order."""
+        kind_of = {
+            name: (claim.routes[name].group, claim.routes[name].is_async)
+            for name in set(jobs.names)
+        }
+        if len(set(kind_of.values())) == 1:
+            return [jobs]
+        kinds = list(map(kind_of.__getitem__, jobs.names))
+        parts: dict[object, list[int]] = defaultdict(list)
+        for run, (kind, positions) in enumerate(groupby(range(len(jobs)), kinds.__getitem__)):
+            parts[run if self.concurrency == 1 else kind] += positions
+        return [jobs.select(positions) for positions in parts.values()]
+
+    def fill_a_slot(self, now: float) -> Batch | None:
+        """Returns the batch that takes a free slot, if there are both."""
+        if (free := self.concurrency - len(self.in_slots)) <= 0:
+            return None
+        if self.isolated and len(self._isolated_in_slots) < MAX_ISOLATED_ASYNC_JOBS:
+            self._isolated_in_slots.add(batch := self.isolated.popleft())
+        elif self.for_free_slots:
+            batch = self.for_free_slots.popleft()
+        elif self.prefetched:
+            batch = self._take_prefetched(free, now)
+        else:
+            return None
+        self.in_slots.add(batch)
+        return batch
+
+    def _take_prefetched(self, free: int, now: float) -> Batch:
+        first = self.prefetched[0]
+        fair_share = ceil(sum(len(batch.jobs) for batch in self.prefetched) / free)
+        size = min(fair_share, self.policy.batch_size, self.max_batch_size or fair_share)
+        taken, first.jobs = first.jobs.slice(0, size), first.jobs.slice(size)
+        if not first.jobs:
+            self.prefetched.popleft()
+        return self._batch(first.claim, taken, True, now)
+
+    def remove(self, batch: Batch) -> None:
+        self.in_slots.discard(batch)
+        self._isolated_in_slots.discard(batch)
+        if batch.state is State.PREFETCHED:
+            lines = (self.isolated, self.for_free_slots, self.prefetched)
+            next(line for line in lines if batch in line).remove(batch)

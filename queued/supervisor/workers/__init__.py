@@ -1,0 +1,1 @@
+"""The worker processes. Nothing here knows of queues or of the database."""

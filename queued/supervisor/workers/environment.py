@@ -1,0 +1,92 @@
+"""What a worker is started with. Handlers that agree on all of it share their workers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from queued.config.locate import Database
+from queued.config.settings import Config, Handler
+from queued.protocol import DAEMON_MARKER
+from queued.protocol.messages import HandlerSpec, Load
+from queued.store.driver.connection import without_secrets
+from queued.supervisor.workers.children import BOOT, Children
+
+_HIDDEN_FROM_WORKERS = {
+    "CREDENTIALS_DIRECTORY",
+    "JOURNAL_STREAM",
+    "NOTIFY_SOCKET",
+    "PGPASSFILE",
+    "PGPASSWORD",
+    "PGSERVICEFILE",
+    "PGSSLKEY",
+    "PGSSLPASSWORD",
+    "QUEUED_DSN",
+    "WATCHDOG_PID",
+    "WATCHDOG_USEC",
+}
+
+
+class Environment(NamedTuple):
+    directory: Path
+    variables: frozenset[tuple[str, str]]
+    setup: str | None
+    memory_limit: int | None  # A handler without the limit must not fill the worker's memory.
+    for_commands: bool
+
+    @classmethod
+    def of(cls, handler: Handler) -> Environment:
+        is_command = handler.command is not None
+        return cls(
+            handler.directory,
+            frozenset(handler.env.items()),
+            None if is_command else handler.setup,
+            handler.memory_limit,
+            is_command,
+        )
+
+    def process_variables(
+        self, config: Config, database: Database | None, daemon_folder: Path
+    ) -> dict[str, str]:
+        variables = {k: v for k, v in os.environ.items() if k not in _HIDDEN_FROM_WORKERS}
+        # With these, queued.Client() in a handler reaches this queue, but not with our password.
+        variables["QUEUED_CONFIG"] = str(config.path)
+        if database:
+            variables["QUEUED_SCHEMA"] = database.schema
+            if not os.environ.keys().isdisjoint({"QUEUED_DSN", "CREDENTIALS_DIRECTORY"}):
+                variables["QUEUED_DSN"] = without_secrets(database.dsn)
+        variables["PWD"] = str(self.directory)
+        return variables | dict(self.variables) | {DAEMON_MARKER: daemon_folder.name}
+
+    def load_order(self, config: Config, handlers: list[Handler], daemon_folder: Path) -> Load:
+        return Load(
+            handlers={
+                h.name: HandlerSpec(h.call, h.command, h.retry_on, h.max_attempts) for h in handlers
+            },
+            setup=self.setup,
+            directory=str(self.directory),
+            import_path=list(dict.fromkeys(map(str, (self.directory, *config.daemon.python_path)))),
+            daemon_folder=str(daemon_folder),
+        )
+
+
+class FreshLauncher:
+    """Starts each worker as a new interpreter."""
+
+    def __init__(self, children: Children, python: Path, variables: dict[str, str]) -> None:
+        self._children = children
+        self._python = python
+        self._variables = variables
+
+    def launch(
+        self, fds: Sequence[int], stdout: int, stderr: int, on_exit: Callable[[int], None]
+    ) -> int:
+        command = [str(self._python), "-u", BOOT, "queued.worker.main", *map(str, fds)]
+        return self._children.start_worker(
+            command, on_exit, env=self._variables, pass_fds=fds, stdout=stdout, stderr=stderr
+        )
+
+    def is_alive(self, pid: int) -> bool:
+        return self._children.is_worker(pid)

@@ -1,0 +1,278 @@
+"""The workers of one environment: started when batches wait, and replaced when they leak."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from queued.errors import QueuedError
+from queued.logs import log
+from queued.protocol.messages import Loaded
+from queued.supervisor import events
+from queued.supervisor.commands import AcquireWorker
+from queued.supervisor.events import Event
+from queued.supervisor.inbox import Inbox
+from queued.supervisor.workers.broken import BrokenHandlers
+from queued.supervisor.workers.environment import Environment
+from queued.supervisor.workers.process import WorkerProcess
+from queued.supervisor.workers.usage import WorkerUsage
+
+_MAX_LOADING = 4  # More would only slow each other, and a worker may come free meanwhile.
+_LOAD_TIMEOUT_S = 300
+
+
+class GroupState(Enum):
+    PREPARING = auto()  # Whoever loads it reports its problems.
+    ACTIVE = auto()
+    BEING_REPLACED = auto()  # It avoids starting workers, which would load the next version.
+    RETIRED = auto()
+
+
+@dataclass(eq=False)
+class Worker:
+    id: int
+    process: WorkerProcess
+    usage: WorkerUsage | None = None  # None while it loads.
+    handlers: set[str] = field(default_factory=set)  # those that it may be given
+    code_versions: dict[str, str] = field(default_factory=dict)
+    batches: dict[int, AcquireWorker] = field(default_factory=dict)
+    is_async: bool = False  # Once it has had an async batch, it takes no others.
+    retiring: bool = False  # It takes no more batches, and exits after those that it has.
+    used_at: float = field(default_factory=time.monotonic)
+
+
+class WorkerGroup:
+    def __init__(
+        self,
+        environment: Environment,
+        names: list[str],
+        max_jobs_per_worker: int | None,
+        start_process: Callable[[], tuple[int, WorkerProcess]],
+        inbox: Inbox[Event],
+    ) -> None:
+        self.environment = environment
+        self.names = names
+        self._max_jobs = max_jobs_per_worker
+        self._start_process = start_process
+        self._inbox = inbox
+        self.workers: dict[int, Worker] = {}
+        self.idle: list[Worker] = []  # The last was used most recently.
+        self._shared: dict[str, Worker] = {}
+        self._loading: set[Worker] = set()
+        # Each line needs one worker: its key is a sharing key, or the number of its one batch.
+        self._waiting: dict[str | int, deque[AcquireWorker]] = {}
+        self._loads_ended = asyncio.Event()
+        self.is_async: dict[str, bool] = {}
+        self.broken = BrokenHandlers()
+        self.state = GroupState.PREPARING
+
+    @property
+    def active(self) -> bool:
+        return self.state in (GroupState.ACTIVE, GroupState.BEING_REPLACED)
+
+    async def load(self, count: int = 1) -> None:
+        """Starts workers until it has so many, or until one cannot load a handler."""
+        missing = count - len(self.idle)
+        while not self.broken.problems and (missing > 0 or self._loading):
+            if self.state is GroupState.RETIRED:
+                raise QueuedError("The daemon is stopping.")
+            if missing > 0 and len(self._loading) < _MAX_LOADING:
+                missing -= 1
+                self._start_worker()
+            else:
+                self._loads_ended.clear()
+                await self._loads_ended.wait()
+
+    def unavailable(self) -> set[str]:
+        """The broken handlers that no free worker has the old code of."""
+        names = self.broken.backing_off()
+        for worker in (*self.idle, *self._shared.values()) if names else ():
+            names -= worker.handlers
+        return names
+
+    def acquire(self, request: AcquireWorker) -> None:
+        key = request.sharing_key or request.batch
+        self._waiting.setdefault(key, deque()).append(request)
+        self._serve(key)
+        if key in self._waiting:
+            self._inbox.put(events.WorkerPending(request.batch))
+            self._start_workers()
+
+    def _serve(self, key: str | int) -> None:
+        line = self._waiting[key]
+        while line:
+            if self.active and (worker := self._worker_for(line[0])):
+                self._assign(worker, line.popleft())
+            elif not self.active or not self.broken.backing_off().isdisjoint(line[0].handlers):
+                self._inbox.put(events.WorkerUnavailable(line.popleft().batch))
+            else:
+                return
+        del self._waiting[key]
+
+    def _serve_all(self) -> None:
+        for key in list(self._waiting):
+            self._serve(key)
+        self._start_workers()
+
+    def _worker_for(self, request: AcquireWorker) -> Worker | None:
+        shared = self._shared.get(request.sharing_key or "")
+        # An async batch can use a sync worker, but never gives it back, so it tries those last.
+        idle = sorted(self.idle, key=lambda w: w.is_async) if request.is_async else self.idle
+        for worker in ([shared] if shared else []) + idle[::-1]:
+            assert worker.usage
+            if (
+                request.handlers <= worker.handlers
+                and (request.is_async or not worker.is_async)
+                and not (self._max_jobs and worker.usage.jobs + request.job_count > self._max_jobs)
+            ):
+                return worker
+        return None
+
+    def _assign(self, worker: Worker, request: AcquireWorker) -> None:
+        assert worker.usage
+        if not worker.batches:
+            self.idle.remove(worker)
+        if request.sharing_key:
+            self._shared[request.sharing_key] = worker
+        worker.batches[request.batch] = request
+        worker.is_async, worker.used_at = request.is_async, time.monotonic()
+        worker.usage.jobs += request.job_count
+        self._inbox.put(events.WorkerAssigned(request.batch, worker.id))
+
+    def release(self, request: AcquireWorker, resident_bytes: int | None) -> None:
+        """The batch has ended, with the worker at this size, or will not be started."""
+        worker = next((w for w in self.workers.values() if request.batch in w.batches), None)
+        if not worker or not worker.usage:
+            key = request.sharing_key or request.batch
+            if request in self._waiting.get(key, ()):
+                self._waiting[key].remove(request)
+                self._serve(key)
+            return
+        del worker.batches[request.batch]
+        if resident_bytes is not None:
+            worker.usage.after_batch(request.handlers, resident_bytes)
+        is_spent = self._max_jobs and worker.usage.jobs >= self._max_jobs
+        if worker.retiring or is_spent or worker.usage.has_leaked():
+            self.retire(worker)
+        elif not worker.batches:
+            self._withdraw(worker)
+            worker.used_at = time.monotonic()
+            self.idle.append(worker)
+        self._serve_all()
+
+    def retire(self, worker: Worker) -> None:
+        worker.retiring = True
+        self._withdraw(worker)
+        if not worker.batches:
+            worker.process.dismiss()
+
+    def _withdraw(self, worker: Worker) -> None:
+        if worker in self.idle:
+            self.idle.remove(worker)
+        self._shared = {key: other for key, other in self._shared.items() if other is not worker}
+
+    def retire_all(self) -> None:
+        self.state = GroupState.RETIRED
+        for worker in list(self.workers.values()):
+            self.retire(worker)
+        self._serve_all()
+
+    def _start_workers(self) -> None:
+        if not self._waiting:
+            return
+        has_workers = not all(worker.retiring for worker in self.workers.values())
+        if self.state is GroupState.BEING_REPLACED and has_workers:
+            return
+        for _ in range(min(len(self._waiting), _MAX_LOADING) - len(self._loading)):
+            self._start_worker()
+
+    def _start_worker(self) -> None:
+        try:
+            worker = Worker(*self._start_process())
+        except OSError as error:
+            self._report(dict.fromkeys(self.names, f"no worker could be started: {error}"))
+            for key in list(self._waiting):
+                self._serve(key)
+        else:
+            self.workers[worker.id] = worker
+            self._loading.add(worker)
+
+    def _report(self, problems: dict[str, str]) -> None:
+        if self.active:
+            self.broken.add(problems)
+        else:
+            self.broken.problems.update(problems)
+
+    def on_loaded(self, worker: Worker, loaded: Loaded) -> None:
+        self._loading.discard(worker)
+        self._loads_ended.set()
+        if worker.retiring:
+            return
+        self.is_async = loaded.is_async | self.is_async
+        changed = [name for name in loaded.is_async if loaded.is_async[name] != self.is_async[name]]
+        problem = "it has changed between def and async def; run `queued reload`"
+        problems = loaded.problems | dict.fromkeys(changed, problem)
+        limit = self.environment.memory_limit
+        worker.usage = WorkerUsage(worker.process.pid, loaded.resident_bytes, limit)
+        worker.handlers = loaded.is_async.keys() - problems.keys()
+        worker.code_versions, worker.used_at = loaded.code_versions, time.monotonic()
+        self.broken.discard(worker.handlers)
+        self._report(problems)
+        self.idle.append(worker)
+        self._supersede_old_code(worker)
+        self._serve_all()
+
+    def _supersede_old_code(self, new: Worker) -> None:
+        """Workers with other code keep only the handlers that the new one could not load."""
+        changed = None
+        for old in [worker for worker in self.workers.values() if not worker.retiring]:
+            versions = old.code_versions
+            path = next((p for p, v in new.code_versions.items() if versions.get(p, v) != v), None)
+            if path and not old.handlers.isdisjoint(new.handlers):
+                changed = path
+                old.handlers -= new.handlers
+                old.process.halt()
+            if old.usage and not old.handlers:
+                self.retire(old)
+        if changed:
+            log.warning("handler.code_changed", handlers=sorted(new.handlers), path=changed)
+            for worker in list(self._loading):  # It may have read either version.
+                self._loading.remove(worker)
+                self.retire(worker)
+
+    def on_command_failed(self, worker: Worker, name: str, error: str) -> None:
+        self.retire(worker)  # A new worker looks for the program again.
+        self.broken.add({name: error})
+        for other in self.workers.values():
+            other.handlers.discard(name)
+
+    def on_exited(self, worker: Worker, exited: events.WorkerExited) -> None:
+        del self.workers[worker.id]
+        self._withdraw(worker)
+        self._loading.discard(worker)
+        self._loads_ended.set()
+        last_lines = exited.diagnostics.partition("\n")[2][-500:]
+        cause = f"{exited.cause}: {last_lines}" if last_lines else exited.cause
+        if not worker.retiring and not worker.usage:
+            self._report(dict.fromkeys(self.names, f"its worker ended while loading: it {cause}"))
+        elif not worker.retiring:
+            # No attempt is spent on this, so nothing else would stop it from repeating at once.
+            problem = f"its worker ended before its first job: it {cause}"
+            self._report(dict.fromkeys(exited.unstarted_handlers, problem))
+        self._serve_all()
+
+    def maintain(self) -> None:
+        for worker in list(self.workers.values()):
+            if not worker.usage:
+                if time.monotonic() - worker.used_at > _LOAD_TIMEOUT_S:
+                    worker.process.signal_tree(signal.SIGKILL)
+            elif not worker.retiring and worker.usage.has_zombies(busy=bool(worker.batches)):
+                self.retire(worker)
+        if self.broken.problems and not (self.broken.backing_off() or self._loading):
+            self._start_worker()  # It finds out whether they have been mended.
+        self._serve_all()

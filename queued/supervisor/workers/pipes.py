@@ -1,0 +1,92 @@
+"""Pipe ends that never block the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import fcntl
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+_CAPACITY = 256 * 1024
+
+
+def large_pipe() -> tuple[int, int]:
+    reading, writing = os.pipe()
+    with suppress(PermissionError):  # A user's pipes have a quota. A small pipe is only slower.
+        fcntl.fcntl(reading, fcntl.F_SETPIPE_SZ, _CAPACITY)
+    return reading, writing
+
+
+class PipeReader:
+    def __init__(self, fd: int, on_readable: Callable[[], object]) -> None:
+        os.set_blocking(fd, False)
+        self._fd: int | None = fd
+        self._on_readable = on_readable
+        self._loop = asyncio.get_running_loop()
+        self._pause: asyncio.TimerHandle | None = None
+        self._loop.add_reader(fd, on_readable)
+
+    def read(self) -> bytes:
+        """Returns all that the pipe holds at this moment."""
+        if self._fd is None:
+            return b""
+        try:
+            data = os.read(self._fd, _CAPACITY)
+        except BlockingIOError:
+            return b""
+        if not data:
+            self.close()
+        return data
+
+    def pause(self, seconds: float) -> None:
+        """Lets data gather, so that the loop does not wake for each write."""
+        if self._fd is not None and self._pause is None:
+            self._loop.remove_reader(self._fd)
+            self._pause = self._loop.call_later(seconds, self._resume)
+
+    def _resume(self) -> None:
+        self._pause = None
+        if self._fd is not None:
+            self._loop.add_reader(self._fd, self._on_readable)
+
+    def close(self) -> None:
+        if self._fd is not None:
+            self._loop.remove_reader(self._fd)
+            os.close(self._fd)
+            self._fd = None
+
+
+class PipeWriter:
+    def __init__(self, fd: int) -> None:
+        os.set_blocking(fd, False)
+        self._fd: int | None = fd
+        self._unsent = bytearray()
+        self._loop = asyncio.get_running_loop()
+
+    def write(self, data: bytes) -> None:
+        if self._fd is not None:
+            was_waiting = bool(self._unsent)
+            self._unsent += data
+            if not was_waiting:
+                self._flush(False)
+
+    def _flush(self, was_waiting: bool) -> None:
+        assert self._fd is not None
+        try:
+            del self._unsent[: os.write(self._fd, self._unsent)]
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:
+            return self.close()
+        if self._unsent and not was_waiting:
+            self._loop.add_writer(self._fd, self._flush, True)
+        elif was_waiting and not self._unsent:
+            self._loop.remove_writer(self._fd)
+
+    def close(self) -> None:
+        if self._fd is not None:
+            self._loop.remove_writer(self._fd)
+            os.close(self._fd)
+            self._fd = None
+            self._unsent.clear()

@@ -1,0 +1,156 @@
+"""One worker process, from the supervisor's side. It sends orders, and puts events in the inbox."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Protocol
+
+from queued.protocol import messages, shared_state
+from queued.protocol.shared_state import SharedState
+from queued.supervisor import events
+from queued.supervisor.commands import StartBatch
+from queued.supervisor.events import Event
+from queued.supervisor.inbox import Inbox
+from queued.supervisor.workers.output import OutputCollector
+from queued.supervisor.workers.pipes import PipeReader, PipeWriter, large_pipe
+from queued.supervisor.workers.reports import MalformedReport, ReportReader
+from queued.system import processes
+from queued.system.memory_file import memory_file
+
+_EXIT_GRACE_S = 2.0
+_READ_PAUSE_S = 0.002
+
+
+class Launcher(Protocol):
+    """How a worker process is started."""
+
+    def launch(
+        self, fds: Sequence[int], stdout: int, stderr: int, on_exit: Callable[[int], None]
+    ) -> int:
+        """Returns its pid. `on_exit` gets its status, once all that it started is dead too."""
+
+    def is_alive(self, pid: int) -> bool: ...
+
+
+class WorkerProcess:
+    def __init__(
+        self, worker_id: int, launcher: Launcher, load: messages.Load, inbox: Inbox[Event]
+    ) -> None:
+        self._id = worker_id
+        self._launcher = launcher
+        self._inbox = inbox
+        self._corrupted = False
+        self._loop_steps = 0
+        self._polled_at = self._stalled_since = 0.0
+        with ExitStack() as theirs, ExitStack() as ours:
+            theirs.callback(os.close, shared_fd := memory_file())
+            os.ftruncate(shared_fd, shared_state.SIZE_BYTES)
+            shared = SharedState(shared_fd)
+            their_orders, orders = _pipe(large_pipe, theirs, ours)
+            reports, their_reports = _pipe(large_pipe, ours, theirs)
+            stdout, their_stdout = _pipe(os.pipe, ours, theirs)
+            stderr, their_stderr = _pipe(os.pipe, ours, theirs)
+            fds = (shared_fd, their_orders, their_reports)
+            self.pid = launcher.launch(fds, their_stdout, their_stderr, self._on_exit)
+            ours.pop_all()
+        self._cells = shared.cells
+        self._orders = PipeWriter(orders)
+        self._report_pipe = PipeReader(reports, self._on_readable)
+        self._output = OutputCollector(stdout, stderr, self._read)
+        self.reports = ReportReader(worker_id, shared, self._output)
+        self.send(load)
+
+    def send(self, order: messages.Order) -> None:
+        self._orders.write(messages.encode_order(order))
+
+    def start(self, start: StartBatch) -> None:
+        self.send(self.reports.expect(start))
+
+    def halt(self) -> None:
+        """The batches that it has start no more jobs."""
+        self._cells[shared_state.HALTED_UP_TO] = max(self.reports.batches, default=0)
+
+    def interrupt(self, batch: int) -> None:
+        self._cells[shared_state.BATCH_TO_INTERRUPT] = batch
+        if self._launcher.is_alive(self.pid):
+            processes.send([self.pid], shared_state.INTERRUPT_SIGNAL)
+
+    def signal_tree(self, signum: int) -> None:
+        if self._launcher.is_alive(self.pid):  # Once it is reaped, the number may be anyone's.
+            processes.send(processes.tree([self.pid]), signum)
+
+    def dismiss(self) -> None:
+        """An idle worker then exits by itself, unless a thread holds it up."""
+        self._orders.close()
+        asyncio.get_running_loop().call_later(_EXIT_GRACE_S, self.signal_tree, signal.SIGKILL)
+
+    def poll(self, now: float) -> None:
+        """Reads all that the worker has reported, and whether its event loop is moving."""
+        self._read(self.reports.ended_counts())
+        steps = self._cells[shared_state.LOOP_STEPS]
+        if steps and steps == self._loop_steps:
+            elapsed = (now - self._polled_at, now - self._stalled_since)
+            self._inbox.put(events.LoopStalled(self._id, self._batch_on_loop(), *elapsed))
+        else:
+            self._loop_steps, self._stalled_since = steps, now
+        self._polled_at = now
+
+    def _batch_on_loop(self) -> int | None:
+        return self._cells[shared_state.BATCH_ON_LOOP] or None
+
+    def _on_readable(self) -> None:
+        found = self._read()
+        left = (len(sent.names) - sent.ended for sent in self.reports.batches.values())
+        # Reading each result as it comes would cost more than a quick job does.
+        if found and isinstance(found[-1], events.JobsCompleted) and max(left, default=0) > 20:
+            self._report_pipe.pause(_READ_PAUSE_S)
+
+    def _read(self, ended_counts: dict[int, int] | None = None) -> list[Event]:
+        reports, data = self.reports, self._report_pipe.read()
+        reports.take_unlabelled(self._output.read())  # Read before its job's end is taken in.
+        try:
+            reports.feed(data)
+        except MalformedReport:
+            self._corrupted = True
+            self._report_pipe.close()
+            self.signal_tree(signal.SIGKILL)
+        for batch, count in ended_counts.items() if ended_counts and not self._corrupted else ():
+            reports.take_completions(batch, count)
+        found, reports.events = reports.events, []
+        for event in found:
+            self._inbox.put(event)
+        return found
+
+    def _on_exit(self, status: int) -> None:
+        self._read(self.reports.ended_counts())
+        stderr_tail = self._output.stderr_tail
+        self.reports.take_unlabelled(self._output.flush())
+        self._read()
+        for pipe in (self._output, self._report_pipe, self._orders):
+            pipe.close()
+        cause = processes.describe_exit(status)
+        if self._corrupted:
+            cause = "was killed, because something wrote to its own descriptor"
+        self._inbox.put(
+            events.WorkerExited(
+                worker=self._id,
+                cause=cause,
+                diagnostics=f"The worker (pid {self.pid}) {cause}.\n{stderr_tail}".strip(),
+                # SIGKILL comes from outside, as when memory runs out, whichever job is running.
+                batch_on_loop=None if status == -signal.SIGKILL else self._batch_on_loop(),
+                unstarted_handlers=self.reports.unstarted_handlers(),
+            )
+        )
+
+
+def _pipe(
+    make: Callable[[], tuple[int, int]], reader: ExitStack, writer: ExitStack
+) -> tuple[int, int]:
+    reading, writing = make()
+    reader.callback(os.close, reading)
+    writer.callback(os.close, writing)
+    return reading, writing

@@ -1,0 +1,81 @@
+"""What the sync and the async runner share: which job of a batch starts next, and its report."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from time import monotonic_ns
+
+from queued.outcome import Kind, Outcome
+from queued.protocol.messages import BatchEnded, BatchStarted, JobEnded, RunBatch
+from queued.protocol.shared_state import HALTED_UP_TO, SharedState
+from queued.system import processes
+from queued.worker.capture import Capture
+from queued.worker.channel import Channel
+from queued.worker.context import DaemonHandle
+from queued.worker.execution import Execution
+from queued.worker.loading import LoadedHandler
+
+_COMPLETED = Outcome(Kind.COMPLETED)
+_MEMORY_SAMPLE_INTERVAL_NS = 5_000_000
+
+
+class Worker:
+    """The parts of a worker process that outlast its batches."""
+
+    def __init__(
+        self,
+        channel: Channel,
+        shared: SharedState,
+        capture: Capture,
+        handlers: dict[str, LoadedHandler],
+        daemon: DaemonHandle,
+    ) -> None:
+        self.channel = channel
+        self.shared = shared
+        self.capture = capture
+        self.handlers = handlers
+        self.daemon = daemon
+        self._sampled_at_ns = 0
+        self._resident_bytes = 0
+
+    def resident_bytes(self) -> int:
+        if (now_ns := monotonic_ns()) - self._sampled_at_ns > _MEMORY_SAMPLE_INTERVAL_NS:
+            self._sampled_at_ns = now_ns
+            self._resident_bytes = processes.resident_bytes(os.getpid())
+        return self._resident_bytes
+
+
+class BatchRun:
+    """Iterate over it for each job that may still start, and `report` each before the next."""
+
+    def __init__(self, worker: Worker, order: RunBatch) -> None:
+        self._worker = worker
+        self._order = order
+        self._region = None if order.region is None else worker.shared.region(order.region)
+
+    def __iter__(self) -> Iterator[tuple[LoadedHandler, Execution]]:
+        worker, batch, jobs = self._worker, self._order.batch, self._order.jobs
+        cells, deadline_ns = worker.shared.cells, int(self._order.deadline * 1e9)
+        if cells[HALTED_UP_TO] < batch:
+            worker.channel.send(BatchStarted(batch))
+            now_ns = monotonic_ns()
+            for position, handler in enumerate(map(worker.handlers.__getitem__, jobs.names)):
+                yield handler, Execution(batch, jobs, position, now_ns)
+                if (now_ns := monotonic_ns()) >= deadline_ns or cells[HALTED_UP_TO] >= batch:
+                    break
+        worker.channel.send(BatchEnded(batch, worker.resident_bytes()))
+
+    def report(self, execution: Execution, outcome: Outcome | None) -> None:
+        duration_ns = monotonic_ns() - execution.started_ns
+        worker, region, position = self._worker, self._region, execution.position
+        if worker.channel.forked:  # A handler's child has returned from the handler.
+            os._exit(0)
+        if worker.capture.partial_lines:
+            worker.capture.flush(execution)
+        if outcome or region is None:
+            ended = JobEnded(execution.batch, position, duration_ns, outcome or _COMPLETED)
+            worker.channel.send(ended)
+        if region is not None:
+            region[position + 1] = duration_ns
+            region[0] = position + 1

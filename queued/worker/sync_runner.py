@@ -1,0 +1,50 @@
+"""Runs batches of sync jobs and commands, one job at a time."""
+
+from __future__ import annotations
+
+import os
+import signal
+from contextvars import copy_context
+
+from queued.protocol.messages import RunBatch
+from queued.worker.batches import BatchRun, Worker
+from queued.worker.execution import execute, run_blocking
+
+
+class SyncRunner:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._runs_commands = any(handler.is_command for handler in worker.handlers.values())
+        self._directory = os.readlink(b"/proc/self/cwd")  # Unlike getcwd, it works if deleted.
+        self._terminated = False
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+
+    def run(self, order: RunBatch) -> None:
+        capture, daemon = self._worker.capture, self._worker.daemon
+        batch = BatchRun(self._worker, order)
+        for handler, execution in batch:
+            capture.sync_execution = execution
+            outcome = copy_context().run(run_blocking, execute(handler, execution, daemon))
+            capture.sync_execution = None
+            if self._terminated:
+                capture.flush(execution)
+                _die_of_sigterm()
+            # The next job must not inherit this one's alarm or working directory.
+            signal.alarm(0)
+            try:  # noqa: SIM105 (`suppress` would cost more than the call)
+                os.chdir(self._directory)
+            except OSError:
+                pass
+            batch.report(execution, outcome)
+
+    def _on_sigterm(self, *_: object) -> None:
+        self._terminated = True
+        if self._worker.capture.sync_execution is None:
+            _die_of_sigterm()
+        elif not self._runs_commands:  # A command gets its own SIGTERM, and we wait for it.
+            raise SystemExit("terminated")  # The handler's `finally` blocks then run.
+
+
+def _die_of_sigterm() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGTERM)
