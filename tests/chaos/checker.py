@@ -4,6 +4,7 @@ It uses none of queued's code, and never asks a daemon what happened.
 """
 
 from collections import Counter, defaultdict
+from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ PROMISES = {
 }
 _INTERRUPTIONS = {"crashed", "abandoned", "interrupted", "stopped"}
 _FINAL = {"completed", "failed", "cancelled"}
+_THREAD_TIMEOUT_S = 0.2
+_NEIGHBOURS = {"neighbour", "neighbour_once"}
 
 
 class Row(NamedTuple):
@@ -46,6 +49,20 @@ class Note(NamedTuple):
     run: str
     at: float
 
+    @property
+    def pids(self):
+        """The daemon and the worker of a Python handler's run."""
+        daemon, worker, _ = map(int, self.run.split("-"))
+        return daemon, worker
+
+
+class Disruption(NamedTuple):
+    """A time in which jobs may be stopped through no fault of queued's."""
+
+    pid: int | None  # the worker or daemon that it affects, or None for all
+    began: float
+    ended: float
+
 
 def read_rows(dsn):
     with psycopg.connect(dsn) as connection, connection.cursor("jobs") as cursor:
@@ -68,7 +85,7 @@ def read_notes(path):
     return notes
 
 
-def check(ledger, rows, notes):
+def check(ledger, rows, notes, disruptions):
     """Yields each promise that was broken, with the evidence."""
     jobs = {row.id: row for row in rows}
     if len(jobs) < len(rows):
@@ -81,6 +98,7 @@ def check(ledger, rows, notes):
         for promise, problem in _check_job(job, own, ledger, jobs):
             yield promise, f"Job {job.id} {problem}: {job} {own}"
     yield from _check_lines(rows, notes)
+    yield from _check_neighbours(rows, notes, ledger, disruptions)
 
 
 def _check_ledger(ledger, jobs):
@@ -107,7 +125,7 @@ def _check_job(job, notes, ledger, jobs):
     history = job.history or []
     outcomes = [attempt["outcome"] for attempt in history]
     parents = [jobs[parent] for parent in job.after or () if parent in jobs]
-    at_most_once = job.name == "once" or job.max_attempts == 1
+    at_most_once = job.name in ("once", "neighbour_once") or job.max_attempts == 1
 
     if job.name == "unserved":
         if (job.state, job.attempts) != ("pending", 0):
@@ -128,6 +146,8 @@ def _check_job(job, notes, ledger, jobs):
         yield 2, "was cancelled unasked"
     if "overlap" in events:
         yield 3, "started while it was running"
+    if job.name == "in_thread" and notes and notes[-1].at > job.finished_at:
+        yield 3, "was released while its thread was running"
     if at_most_once and len(starts) > 1:
         yield 4, f"started {len(starts)} times"
 
@@ -158,6 +178,53 @@ def _check_job(job, notes, ledger, jobs):
         yield "order", "started before its time"
     if starts and (unhappy_parent or any(p.finished_at > starts[0].at for p in parents)):
         yield "order", "started before its parents had completed"
+
+
+def _starts(jobs, notes):
+    return [note for job in jobs for note in notes.get(job.id, ()) if note.event == "start"]
+
+
+def _check_neighbours(rows, notes, ledger, disruptions):
+    """A healthy async job completes at its first attempt, unless a fault or a crash explains it."""
+    crashes = _starts((job for job in rows if job.act == "crash"), notes)
+    causes = disruptions + [
+        Disruption(note.pids[1], note.at, note.at + 1) for note in crashes if note.attempt == 1
+    ]
+    for job in rows:
+        if job.name not in _NEIGHBOURS or job.id in ledger.cancelled:
+            continue
+        for attempt in job.history or ():
+            # On a busy machine a daemon can lose its lease with no fault, and abandon its jobs.
+            if attempt["outcome"] in ("completed", "abandoned", "running"):
+                continue
+            began, ended = (
+                datetime.fromisoformat(attempt[key]).timestamp()
+                for key in ("started_at", "finished_at")
+            )
+            # An attempt that left no trace may have been in any process.
+            runs = [note for note in _starts([job], notes) if began <= note.at <= ended]
+            if not any(
+                cause.began <= ended
+                and began <= cause.ended
+                and (cause.pid is None or not runs or any(cause.pid in run.pids for run in runs))
+                for cause in causes
+            ):
+                yield 6, f"Job {job.id} was stopped with no fault to explain it: {job} {runs}"
+
+
+def count_neighbours_of_threads(rows, notes):
+    """Counts the healthy runs that ended well although a job timed out in a thread beside them."""
+    threads = defaultdict(list)
+    for note in _starts((job for job in rows if job.name == "in_thread"), notes):
+        threads[note.pids].append(note.at)
+    count = 0
+    for job in rows:
+        if job.name in _NEIGHBOURS:
+            for start, end in pairwise(notes.get(job.id, ())):
+                if end.event == "end":
+                    timeouts = (at + _THREAD_TIMEOUT_S for at in threads[start.pids])
+                    count += any(start.at < at < end.at for at in timeouts)
+    return count
 
 
 def _check_lines(rows, notes):

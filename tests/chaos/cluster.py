@@ -1,7 +1,8 @@
 """What the chaos run acts on: one PostgreSQL, and three daemons that each reach it by a proxy."""
 
 import shutil
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import psycopg
 
 import queued
 from queued.devdb import PrivatePostgres
+from tests.chaos.checker import Disruption
 from tests.chaos.proxy import Proxy
 from tests.support.app import App, Daemon
 
@@ -35,6 +37,9 @@ two_at_once = { call = "workload:blocking", queue = "mixed", max_running = 2 }
 rated = { call = "workload:blocking", queue = "mixed", rate_limit = "20/1s" }
 command = { command = ["sh", "command.sh"], queue = "mixed" }
 awaiting = { call = "workload:awaiting", queue = "async" }
+neighbour = { call = "workload:awaiting", queue = "async" }
+neighbour_once = { call = "workload:awaiting", queue = "async", recover = "fail" }
+in_thread = { call = "workload:in_thread", queue = "async", timeout = "200ms", max_attempts = 2 }
 bait = { call = "workload:bait", queue = "bait", max_attempts = 100 }
 tick = { call = "workload:blocking", queue = "mixed" }
 [schedules.tick]
@@ -59,6 +64,7 @@ class Cluster(ExitStack):
         self.folder = folder
         self._env = {"PYTHONPATH": str(product)} if product else {}
         self.surprises = []  # daemons that ended unasked, or badly
+        self.disruptions = []
 
     def start(self):
         # Only processes are killed, never the machine, so fsync would change nothing but the pace.
@@ -85,6 +91,14 @@ class Cluster(ExitStack):
 
     def launch(self, host):
         host.daemon = self.app.start("--config", host.name, ready=False, env=self._env)
+
+    @contextmanager
+    def disrupting(self, pid=None):
+        """Records a fault that may stop the jobs of one worker or daemon, or by default any job."""
+        began = time.time()
+        yield
+        # A daemon may notice a fault, or lose its lease to it, some time after it has ended.
+        self.disruptions.append(Disruption(pid, began, time.time() + STALE_AFTER_S))
 
     def revive(self):
         for host in self.hosts:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from tests.chaos.checker import Disruption
 from tests.chaos.cluster import STALE_AFTER_S
 from tests.support.processes import children, workers
 
@@ -17,33 +18,40 @@ def _ready(host):
 
 
 def _kill_one(pids, chance):
+    """Returns the pid that it killed, if any."""
     with suppress(ProcessLookupError, IndexError):
-        os.kill(chance.choice(pids), signal.SIGKILL)
-        return True
-    return False
+        os.kill(pid := chance.choice(pids), signal.SIGKILL)
+        return pid
+    return None
 
 
 def kill_worker(cluster, chance):
-    cluster.app.until(lambda: _kill_one(workers(chance.choice(cluster.hosts).daemon), chance))
+    began = time.time()
+    pid = cluster.app.until(lambda: _kill_one(workers(chance.choice(cluster.hosts).daemon), chance))
+    cluster.disruptions.append(Disruption(pid, began, time.time()))
 
 
 def kill_warden(cluster, chance):
     daemon = _ready(chance.choice(cluster.hosts)).daemon
     losses = len(daemon.events("warden.lost"))
-    cluster.app.until(lambda: _kill_one(children(daemon, "queued.system.warden"), chance))
-    daemon.wait_for("warden.lost", losses + 1)
-    cluster.app.until(lambda: children(daemon, "queued.system.warden"))
+    with cluster.disrupting(daemon.pid):
+        cluster.app.until(lambda: _kill_one(children(daemon, "queued.system.warden"), chance))
+        daemon.wait_for("warden.lost", losses + 1)
+        cluster.app.until(lambda: children(daemon, "queued.system.warden"))
 
 
 def kill_daemon(cluster, chance):
     host = _ready(chance.choice(cluster.hosts[1:]))
-    host.daemon.kill()
+    with cluster.disrupting(host.daemon.pid):
+        host.daemon.kill()
     cluster.launch(host)
 
 
 def stop_daemon(cluster, chance):
     host = _ready(chance.choice(cluster.hosts[1:]))
-    if status := host.daemon.stop():
+    with cluster.disrupting(host.daemon.pid):
+        status = host.daemon.stop()
+    if status:
         cluster.surprises.append(f"Exit status {status} after SIGTERM:\n{host.daemon.story()}")
     cluster.launch(host)
 
@@ -71,12 +79,14 @@ def _cut_off(host):
 
 
 def brief_freeze(cluster, chance):
-    with _frozen(chance.choice(cluster.hosts)):
+    host = chance.choice(cluster.hosts)
+    with cluster.disrupting(host.daemon.pid), _frozen(host):
         time.sleep(chance.uniform(0.1, STALE_AFTER_S / 2))
 
 
 def brief_stall(cluster, chance):
-    with _cut_off(chance.choice(cluster.hosts)):
+    host = chance.choice(cluster.hosts)
+    with cluster.disrupting(host.daemon.pid), _cut_off(host):
         time.sleep(chance.uniform(0.1, STALE_AFTER_S / 2))
 
 
@@ -92,7 +102,7 @@ def _lose_a_job(cluster, silenced, *, finishing):
 
     pid = int(cluster.app.until(runners, "the bait to start")[0])
     [host] = [host for host in cluster.hosts if host.daemon.pid == pid]
-    with silenced(host):
+    with cluster.disrupting(pid), silenced(host):
         if finishing:
             (gates / f"{job_id}-first").touch()
         cluster.app.until(lambda: runners()[1:], "another daemon to start the bait")
@@ -128,14 +138,18 @@ def _lose_reply(cluster, proxy, request, nudge):
 
 
 def lose_claim_reply(cluster, chance):
-    _lose_reply(cluster, chance.choice(cluster.hosts).proxy, ".claim(", lambda: None)
+    host = chance.choice(cluster.hosts)
+    with cluster.disrupting(host.daemon.pid):
+        _lose_reply(cluster, host.proxy, ".claim(", lambda: None)
 
 
 def lose_outcome_reply(cluster, chance):
     def nudge():
         cluster.client.enqueue_many("quick", [{"seconds": 0.01}] * 20)
 
-    _lose_reply(cluster, chance.choice(cluster.hosts).proxy, ".complete(", nudge)
+    host = chance.choice(cluster.hosts)
+    with cluster.disrupting(host.daemon.pid):
+        _lose_reply(cluster, host.proxy, ".complete(", nudge)
 
 
 def lose_enqueue_reply(cluster, _):
@@ -143,19 +157,21 @@ def lose_enqueue_reply(cluster, _):
 
 
 def restart_database(cluster, chance):
-    cluster.server.stop()
-    time.sleep(chance.uniform(0, 1))
-    cluster.server.start()
+    with cluster.disrupting():
+        cluster.server.stop()
+        time.sleep(chance.uniform(0, 1))
+        cluster.server.start()
 
 
 def kill_database(cluster, _):
     postmaster = psutil.Process(cluster.server.pid)
-    postmaster.suspend()
-    for process in (*postmaster.children(), postmaster):
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    cluster.app.until(lambda: not cluster.server.pid)
-    cluster.server.start()
+    with cluster.disrupting():
+        postmaster.suspend()
+        for process in (*postmaster.children(), postmaster):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        cluster.app.until(lambda: not cluster.server.pid)
+        cluster.server.start()
 
 
 # Dealt in shuffled rounds, so that even a short run meets each kind.

@@ -39,6 +39,13 @@ _ODD_JOBS = [
     ("awaiting", {"seconds": 0.1, "act": "crash"}, {}, 0.5),
     ("unserved", {}, {}, 1),
 ]
+# Healthy async jobs, and the job that times out in a thread while they run.
+NEIGHBOURS = [
+    ("neighbour", {"seconds": 2}, {}),
+    ("neighbour", {"seconds": 2}, {"max_attempts": 1}),
+    ("neighbour_once", {"seconds": 1.5}, {}),
+]
+THREAD_SECONDS = (1, 600)  # The first thread ends before its neighbours, and the second is killed.
 
 
 @dataclass
@@ -87,7 +94,11 @@ class Producer:
             self._send("blocking", {}, after=parents)
         elif roll < 0.23:
             self._send_in_transaction(commit=chance.random() < 0.5)
-        elif roll < 0.33 and parents:
+        elif roll < 0.245:
+            for name, payload, options in NEIGHBOURS:
+                self._send(name, payload, **options)
+            self._send("in_thread", {"act": "outlast", "seconds": chance.choice(THREAD_SECONDS)})
+        elif roll < 0.345 and parents:
             with suppress(queued.DatabaseUnavailable, queued.CommitUnknown):
                 self._meddle(self._recent[-1] if chance.random() < 0.5 else parents[0])
         else:

@@ -41,6 +41,7 @@ class Report:
     outcomes: Counter
     samples: list[Sample]
     starts: int
+    neighbours_of_threads: int
     ledger: Ledger
 
     @property
@@ -92,7 +93,8 @@ def run(folder, *, seed, jobs, faults, deck=DECK, product=None, say=lambda text:
         rows = checker.read_rows(cluster.server.dsn)
 
     notes = checker.read_notes(cluster.app.folder / "trace")
-    broken = [*checker.check(ledger, rows, notes), *((6, text) for text in cluster.surprises)]
+    broken = list(checker.check(ledger, rows, notes, cluster.disruptions))
+    broken += [(6, text) for text in cluster.surprises]
     return Report(
         [*broken, *(("leaks", text) for text in _growth(samples))],
         Counter(fault.__name__ for fault in plan),
@@ -100,6 +102,7 @@ def run(folder, *, seed, jobs, faults, deck=DECK, product=None, say=lambda text:
         Counter(attempt["outcome"] for row in rows for attempt in row.history or ()),
         samples,
         sum(note.event == "start" for own in notes.values() for note in own),
+        checker.count_neighbours_of_threads(rows, notes),
         ledger,
     )
 

@@ -3,10 +3,12 @@
 import shutil
 from pathlib import Path
 
+import psycopg
 import pytest
 
 import queued
 from tests.chaos import faults
+from tests.chaos.producers import NEIGHBOURS, THREAD_SECONDS
 from tests.chaos.run import run
 
 
@@ -23,6 +25,24 @@ def test_the_promises_hold_through_kills_lost_replies_and_a_crash_of_the_databas
     report = run(tmp_path, seed=1, jobs=10_000, faults=len(deck), deck=deck)
     assert report.broken[:5] == []
     assert report.states["completed"] > 9000
+
+
+def time_out_in_threads(cluster, _):
+    """Takes the place of a fault. One transaction makes it likely that one daemon gets them all."""
+    threads = [("in_thread", {"act": "outlast", "seconds": s}, {}) for s in THREAD_SECONDS]
+    with psycopg.connect(cluster.server.dsn) as connection:
+        ids = [
+            cluster.client.enqueue(name, payload, connection=connection, **options)
+            for name, payload, options in NEIGHBOURS * 3 + threads
+        ]
+    for job_id in ids:
+        cluster.client.wait(job_id, 60)
+
+
+def test_a_timeout_in_a_thread_neither_overlaps_its_retry_nor_stops_a_neighbour(tmp_path):
+    report = run(tmp_path, seed=1, jobs=0, faults=2, deck=[time_out_in_threads])
+    assert report.broken[:5] == []
+    assert report.neighbours_of_threads > 0
 
 
 def copy_without(folder, file, *edits):

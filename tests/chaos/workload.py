@@ -32,8 +32,8 @@ def _take(fd, place):
 
 @contextmanager
 def _running(payload, job):
-    """Yields the name of this run, which is what the job returns."""
-    run = f"{os.getpid()}-{time.monotonic_ns()}"
+    """Yields the name of this run, which the job returns. It names the daemon and the worker."""
+    run = f"{os.getppid()}-{os.getpid()}-{time.monotonic_ns()}"
     fd = os.open("locks", os.O_RDWR | os.O_CREAT, 0o644)
     try:
         _note("start", job, run)
@@ -83,6 +83,11 @@ async def awaiting(payload, job):
     with _running(payload, job) as run:
         await asyncio.sleep(payload.get("seconds", 0))
         return _act(payload, job, run)
+
+
+async def in_thread(payload, job):
+    """Times out in a thread, which cancellation cannot stop. The thread holds the job's lock."""
+    return await asyncio.to_thread(blocking, payload, job)
 
 
 class Built:
