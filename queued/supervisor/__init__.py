@@ -13,9 +13,9 @@ from queued.config.settings import Config
 from queued.supervisor.daemon import Daemon, RunOptions
 from queued.supervisor.events import Event
 from queued.supervisor.inbox import Inbox
-from queued.supervisor.workers.children import Children
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system import processes
+from queued.system.children import Children
 
 __all__ = ["RunOptions", "check", "run"]
 

@@ -35,8 +35,8 @@ from queued.supervisor.maintenance.schedules import definition
 from queued.supervisor.maintenance.tasks import CountWaiting
 from queued.supervisor.outcome_writer import OutcomeWriter
 from queued.supervisor.polling import PassEvent
-from queued.supervisor.workers.children import Children
 from queued.supervisor.workers.pool import WorkerPool
+from queued.system.children import Children
 from queued.system.systemd import Notifier
 
 _KILL_TIMEOUT_S = 15

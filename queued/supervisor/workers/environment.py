@@ -12,7 +12,7 @@ from queued.config.settings import Config, Handler
 from queued.protocol import DAEMON_MARKER
 from queued.protocol.messages import HandlerSpec, Load
 from queued.store.driver.connection import without_secrets
-from queued.supervisor.workers.children import BOOT, Children
+from queued.system.children import BOOT, Children
 
 _HIDDEN_FROM_WORKERS = {
     "CREDENTIALS_DIRECTORY",

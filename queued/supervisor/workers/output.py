@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from queued.protocol.output import Lines
-from queued.supervisor.workers.pipes import PipeReader
+from queued.system.pipes import PipeReader
 from queued.values import storable
 
 _STDERR_TAIL_BYTES = 8000

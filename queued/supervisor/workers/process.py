@@ -16,10 +16,10 @@ from queued.supervisor.commands import StartBatch
 from queued.supervisor.events import Event
 from queued.supervisor.inbox import Inbox
 from queued.supervisor.workers.output import OutputCollector
-from queued.supervisor.workers.pipes import PipeReader, PipeWriter, large_pipe
 from queued.supervisor.workers.reports import MalformedReport, ReportReader
 from queued.system import processes
 from queued.system.memory_file import memory_file
+from queued.system.pipes import PipeReader, PipeWriter, large_pipe
 
 _EXIT_GRACE_S = 2.0
 _READ_PAUSE_S = 0.002
