@@ -12,10 +12,10 @@ from queued.config.locate import Database
 from queued.config.settings import Config
 from queued.supervisor.daemon import Daemon, RunOptions
 from queued.supervisor.events import Event
-from queued.supervisor.inbox import Inbox
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system import processes
 from queued.system.children import Children
+from queued.system.inbox import Inbox
 
 __all__ = ["RunOptions", "check", "run"]
 

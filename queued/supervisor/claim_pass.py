@@ -19,7 +19,6 @@ from queued.supervisor.cluster.recovery import Recovery
 from queued.supervisor.cluster.state_dir import StateDir
 from queued.supervisor.dispatcher import Dispatcher
 from queued.supervisor.events import JobsClaimed
-from queued.supervisor.inbox import Inbox, next_multiple
 from queued.supervisor.maintenance.schedules import FireSchedules
 from queued.supervisor.maintenance.tasks import DeleteExpired, Promote, Task, Unblock
 from queued.supervisor.outcome_writer import OutcomeWriter
@@ -32,6 +31,7 @@ from queued.supervisor.polling import (
     QueuePoller,
 )
 from queued.supervisor.workers.pool import WorkerPool
+from queued.system.inbox import Inbox, next_multiple
 
 # Each look at the deadlines asks producers for notifications for a second longer than this.
 _MAX_DEADLINES_INTERVAL_S = 2

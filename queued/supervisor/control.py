@@ -16,7 +16,7 @@ from queued.errors import QueuedError
 from queued.logs import log
 from queued.protocol import control
 from queued.supervisor.cluster.state_dir import StateDir
-from queued.supervisor.inbox import next_multiple
+from queued.system.inbox import next_multiple
 
 _MAX_REQUEST_BYTES = 256 * 1024 * 1024
 _CHECK_INTERVAL_S = 2

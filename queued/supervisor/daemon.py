@@ -29,7 +29,6 @@ from queued.supervisor.cluster.lease import Lease
 from queued.supervisor.cluster.recovery import Recovery
 from queued.supervisor.cluster.state_dir import StateDir
 from queued.supervisor.dispatcher import Dispatcher
-from queued.supervisor.inbox import Inbox, next_multiple
 from queued.supervisor.job_monitor import monitor_jobs
 from queued.supervisor.maintenance.schedules import definition
 from queued.supervisor.maintenance.tasks import CountWaiting
@@ -37,6 +36,7 @@ from queued.supervisor.outcome_writer import OutcomeWriter
 from queued.supervisor.polling import PassEvent
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system.children import Children
+from queued.system.inbox import Inbox, next_multiple
 from queued.system.systemd import Notifier
 
 _KILL_TIMEOUT_S = 15

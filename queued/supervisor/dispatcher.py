@@ -14,10 +14,10 @@ from queued.supervisor import commands, events, job_log
 from queued.supervisor.cluster.lease import Lease
 from queued.supervisor.cluster.state_dir import StateDir
 from queued.supervisor.events import Event
-from queued.supervisor.inbox import Inbox, Wakeup
 from queued.supervisor.outcome_writer import OutcomeWriter
 from queued.supervisor.slots.machine import Slots
 from queued.supervisor.workers.pool import WorkerPool
+from queued.system.inbox import Inbox, Wakeup
 
 _TICK_S = 0.05
 

@@ -21,8 +21,8 @@ from queued.supervisor import job_log
 from queued.supervisor.claimed import ClaimedJob
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.commands import RecordCompletions, RecordOutcome, ReturnJobs
-from queued.supervisor.inbox import Inbox, Wakeup
 from queued.supervisor.polling import OutcomesStored, PassEvent
+from queued.system.inbox import Inbox, Wakeup
 
 _MAX_JOBS_PER_WRITE = 4000
 _MAX_CHARACTERS_PER_WRITE = 8 * 1024 * 1024

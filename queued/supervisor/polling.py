@@ -7,7 +7,7 @@ from math import inf
 from typing import NamedTuple, TypeAlias
 
 from queued.store.queue.claims import ScanState
-from queued.supervisor.inbox import next_multiple
+from queued.system.inbox import next_multiple
 
 BUSY_POLL_S = 0.05
 

@@ -18,7 +18,7 @@ from queued.store.driver.logins import LoginBackoff
 from queued.store.driver.session import drive_async
 from queued.store.driver.statement import Operation, Rows, Statement
 from queued.store.queue import leases
-from queued.supervisor.inbox import Wakeup
+from queued.system.inbox import Wakeup
 
 T = TypeVar("T")
 _MAX_BACKOFF_S = 5

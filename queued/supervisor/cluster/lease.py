@@ -23,8 +23,8 @@ from queued.store.queue import leases
 from queued.store.queue.leases import Presence
 from queued.supervisor.cluster.connection import DatabaseStatus, SupervisorConnection
 from queued.supervisor.events import Event, LeaseLost
-from queued.supervisor.inbox import Inbox
 from queued.supervisor.polling import DatabaseRestored, Notified, PassEvent
+from queued.system.inbox import Inbox
 from queued.system.warden import boot_clock
 
 T = TypeVar("T")

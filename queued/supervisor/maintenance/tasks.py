@@ -13,7 +13,7 @@ from queued.job import State
 from queued.logs import log
 from queued.store.queue import maintenance
 from queued.supervisor.cluster.connection import SupervisorConnection
-from queued.supervisor.inbox import next_multiple
+from queued.system.inbox import next_multiple
 
 
 class Task(ABC):

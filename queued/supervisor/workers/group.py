@@ -16,11 +16,11 @@ from queued.protocol.messages import Loaded
 from queued.supervisor import events
 from queued.supervisor.commands import AcquireWorker
 from queued.supervisor.events import Event
-from queued.supervisor.inbox import Inbox
 from queued.supervisor.workers.broken import BrokenHandlers
 from queued.supervisor.workers.environment import Environment
 from queued.supervisor.workers.process import WorkerProcess
 from queued.supervisor.workers.usage import WorkerUsage
+from queued.system.inbox import Inbox
 
 _MAX_LOADING = 4  # More would only slow each other, and a worker may come free meanwhile.
 _LOAD_TIMEOUT_S = 300

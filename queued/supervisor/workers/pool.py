@@ -18,11 +18,11 @@ from queued.supervisor import commands, events
 from queued.supervisor.claimed import Route
 from queued.supervisor.commands import AcquireWorker
 from queued.supervisor.events import Event
-from queued.supervisor.inbox import Inbox
 from queued.supervisor.workers.environment import Environment, FreshLauncher
 from queued.supervisor.workers.group import GroupState, Worker, WorkerGroup
 from queued.supervisor.workers.process import WorkerProcess
 from queued.system.children import Children
+from queued.system.inbox import Inbox
 
 _MAX_IDLE_S = 30
 # These stay however long they idle, for a prompt start and to keep good code through a bad deploy.

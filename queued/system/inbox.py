@@ -1,4 +1,4 @@
-"""How the supervisor's parts tell each other things, without calling each other."""
+"""How asyncio tasks tell each other things, without calling each other."""
 
 from __future__ import annotations
 
