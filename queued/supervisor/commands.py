@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeAlias
+from msgspec import Struct
 
 from queued.outcome import Outcome
 from queued.protocol.jobs import JobList
@@ -10,7 +10,11 @@ from queued.protocol.messages import JobOutput
 from queued.supervisor.claimed import Claim, ClaimedJob, Progress
 
 
-class AcquireWorker(NamedTuple):
+class Command(Struct):
+    pass
+
+
+class AcquireWorker(Command):
     batch: int
     group: int
     handlers: set[str]
@@ -19,119 +23,92 @@ class AcquireWorker(NamedTuple):
     sharing_key: str | None  # Batches with one key share a worker. None has a worker to itself.
 
 
-class ReleaseWorker(NamedTuple):
+class ReleaseWorker(Command):
     """The batch will not be started after all."""
 
     batch: int
 
 
-class StartBatch(NamedTuple):
+class WorkerCommand(Command):
     worker: int
+
+
+class StartBatch(WorkerCommand):
     batch: int
     jobs: JobList
     is_async: bool
     deadline: float
 
 
-class AbortBatch(NamedTuple):
+class AbortBatch(WorkerCommand):
     """Cancel an async batch's task."""
 
-    worker: int
     batch: int
 
 
-class InterruptBatch(NamedTuple):
+class InterruptBatch(WorkerCommand):
     """Raise an exception in an async batch that is blocking its event loop."""
 
-    worker: int
     batch: int
 
 
-class RetireWorker(NamedTuple):
+class RetireWorker(WorkerCommand):
     """Give it no more batches."""
 
-    worker: int
 
-
-class SignalWorker(NamedTuple):
+class SignalWorker(WorkerCommand):
     """Signal it and its descendants. It starts no more jobs."""
 
-    worker: int
     signum: int
 
 
-class RecordCompletions(NamedTuple):
+class RecordCompletions(Command):
     claim: Claim
     jobs: JobList
     durations_ns: list[int]
     results: list[str | None]
 
 
-class RecordOutcome(NamedTuple):
+class RecordOutcome(Command):
     job: ClaimedJob
     outcome: Outcome
     duration_ms: float
     progress: Progress
 
 
-class ReturnJobs(NamedTuple):
+class ReturnJobs(Command):
     """These never started, and become pending again at no cost."""
 
     claim: Claim
     jobs: JobList
 
 
-class CheckStatus(NamedTuple):
+class CheckStatus(Command):
     """Ask the database about the claimed jobs now, and not at the next interval."""
 
 
-class ClaimMore(NamedTuple):
+class ClaimMore(Command):
     """A slot has come free."""
 
 
-class SetCancelFile(NamedTuple):
+class SetCancelFile(Command):
     job: ClaimedJob
     exists: bool
 
 
-class LogStart(NamedTuple):
+class LogStart(Command):
     job: ClaimedJob
 
 
-class LogOutput(NamedTuple):
+class LogOutput(Command):
     job: ClaimedJob | None
     output: JobOutput
 
 
-class LogLingering(NamedTuple):
+class LogLingering(Command):
     job: ClaimedJob
     reason: Outcome
 
 
-class LogStuckWorker(NamedTuple):
-    worker: int
+class LogStuckWorker(WorkerCommand):
     handler: str
-
-
-WorkerCommand: TypeAlias = (
-    AcquireWorker
-    | ReleaseWorker
-    | StartBatch
-    | AbortBatch
-    | InterruptBatch
-    | RetireWorker
-    | SignalWorker
-)
-Command: TypeAlias = (
-    WorkerCommand
-    | RecordCompletions
-    | RecordOutcome
-    | ReturnJobs
-    | CheckStatus
-    | ClaimMore
-    | SetCancelFile
-    | LogStart
-    | LogOutput
-    | LogLingering
-    | LogStuckWorker
-)

@@ -187,9 +187,8 @@ class Daemon:
 
     def _apply(self, config: Config, routes: dict[str, Route]) -> None:
         self._config = config
-        presence = self._presence()
-        configured = events.Configured(presence.queues, routes, config.daemon.max_jobs_per_worker)
-        self._dispatcher.dispatch(configured)
+        queues, batch_size = self._presence().queues, config.daemon.max_jobs_per_worker
+        self._dispatcher.dispatch(events.Configured(queues, routes, batch_size))
         self._dispatcher.log_output = config.log.handler_output
         self._pool.activate(routes)
         self._passes.configure(config, *self._served(config))
@@ -229,7 +228,8 @@ class Daemon:
             try:
                 config = await asyncio.to_thread(load, self._config.path)
                 needs_restart = self._needs_restart(config)
-                routes = await self._pool.prepare(config, self._served(config)[1])
+                handlers = self._served(config)[1]
+                routes = await self._pool.prepare(config, handlers)
                 if self._stop_requested.is_set():
                     raise QueuedError("The daemon is stopping.")
             except QueuedError as error:
@@ -237,11 +237,7 @@ class Daemon:
                 raise
             self._apply(config, routes)
             write = log.warning if needs_restart else log.info
-            write(
-                "daemon.reloaded",
-                handlers=list(self._served(config)[1]),
-                needs_restart=needs_restart,
-            )
+            write("daemon.reloaded", handlers=list(handlers), needs_restart=needs_restart)
             return {"needs_restart": needs_restart, "handlers": len(routes)}
 
     def _needs_restart(self, config: Config) -> list[str]:

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
 from math import inf
 
 from queued.logs import log
@@ -22,26 +24,18 @@ from queued.system.inbox import Inbox, Wakeup
 _TICK_S = 0.05
 
 
+@dataclass
 class Dispatcher:
-    def __init__(
-        self,
-        inbox: Inbox[Event],
-        pool: WorkerPool,
-        writer: OutcomeWriter,
-        lease: Lease,
-        state_dir: StateDir,
-        claim_wakeup: Wakeup,
-    ) -> None:
-        self._inbox = inbox
-        self._pool = pool
-        self._writer = writer
-        self._lease = lease
-        self._state_dir = state_dir
-        self._claim_wakeup = claim_wakeup
-        self.slots = Slots()  # Others may read it.
-        self.status_wakeup = Wakeup()
-        self.log_output = True
-        self._next_tick_at = inf
+    _inbox: Inbox[Event]
+    _pool: WorkerPool
+    _writer: OutcomeWriter
+    _lease: Lease
+    _state_dir: StateDir
+    _claim_wakeup: Wakeup
+    slots: Slots = field(default_factory=Slots)  # Others may read it.
+    status_wakeup: Wakeup = field(default_factory=Wakeup)
+    log_output: bool = True
+    _next_tick_at: float = inf
 
     async def run(self) -> None:
         while True:
@@ -54,7 +48,10 @@ class Dispatcher:
 
     def dispatch(self, event: Event) -> None:
         """Handles the event before it returns. Other tasks call it, but never a callback."""
-        self._inbox.put(event)
+        if isinstance(event, events.JobsClaimed) and not self._lease.is_held():
+            self._writer.return_jobs(commands.ReturnJobs(event.claim, event.jobs))
+        else:
+            self._inbox.put(event)
         self._drain()
 
     def held(self) -> Iterator[tuple[int, int]]:
@@ -65,10 +62,12 @@ class Dispatcher:
     def _drain(self) -> None:
         # If the lease has run out, that comes first: it was the warden that killed the workers.
         self._lease.is_held()
-        for event in self._inbox.drain():
-            self._pool.observe(event)
-            for command in self.slots.handle(event, time.monotonic()):
-                self._carry_out(command)
+        for event in list(self._inbox.drain()):
+            # The pool's answers come before later events, which may say that their worker is dead.
+            for each in chain([event], self._inbox.drain()):
+                self._pool.observe(each)
+                for command in self.slots.handle(each, time.monotonic()):
+                    self._carry_out(command)
         if self._next_tick_at == inf and self.slots.batches:
             self._next_tick_at = time.monotonic() + _TICK_S
 

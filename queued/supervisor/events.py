@@ -6,14 +6,23 @@ Most of a worker's reports are events as they stand: see `queued.protocol.messag
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
+
+from msgspec import Struct
 
 from queued.protocol import messages
 from queued.protocol.jobs import JobList
 from queued.supervisor.claimed import Claim, Route, StatusCheck
 
 
-class Configured(NamedTuple):
+class SupervisorEvent(Struct):
+    """An event that is not a worker's report."""
+
+
+Event: TypeAlias = SupervisorEvent | messages.Report
+
+
+class Configured(SupervisorEvent):
     """A queue that is left out only finishes its running jobs."""
 
     concurrency: Mapping[str, int]
@@ -21,52 +30,52 @@ class Configured(NamedTuple):
     max_batch_size: int | None
 
 
-class JobsClaimed(NamedTuple):
+class JobsClaimed(SupervisorEvent):
     claim: Claim
     jobs: JobList  # in the order in which they should start
     for_free_slots: Collection[int]  # The ids of those that are not prefetched.
 
 
-class StatusChecked(NamedTuple):
+class StatusChecked(SupervisorEvent):
     checks: list[StatusCheck]
     cancellations: Mapping[int, bool]  # By job id: whether the cancellation is forced.
 
 
-class Tick(NamedTuple):
+class Tick(SupervisorEvent):
     polled_at: float  # Every report that a worker had made by then has been handled.
 
 
-class LeaseLost(NamedTuple):
+class LeaseLost(SupervisorEvent):
     reason: str
 
 
-class ShutdownGraceEnded(NamedTuple):
+class ShutdownGraceEnded(SupervisorEvent):
     pass
 
 
-class WorkerLoaded(NamedTuple):
+class WorkerLoaded(SupervisorEvent):
     worker: int
     report: messages.Loaded
 
 
-class WorkerAssigned(NamedTuple):
+class WorkerAssigned(SupervisorEvent):
     batch: int
     worker: int
 
 
-class WorkerPending(NamedTuple):
+class WorkerPending(SupervisorEvent):
     """The batch has to wait for a worker."""
 
     batch: int
 
 
-class WorkerUnavailable(NamedTuple):
+class WorkerUnavailable(SupervisorEvent):
     """No worker can run the batch, because its handler is broken or has been reloaded."""
 
     batch: int
 
 
-class JobsCompleted(NamedTuple):
+class JobsCompleted(SupervisorEvent):
     """The batch's next jobs have completed, with no message."""
 
     batch: int
@@ -74,17 +83,17 @@ class JobsCompleted(NamedTuple):
     results: list[str | None]
 
 
-class CommandFailedToStart(NamedTuple):
+class CommandFailedToStart(SupervisorEvent):
     worker: int
     handler: str
     error: str
 
 
-class MemoryExceeded(NamedTuple):
+class MemoryExceeded(SupervisorEvent):
     worker: int
 
 
-class LoopStalled(NamedTuple):
+class LoopStalled(SupervisorEvent):
     """An async worker's loop has taken no step since the last tick. It is idle or blocked."""
 
     worker: int
@@ -93,7 +102,7 @@ class LoopStalled(NamedTuple):
     total_s: float
 
 
-class WorkerExited(NamedTuple):
+class WorkerExited(SupervisorEvent):
     """The worker and everything that it started are dead."""
 
     worker: int
@@ -101,28 +110,3 @@ class WorkerExited(NamedTuple):
     diagnostics: str
     batch_on_loop: int | None  # The batch whose code was running, if that can be the cause.
     unstarted_handlers: Collection[str] = ()  # Those of its batches, if it never started one.
-
-
-Event: TypeAlias = (
-    Configured
-    | JobsClaimed
-    | StatusChecked
-    | Tick
-    | LeaseLost
-    | ShutdownGraceEnded
-    | WorkerLoaded
-    | WorkerAssigned
-    | WorkerPending
-    | WorkerUnavailable
-    | JobsCompleted
-    | CommandFailedToStart
-    | MemoryExceeded
-    | LoopStalled
-    | WorkerExited
-    | messages.BatchStarted
-    | messages.JobProgressed
-    | messages.JobOutput
-    | messages.JobEnded
-    | messages.BatchEnded
-    | messages.AbortAnswered
-)

@@ -125,11 +125,12 @@ class OutcomeWriter:
         except (LockBusy, InvalidValue):
             refused, unblocks = {job_id for each in written for job_id in each.jobs.ids}, False
         del self._completions[: len(written)]
-        for claim, jobs, durations_ns, results in written:
+        for each in written:
+            claim, jobs, durations_ns = each.claim, each.jobs, each.durations_ns
             if refused.isdisjoint(jobs.ids):
                 self.completion_log.add_all(claim, jobs, durations_ns)
                 continue
-            for position, result in enumerate(results):  # The slower way finds out why.
+            for position, result in enumerate(each.results):  # The slower way finds out why.
                 job, outcome = claim.job(jobs, position), Outcome(Kind.COMPLETED, result=result)
                 self._results.append(
                     _Entry(job, _result(job, outcome, durations_ns[position] / 1e6))

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from queued.outcome import Outcome
 from queued.protocol.jobs import JobList
 from queued.supervisor.claimed import Claim, ClaimedJob, JobStatus, Progress, Route, StatusCheck
+from queued.supervisor.commands import AcquireWorker
 
 # A prefetched job that has not started by then goes back, so it never waits long behind a slow one.
 START_WITHIN_S = 0.25
@@ -18,7 +19,7 @@ _START_MARGIN_S = 0.05  # From a worker's report that a job starts to the handle
 class State(Enum):
     """docs/architecture.md has the diagram."""
 
-    PREFETCHED = auto()  # It has no slot yet.
+    AWAITING_SLOT = auto()
     AWAITING_WORKER = auto()
     CONFIRMING = auto()  # It had to wait, so the database is asked whether it is still wanted.
     STARTING = auto()  # It has been sent to its worker.
@@ -26,7 +27,9 @@ class State(Enum):
     STOPPING = auto()  # Its current job has been told to stop.
     LINGERING = auto()  # Its async job has not stopped, and waits for its neighbours to finish.
     KILLING = auto()  # Its worker has been sent SIGKILL.
-    ENDED = auto()
+
+
+UNSENT = (State.AWAITING_SLOT, State.AWAITING_WORKER, State.CONFIRMING)
 
 
 @dataclass(slots=True)
@@ -48,12 +51,13 @@ class Batch:
     jobs: JobList
     prefetched: bool
     state_since: float
-    state: State = State.PREFETCHED
-    position: int = 0  # The jobs before this one have ended.
+    state: State = State.AWAITING_SLOT
+    position: int = 0  # The jobs before this one have ended, or have gone to other batches.
     current: CurrentJob = field(default_factory=CurrentJob)
     worker: int | None = None
     stop_reason: Outcome | None = None  # The current job's outcome, once it has stopped.
-    interrupted: bool = False
+    interrupted_at: float | None = None
+    start_withdrawn: bool = False  # The database may no longer show its job as started.
 
     def move_to(self, state: State, now: float) -> None:
         self.state, self.state_since = state, now
@@ -68,12 +72,22 @@ class Batch:
         return self.claim.job(self.jobs, self.position)
 
     @property
+    def jobs_left(self) -> int:
+        return len(self.jobs) - self.position
+
+    @property
     def deadline(self) -> float:
         return self.claim.at + START_WITHIN_S
 
     @property
     def is_isolated_async(self) -> bool:
         return self.route.is_async and not self.prefetched and self.job.record.isolated
+
+    def worker_request(self) -> AcquireWorker:
+        (handler, group, is_async), names = self.route, self.jobs.names
+        alone = not is_async or handler.memory_limit or self.is_isolated_async
+        key = None if alone else self.claim.queue
+        return AcquireWorker(self.number, group, set(names), len(names), is_async, key)
 
     def running_s(self, now: float) -> float | None:
         """For how long the current job has run, or None if no job is running."""
@@ -82,7 +96,7 @@ class Batch:
     def advance(self, count: int, now: float) -> None:
         """These many jobs have ended, and the worker may have started the next at once."""
         self.position += count
-        self.current = CurrentJob(now if self.position < len(self.jobs) else None)
+        self.current = CurrentJob(now if self.jobs_left else None)
         if self.state is State.RUNNING:
             self.state_since = now
 
@@ -90,15 +104,17 @@ class Batch:
         """A claim for a free slot is stored as a start. If the job has to wait, that is taken back
         until it has a worker, so that the daemon's death meanwhile costs it no attempt."""
         running_s, stored = self.running_s(now), self.current.stored_status
-        if self.state in (State.PREFETCHED, State.AWAITING_WORKER, State.CONFIRMING):
-            started = self.state is State.CONFIRMING and not self.prefetched
-            status, job_ids = JobStatus(started, None, Progress()), self.jobs.ids[:]
-            is_new = started != (stored.started if stored else not self.prefetched)
+        confirms = self.state is State.CONFIRMING
+        if self.state in UNSENT:
+            status, job_ids = JobStatus(confirms, None, Progress()), self.jobs.ids[:]
+            # A write can commit although its answer is late or lost, so it counts from now.
+            self.start_withdrawn |= not (confirms or self.prefetched)
+            is_new = self.start_withdrawn and (confirms or not stored)
         elif running_s is not None and running_s > _WORTH_A_WRITE_S:
             status = JobStatus(True, running_s - _START_MARGIN_S, self.current.progress)
             job_ids = [self.jobs.ids[self.position]]
             is_new = not stored or stored.running_s is None or stored.progress != status.progress
         else:
             return None
-        new_status, confirms = status if is_new else None, self.state is State.CONFIRMING
+        new_status = status if is_new else None
         return StatusCheck(self.number, self.claim.token, job_ids, new_status, confirms)

@@ -13,19 +13,13 @@ from queued.supervisor import commands, events
 from queued.supervisor.claimed import Progress, Route, StatusCheck
 from queued.supervisor.commands import Command
 from queued.supervisor.slots import stopping
-from queued.supervisor.slots.batch import Batch, State
+from queued.supervisor.slots.batch import UNSENT, Batch, State
 from queued.supervisor.slots.queue import QueueSlots
-from queued.units import format_size
 
-# Past this many, a worker with a lingering job goes on taking jobs until another has been killed.
-MAX_DRAINING_WORKERS = 8
 _CONFIRM_AFTER_S = 0.02
 _DEADLINE_MARGIN_S = 0.01  # A worker's write to the shared state is visible by then.
 _LOG_START_AFTER_S = 0.1
 _ALWAYS_LOG_START_AFTER_S = 1
-_FORCED = Outcome(Kind.CANCELLED, error="It was killed by a forced cancellation")
-_GRACE_OVER = Outcome(Kind.STOPPED, error="The daemon stopped, and shutdown_grace had run out")
-_UNSENT = (State.PREFETCHED, State.AWAITING_WORKER, State.CONFIRMING)
 Commands = Iterator[Command]
 
 
@@ -34,7 +28,7 @@ class Slots:
         self.queues: dict[str, QueueSlots] = {}
         self.routes: Mapping[str, Route] = {}
         self.batches: dict[int, Batch] = {}  # those that have a slot
-        self._on_worker: dict[int, list[Batch]] = {}  # those that have been sent
+        self._on_worker: dict[int, dict[Batch, None]] = {}  # those sent, as ordered sets
         self._draining_workers: set[int] = set()
         self._batch_numbers = itertools.count(1)
         self._start_lines = RateLimiter(200, quiet_after_flood=True)
@@ -58,8 +52,9 @@ class Slots:
             yield from zip(batch.jobs.ids[batch.position :], itertools.repeat(batch.claim.token))
 
     def status_checks(self, now: float) -> list[StatusCheck]:
-        isolated = (batch for queue in self.queues.values() for batch in queue.isolated)
-        checks = (batch.status_check(now) for batch in (*self.batches.values(), *isolated))
+        """The caller sends these to the database, and waits for the answer before it asks again."""
+        singles = (batch for queue in self.queues.values() for batch in queue.waiting_singles())
+        checks = (batch.status_check(now) for batch in (*self.batches.values(), *singles))
         return [check for check in checks if check]
 
     def _on_configured(self, event: events.Configured) -> Commands:
@@ -78,19 +73,14 @@ class Slots:
         queue = self.queues[event.claim.queue]
         queue.add(event, self._now)
         yield from self._fill_slots(queue)
-        if queue.isolated:
+        if queue.waiting_singles():
             yield commands.CheckStatus()
 
     def _fill_slots(self, queue: QueueSlots) -> Commands:
         while batch := queue.fill_a_slot(self._now):
             self.batches[batch.number] = batch
             batch.state = State.AWAITING_WORKER  # `state_since` stays the start of its wait.
-            route, jobs = batch.route, batch.jobs
-            alone = not route.is_async or route.handler.memory_limit or batch.is_isolated_async
-            key = None if alone else batch.claim.queue
-            yield commands.AcquireWorker(
-                batch.number, route.group, set(jobs.names), len(jobs), route.is_async, key
-            )
+            yield batch.worker_request()
 
     def _on_worker_pending(self, batch: Batch, _: events.WorkerPending) -> Commands:
         if not batch.prefetched:
@@ -98,7 +88,7 @@ class Slots:
 
     def _on_worker_assigned(self, batch: Batch, event: events.WorkerAssigned) -> Commands:
         batch.worker = event.worker
-        if self._now - batch.state_since > _CONFIRM_AFTER_S or batch.current.stored_status:
+        if self._now - batch.state_since > _CONFIRM_AFTER_S or batch.start_withdrawn:
             batch.move_to(State.CONFIRMING, self._now)
             yield commands.CheckStatus()
         else:
@@ -107,25 +97,27 @@ class Slots:
     def _start(self, batch: Batch) -> Command:
         assert batch.worker is not None
         batch.move_to(State.STARTING, self._now)
-        self._on_worker.setdefault(batch.worker, []).append(batch)
+        self._on_worker.setdefault(batch.worker, {})[batch] = None
         is_async = batch.route.is_async
         return commands.StartBatch(batch.worker, batch.number, batch.jobs, is_async, batch.deadline)
 
     def _on_status_checked(self, event: events.StatusChecked) -> Commands:
+        cancelled = event.cancellations
+        if cancelled:
+            yield from self._withdraw(lambda b: not b.prefetched and b.jobs.ids[0] in cancelled)
         batches = {batch.number: batch for batch in self.all_batches()}
         for check in event.checks:
-            batch = batches.get(check.batch)
-            if not batch or batch.jobs.ids[batch.position :][:1] != check.job_ids[:1]:
+            batch, job_id = batches.get(check.batch), check.job_ids[0]
+            if not batch or not batch.jobs_left or batch.jobs.ids[batch.position] != job_id:
                 continue  # The job has ended meanwhile.
             batch.current.stored_status = check.new_status or batch.current.stored_status
-            forced = [event.cancellations[n] for n in check.job_ids if n in event.cancellations]
-            if forced and batch.state in _UNSENT:
+            if batch.state in UNSENT and not cancelled.keys().isdisjoint(check.job_ids):
                 yield from self._end(batch)
-            elif forced and batch.jobs.ids[batch.position] in event.cancellations:
+            elif job_id in cancelled:
                 batch.current.has_cancel_file = True
                 yield commands.SetCancelFile(batch.job, exists=True)
-                if forced[0]:
-                    yield from stopping.stop(batch, _FORCED, self._now)
+                if cancelled[job_id]:
+                    yield from stopping.stop(batch, stopping.FORCED, self._now)
             elif check.confirms and batch.state is State.CONFIRMING:
                 yield self._start(batch)
 
@@ -204,63 +196,58 @@ class Slots:
             yield from self._record(batch, batch.stop_reason)
         yield from self._end(batch)
 
-    def _on_batch_over(self, batch: Batch, _: object) -> Commands:
-        return self._end(batch)
-
-    def _end(self, batch: Batch) -> Commands:
+    def _end(self, batch: Batch, _: object = None) -> Commands:
         """Frees the batch's slot, and returns the jobs that it has not started."""
         queue = self.queues[batch.claim.queue]
-        queue.remove(batch)
-        self.batches.pop(batch.number, None)
-        if batch.state in (State.AWAITING_WORKER, State.CONFIRMING):
+        queue.free_slot(batch)
+        del self.batches[batch.number]
+        if batch.state in UNSENT:
             yield commands.ReleaseWorker(batch.number)
         elif batch.worker is not None:
-            self._on_worker[batch.worker].remove(batch)
+            del self._on_worker[batch.worker][batch]
             if not self._on_worker[batch.worker]:
                 del self._on_worker[batch.worker]
-        batch.move_to(State.ENDED, self._now)
-        if batch.position < len(batch.jobs):
+        if batch.current.has_cancel_file:
+            yield commands.SetCancelFile(batch.job, exists=False)
+        if batch.jobs_left:
             yield commands.ReturnJobs(batch.claim, batch.jobs.slice(batch.position))
         yield from self._fill_slots(queue)
         yield commands.ClaimMore()
 
+    def _withdraw(self, is_unwanted: Callable[[Batch], bool]) -> Commands:
+        """Returns the jobs of these batches, among those that wait for a slot."""
+        for queue in self.queues.values():
+            for batch in queue.withdraw(is_unwanted):
+                yield commands.ReturnJobs(batch.claim, batch.jobs.slice(batch.position))
+                yield commands.ClaimMore()
+
     def _return_unsent(self) -> Commands:
-        # Those without a slot go first, so that none of them takes a slot that comes free.
-        for batch in reversed(self.all_batches()):
-            if batch.state in _UNSENT:
-                yield from self._end(batch)
+        yield from self._withdraw(lambda _: True)  # Otherwise they would take the freed slots.
+        for batch in [batch for batch in self.batches.values() if batch.state in UNSENT]:
+            yield from self._end(batch)
 
     def _on_tick(self, event: events.Tick) -> Commands:
-        for batch in reversed(self.all_batches()):
-            if batch.prefetched and event.polled_at > batch.deadline + _DEADLINE_MARGIN_S:
-                yield from self._return_overdue(batch)
+        def is_overdue(batch: Batch) -> bool:
+            return batch.prefetched and event.polled_at > batch.deadline + _DEADLINE_MARGIN_S
+
+        yield from self._withdraw(is_overdue)
+        for batch in self.batches.values():
+            if is_overdue(batch) and batch.jobs_left > 1:
+                # `queued.protocol.messages` says why the worker cannot start the others any more.
+                yield commands.ReturnJobs(batch.claim, batch.jobs.slice(batch.position + 1))
+                batch.jobs = batch.jobs.slice(0, batch.position + 1)
             if (batch.running_s(self._now) or 0) > _LOG_START_AFTER_S:
                 yield from self._log_start(batch)
         for worker, batches in self._on_worker.items():
             yield from stopping.enforce_deadlines(worker, batches, self._now)
-            draining = self._draining_workers
-            lingers = any(batch.state is State.LINGERING for batch in batches)
-            if lingers and worker not in draining and len(draining) < MAX_DRAINING_WORKERS:
-                draining.add(worker)
-                yield commands.RetireWorker(worker)
-
-    def _return_overdue(self, batch: Batch) -> Commands:
-        """`queued.protocol.messages` says why the worker cannot start these any more."""
-        if batch.state is State.PREFETCHED:
-            yield from self._end(batch)
-        elif len(batch.jobs) > (kept := batch.position + 1):
-            yield commands.ReturnJobs(batch.claim, batch.jobs.slice(kept))
-            batch.jobs = batch.jobs.slice(0, kept)
+            yield from stopping.drain(worker, batches, self._draining_workers)
 
     def _on_loop_stalled(self, event: events.LoopStalled) -> Commands:
         return stopping.on_loop_stalled(event, self._on_worker.get(event.worker, ()), self._now)
 
     def _on_memory_exceeded(self, event: events.MemoryExceeded) -> Commands:
-        for batch in self._on_worker.get(event.worker, ()):
-            if batch.state is State.RUNNING and (limit := batch.route.handler.memory_limit):
-                error = f"It went over its memory_limit of {format_size(limit)}"
-                reason = Outcome(Kind.MEMORY, error=error)
-                yield from stopping.kill(event.worker, [batch], reason, self._now)
+        batches = self._on_worker.get(event.worker, ())
+        return stopping.on_memory_exceeded(event.worker, batches, self._now)
 
     def _on_worker_exited(self, event: events.WorkerExited) -> Commands:
         self._draining_workers.discard(event.worker)
@@ -279,7 +266,7 @@ class Slots:
 
     def _on_grace_ended(self, _: events.ShutdownGraceEnded) -> Commands:
         for batch in self.batches.values():
-            yield from stopping.stop(batch, _GRACE_OVER, self._now)
+            yield from stopping.stop(batch, stopping.GRACE_OVER, self._now)
 
 
 _HANDLERS: dict[type, Callable[..., Any]] = {
@@ -298,11 +285,11 @@ _HANDLERS: dict[type, Callable[..., Any]] = {
 _BATCH_HANDLERS: dict[type, Callable[..., Any]] = {
     events.WorkerPending: Slots._on_worker_pending,
     events.WorkerAssigned: Slots._on_worker_assigned,
-    events.WorkerUnavailable: Slots._on_batch_over,
+    events.WorkerUnavailable: Slots._end,
     events.JobsCompleted: Slots._on_completed,
     messages.BatchStarted: Slots._on_batch_started,
     messages.JobProgressed: Slots._on_progress,
     messages.JobEnded: Slots._on_job_ended,
     messages.AbortAnswered: Slots._on_abort_answered,
-    messages.BatchEnded: Slots._on_batch_over,
+    messages.BatchEnded: Slots._end,
 }

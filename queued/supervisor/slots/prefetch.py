@@ -7,6 +7,7 @@ from math import inf
 
 from queued.config.settings import Handler
 from queued.protocol.shared_state import MAX_JOBS_PER_REGION
+from queued.supervisor.slots.batch import START_WITHIN_S
 
 _PREFETCH_MS = 50  # of work for each slot
 _BATCH_MS = 40
@@ -37,12 +38,16 @@ class PrefetchPolicy:
         return name in self._slow_handlers or duration_ms >= _QUICK_MS
 
     def may_prefetch(self, handler: Handler) -> bool:
-        """If the daemon dies, nobody can tell whether a prefetched job had started."""
+        """If the daemon dies, nobody can tell whether a prefetched job had started.
+
+        A timeout must come after the batch's deadline, or the order to stop could hit the next job.
+        """
         return (
             self.mean_ms < inf
             and handler.name not in self._slow_handlers
             and handler.recover == "retry"
             and handler.max_attempts > 1
+            and not (handler.timeout and handler.timeout.total_seconds() <= START_WITHIN_S)
             and not (handler.max_running or handler.rate_limit or handler.memory_limit)
         )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from math import ceil
 from typing import NamedTuple
@@ -34,22 +34,36 @@ class QueueSlots:
         self.in_slots: set[Batch] = set()
         self._isolated_in_slots: set[Batch] = set()
         # These have no slot. The first two hold single jobs, which are not prefetched.
-        self.isolated: deque[Batch] = deque()
-        self.for_free_slots: deque[Batch] = deque()
-        self.prefetched: deque[Batch] = deque()
+        self._isolated: deque[Batch] = deque()
+        self._for_free_slots: deque[Batch] = deque()
+        self._prefetched: deque[Batch] = deque()
+        self._prefetched_jobs = 0
+
+    def waiting_singles(self) -> list[Batch]:
+        return [*self._isolated, *self._for_free_slots]
 
     def waiting(self) -> list[Batch]:
-        return [*self.isolated, *self.for_free_slots, *self.prefetched]
+        return [*self.waiting_singles(), *self._prefetched]
+
+    def withdraw(self, is_unwanted: Callable[[Batch], bool]) -> list[Batch]:
+        """Removes these batches from those that wait for a slot."""
+        if unwanted := dict.fromkeys(filter(is_unwanted, self.waiting())):
+            self._isolated, self._for_free_slots, self._prefetched = (
+                deque(batch for batch in line if batch not in unwanted)
+                for line in (self._isolated, self._for_free_slots, self._prefetched)
+            )
+            self._prefetched_jobs = sum(batch.jobs_left for batch in self._prefetched)
+        return list(unwanted)
 
     def capacity(self, now: float) -> Capacity:
-        free = 0 if self.prefetched else max(0, self.concurrency - len(self.in_slots))
+        held = self._prefetched_jobs
+        free = 0 if held else max(0, self.concurrency - len(self.in_slots))
         moving = sum(
             batch.state is not State.AWAITING_WORKER and now - batch.state_since < _SLOT_IS_MOVING_S
-            for batch in self.in_slots
+            for batch in (self.in_slots if self.policy.room(self.concurrency) else ())
         )
         room = self.policy.room(min(free + moving, self.concurrency))
-        held = sum(len(batch.jobs) for batch in self.prefetched)
-        characters = sum(sum(map(len, batch.jobs.payloads)) for batch in self.prefetched)
+        characters = sum(sum(map(len, b.jobs.payloads[b.position :])) for b in self._prefetched)
         # A few large claims cost less than many small ones.
         if held * 2 > room or characters > _MAX_PREFETCHED_CHARACTERS:
             return Capacity(0, 0)
@@ -61,24 +75,19 @@ class QueueSlots:
             for position, job_id in enumerate(jobs.ids):
                 if job_id in singles:
                     batch = self._batch(claim, jobs.slice(position, position + 1), False, now)
-                    (self.isolated if batch.is_isolated_async else self.for_free_slots).append(
-                        batch
-                    )
+                    line = self._isolated if batch.is_isolated_async else self._for_free_slots
+                    line.append(batch)
             jobs = jobs.select([n for n, job_id in enumerate(jobs.ids) if job_id not in singles])
-        if jobs:
-            self.prefetched += [
-                self._batch(claim, part, True, now) for part in self._split(claim, jobs)
-            ]
+        self._prefetched += (self._batch(claim, run, True, now) for run in self._split(claim, jobs))
+        self._prefetched_jobs += len(jobs)
 
     def _batch(self, claim: Claim, jobs: JobList, prefetched: bool, now: float) -> Batch:
         return Batch(next(self._batch_numbers), claim, jobs, prefetched, now)
 
     def _split(self, claim: Claim, jobs: JobList) -> list[JobList]:
         """Separates jobs that need different workers. With one slot, it keeps their exact order."""
-        kind_of = {
-            name: (claim.routes[name].group, claim.routes[name].is_async)
-            for name in set(jobs.names)
-        }
+        routes = claim.routes
+        kind_of = {name: (routes[name].group, routes[name].is_async) for name in set(jobs.names)}
         if len(set(kind_of.values())) == 1:
             return [jobs]
         kinds = list(map(kind_of.__getitem__, jobs.names))
@@ -91,11 +100,11 @@ class QueueSlots:
         """Returns the batch that takes a free slot, if there are both."""
         if (free := self.concurrency - len(self.in_slots)) <= 0:
             return None
-        if self.isolated and len(self._isolated_in_slots) < MAX_ISOLATED_ASYNC_JOBS:
-            self._isolated_in_slots.add(batch := self.isolated.popleft())
-        elif self.for_free_slots:
-            batch = self.for_free_slots.popleft()
-        elif self.prefetched:
+        if self._isolated and len(self._isolated_in_slots) < MAX_ISOLATED_ASYNC_JOBS:
+            self._isolated_in_slots.add(batch := self._isolated.popleft())
+        elif self._for_free_slots:
+            batch = self._for_free_slots.popleft()
+        elif self._prefetched:
             batch = self._take_prefetched(free, now)
         else:
             return None
@@ -103,17 +112,15 @@ class QueueSlots:
         return batch
 
     def _take_prefetched(self, free: int, now: float) -> Batch:
-        first = self.prefetched[0]
-        fair_share = ceil(sum(len(batch.jobs) for batch in self.prefetched) / free)
+        first, fair_share = self._prefetched[0], ceil(self._prefetched_jobs / free)
         size = min(fair_share, self.policy.batch_size, self.max_batch_size or fair_share)
-        taken, first.jobs = first.jobs.slice(0, size), first.jobs.slice(size)
-        if not first.jobs:
-            self.prefetched.popleft()
+        taken = first.jobs.slice(first.position, first.position + size)
+        first.position += len(taken)
+        self._prefetched_jobs -= len(taken)
+        if not first.jobs_left:
+            self._prefetched.popleft()
         return self._batch(first.claim, taken, True, now)
 
-    def remove(self, batch: Batch) -> None:
-        self.in_slots.discard(batch)
+    def free_slot(self, batch: Batch) -> None:
+        self.in_slots.remove(batch)
         self._isolated_in_slots.discard(batch)
-        if batch.state is State.PREFETCHED:
-            lines = (self.isolated, self.for_free_slots, self.prefetched)
-            next(line for line in lines if batch in line).remove(batch)

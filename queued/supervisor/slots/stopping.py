@@ -13,13 +13,17 @@ from queued.supervisor import commands
 from queued.supervisor.commands import Command
 from queued.supervisor.events import LoopStalled, WorkerExited
 from queued.supervisor.slots.batch import Batch, State
-from queued.units import format_duration
+from queued.units import format_duration, format_size
 
+# Past this many, a worker with a lingering job goes on taking jobs until another has been killed.
+MAX_DRAINING_WORKERS = 8
 STOP_GRACE_S = 2.0
 STUCK_AFTER_S = 10
 INTERRUPT_AFTER_S = 1.0
 _KILL_AFTER_S = INTERRUPT_AFTER_S + STOP_GRACE_S
 FOR_ANOTHER_JOB = Outcome(Kind.STOPPED, error="Its process was ended to stop another job")
+FORCED = Outcome(Kind.CANCELLED, error="It was killed by a forced cancellation")
+GRACE_OVER = Outcome(Kind.STOPPED, error="The daemon stopped, and shutdown_grace had run out")
 _STUCK = Outcome(Kind.STOPPED, error="Its process had stopped answering")
 _BLOCKED_BY_UNKNOWN = Outcome(Kind.INTERRUPTED, error="A job blocked the event loop that it shared")
 
@@ -74,6 +78,14 @@ def linger(batch: Batch, now: float) -> Iterator[Command]:
             yield commands.LogLingering(batch.job, batch.stop_reason)
 
 
+def drain(worker: int, batches: Collection[Batch], draining: set[int]) -> Iterator[Command]:
+    """A worker with a lingering job gets no more batches, so that it can be killed after these."""
+    lingers = any(batch.state is State.LINGERING for batch in batches)
+    if lingers and worker not in draining and len(draining) < MAX_DRAINING_WORKERS:
+        draining.add(worker)
+        yield commands.RetireWorker(worker)
+
+
 def on_loop_stalled(
     stall: LoopStalled, batches: Collection[Batch], now: float
 ) -> Iterator[Command]:
@@ -91,16 +103,24 @@ def on_loop_stalled(
     blocked_s = min(stall.total_s, now - min(batch.state_since for batch in stopping))
     if blocker and blocker.stop_reason and blocked_s > INTERRUPT_AFTER_S:
         blocker.stop_reason = blocker.stop_reason._replace(isolate=True)
-        if blocked_s > _KILL_AFTER_S:  # It is in native code, or has caught the exception.
-            yield from kill(stall.worker, batches, FOR_ANOTHER_JOB, now)
-        elif not blocker.interrupted:
-            blocker.interrupted = True
+        if blocker.interrupted_at is None:
+            blocker.interrupted_at = now
             yield commands.InterruptBatch(stall.worker, blocker.number)
+        elif blocked_s > _KILL_AFTER_S and now - blocker.interrupted_at > STOP_GRACE_S:
+            # It is in native code, or has caught the exception.
+            yield from kill(stall.worker, batches, FOR_ANOTHER_JOB, now)
     elif blocked_s > _KILL_AFTER_S:
         for batch in stopping if len(batches) > 1 else ():
             if batch.stop_reason and batch.stop_reason.kind is Kind.TIMEOUT:
                 batch.stop_reason = batch.stop_reason._replace(kind=Kind.INTERRUPTED)
         yield from kill(stall.worker, batches, _BLOCKED_BY_UNKNOWN, now)
+
+
+def on_memory_exceeded(worker: int, batches: Collection[Batch], now: float) -> Iterator[Command]:
+    for batch in batches:
+        if batch.state is State.RUNNING and (limit := batch.route.handler.memory_limit):
+            error = f"It went over its memory_limit of {format_size(limit)}"
+            yield from kill(worker, [batch], Outcome(Kind.MEMORY, error=error), now)
 
 
 def outcomes_of_exit(exited: WorkerExited, running: Collection[Batch]) -> dict[Batch, Outcome]:

@@ -131,12 +131,13 @@ class WorkerPool:
     def pid_of(self, worker_id: int) -> int:
         return self._find(worker_id)[1].process.pid
 
-    def carry_out(self, command: commands.WorkerCommand) -> None:
+    def carry_out(self, command: commands.Command) -> None:
         if isinstance(command, AcquireWorker):
             self._requests[command.batch] = command
             return self._groups[command.group].acquire(command)
         if isinstance(command, commands.ReleaseWorker):
             return self._release(command.batch, None)
+        assert isinstance(command, commands.WorkerCommand)
         group, worker = self._find(command.worker)
         match command:
             case commands.StartBatch():
