@@ -72,6 +72,10 @@ class AsyncRunner:
                         await execution.background.end_abandoned()
                 if (self._aborts or self._interrupted) and self._is_stopping(number):
                     worker.capture.flush(execution)
+                    # An interrupt ends this task before the Abort is read. Without an answer in
+                    # progress the loop could idle, and the supervisor would take it for blocked.
+                    if number not in self._aborts:
+                        self._abort(number)
                     return
                 batch.report(execution, outcome)
         except Exception:  # Left to end only this task, it would leave the job running for ever.

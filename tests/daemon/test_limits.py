@@ -109,6 +109,17 @@ def test_an_async_job_that_cancelling_cannot_stop_is_killed(app, client, code):
     assert len(app.trace("start", id=neighbour)) == 1
 
 
+def test_a_loop_that_idles_after_an_interrupt_is_not_taken_for_blocked(app, client):
+    async_pair(app)
+    # One long sleep leaves the loop with no step to take, which waiting at a gate would not.
+    neighbour = client.enqueue("patient", {"seconds": 7})
+    app.wait_for_trace("start")
+    job_id = client.enqueue("async_work", {"code": "time.sleep(99)"}, max_attempts=1)
+    assert [attempt.outcome for attempt in client.wait(job_id, 30).history] == ["timeout"]
+    assert client.wait(neighbour, 30).state == "completed"
+    assert len(app.trace("start", id=neighbour)) == 1
+
+
 @pytest.mark.parametrize("name", ["work", "async_work"])
 def test_a_memory_limit_counts_children_and_spares_others(app, client, name):
     app.run(f'{name}\nmemory_limit = "100M"\nmax_attempts = 1')
