@@ -65,7 +65,8 @@ class Batch:
     @property
     def route(self) -> Route:
         """All its jobs have the same group, and are all sync or all async."""
-        return self.claim.routes[self.jobs.names[min(self.position, len(self.jobs) - 1)]]
+        names, position = self.jobs.names, self.position
+        return self.claim.routes[names[position] if position < len(names) else names[-1]]
 
     @property
     def job(self) -> ClaimedJob:

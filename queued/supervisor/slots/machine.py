@@ -236,7 +236,8 @@ class Slots:
                 # `queued.protocol.messages` says why the worker cannot start the others any more.
                 yield commands.ReturnJobs(batch.claim, batch.jobs.slice(batch.position + 1))
                 batch.jobs = batch.jobs.slice(0, batch.position + 1)
-            if (batch.running_s(self._now) or 0) > _LOG_START_AFTER_S:
+            running_s = None if batch.current.start_logged else batch.running_s(self._now)
+            if running_s and running_s > _LOG_START_AFTER_S:
                 yield from self._log_start(batch)
         for worker, batches in self._on_worker.items():
             yield from stopping.enforce_deadlines(worker, batches, self._now)
