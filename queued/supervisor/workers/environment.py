@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from queued.config.settings import Config, Handler
 from queued.protocol import DAEMON_MARKER
 from queued.protocol.messages import HandlerSpec, Load
 from queued.store.driver.connection import without_secrets
-from queued.system.children import BOOT, Children
+from queued.supervisor.workers.process import Launcher
 
 _HIDDEN_FROM_WORKERS = {
     "CREDENTIALS_DIRECTORY",
@@ -47,7 +46,7 @@ class Environment(NamedTuple):
             is_command,
         )
 
-    def process_variables(
+    def _process_variables(
         self, config: Config, database: Database | None, daemon_folder: Path
     ) -> dict[str, str]:
         variables = {k: v for k, v in os.environ.items() if k not in _HIDDEN_FROM_WORKERS}
@@ -60,8 +59,14 @@ class Environment(NamedTuple):
         variables["PWD"] = str(self.directory)
         return variables | dict(self.variables) | {DAEMON_MARKER: daemon_folder.name}
 
-    def load_order(self, config: Config, handlers: list[Handler], daemon_folder: Path) -> Load:
-        return Load(
+    def launcher(
+        self,
+        config: Config,
+        handlers: list[Handler],
+        database: Database | None,
+        daemon_folder: Path,
+    ) -> Launcher:
+        load = Load(
             handlers={
                 h.name: HandlerSpec(h.call, h.command, h.retry_on, h.max_attempts) for h in handlers
             },
@@ -70,23 +75,5 @@ class Environment(NamedTuple):
             import_path=list(dict.fromkeys(map(str, (self.directory, *config.daemon.python_path)))),
             daemon_folder=str(daemon_folder),
         )
-
-
-class FreshLauncher:
-    """Starts each worker as a new interpreter."""
-
-    def __init__(self, children: Children, python: Path, variables: dict[str, str]) -> None:
-        self._children = children
-        self._python = python
-        self._variables = variables
-
-    def launch(
-        self, fds: Sequence[int], stdout: int, stderr: int, on_exit: Callable[[int], None]
-    ) -> int:
-        command = [str(self._python), "-u", BOOT, "queued.worker.main", *map(str, fds)]
-        return self._children.start_worker(
-            command, on_exit, env=self._variables, pass_fds=fds, stdout=stdout, stderr=stderr
-        )
-
-    def is_alive(self, pid: int) -> bool:
-        return self._children.is_worker(pid)
+        variables = self._process_variables(config, database, daemon_folder)
+        return Launcher(config.daemon.python, variables, load)

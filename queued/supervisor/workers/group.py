@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import signal
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import chain
+from math import inf
 
 from queued.errors import QueuedError
 from queued.logs import log
@@ -23,7 +24,6 @@ from queued.supervisor.workers.usage import WorkerUsage
 from queued.system.inbox import Inbox
 
 _MAX_LOADING = 4  # More would only slow each other, and a worker may come free meanwhile.
-_LOAD_TIMEOUT_S = 300
 
 
 class GroupState(Enum):
@@ -35,12 +35,12 @@ class GroupState(Enum):
 
 @dataclass(eq=False)
 class Worker:
-    id: int
     process: WorkerProcess
-    usage: WorkerUsage | None = None  # None while it loads.
+    usage: WorkerUsage
     handlers: set[str] = field(default_factory=set)  # those that it may be given
     code_versions: dict[str, str] = field(default_factory=dict)
-    batches: dict[int, AcquireWorker] = field(default_factory=dict)
+    batches: set[int] = field(default_factory=set)
+    sharing_key: str | None = None
     is_async: bool = False  # Once it has had an async batch, it takes no others.
     retiring: bool = False  # It takes no more batches, and exits after those that it has.
     used_at: float = field(default_factory=time.monotonic)
@@ -52,16 +52,19 @@ class WorkerGroup:
         environment: Environment,
         names: list[str],
         max_jobs_per_worker: int | None,
-        start_process: Callable[[], tuple[int, WorkerProcess]],
+        start_process: Callable[[], WorkerProcess],
         inbox: Inbox[Event],
     ) -> None:
-        self.environment = environment
+        self._environment = environment
         self.names = names
-        self._max_jobs = max_jobs_per_worker
+        self._max_jobs = max_jobs_per_worker or inf
         self._start_process = start_process
         self._inbox = inbox
         self.workers: dict[int, Worker] = {}
-        self.idle: list[Worker] = []  # The last was used most recently.
+        # These two are ordered sets. The last in each was used most recently.
+        self._idle_sync: dict[Worker, None] = {}
+        self._idle_async: dict[Worker, None] = {}
+        self._assigned: dict[int, Worker] = {}  # by batch
         self._shared: dict[str, Worker] = {}
         self._loading: set[Worker] = set()
         # Each line needs one worker: its key is a sharing key, or the number of its one batch.
@@ -75,9 +78,12 @@ class WorkerGroup:
     def active(self) -> bool:
         return self.state in (GroupState.ACTIVE, GroupState.BEING_REPLACED)
 
+    def idle(self) -> list[Worker]:
+        return [*self._idle_sync, *self._idle_async]
+
     async def load(self, count: int = 1) -> None:
         """Starts workers until it has so many, or until one cannot load a handler."""
-        missing = count - len(self.idle)
+        missing = count - len(self.idle())
         while not self.broken.problems and (missing > 0 or self._loading):
             if self.state is GroupState.RETIRED:
                 raise QueuedError("The daemon is stopping.")
@@ -91,7 +97,7 @@ class WorkerGroup:
     def unavailable(self) -> set[str]:
         """The broken handlers that no free worker has the old code of."""
         names = self.broken.backing_off()
-        for worker in (*self.idle, *self._shared.values()) if names else ():
+        for worker in (*self.idle(), *self._shared.values()) if names else ():
             names -= worker.handlers
         return names
 
@@ -120,50 +126,51 @@ class WorkerGroup:
         self._start_workers()
 
     def _worker_for(self, request: AcquireWorker) -> Worker | None:
-        shared = self._shared.get(request.sharing_key or "")
-        # An async batch can use a sync worker, but never gives it back, so it tries those last.
-        idle = sorted(self.idle, key=lambda w: w.is_async) if request.is_async else self.idle
-        for worker in ([shared] if shared else []) + idle[::-1]:
-            assert worker.usage
-            if (
-                request.handlers <= worker.handlers
-                and (request.is_async or not worker.is_async)
-                and not (self._max_jobs and worker.usage.jobs + request.job_count > self._max_jobs)
-            ):
+        candidates: Iterable[Worker] = reversed(self._idle_sync)
+        if request.is_async:  # It never gives a sync worker back, so it tries those last.
+            shared = self._shared.get(request.sharing_key or "")
+            candidates = chain([shared] if shared else [], reversed(self._idle_async), candidates)
+        for worker in candidates:
+            has_room = worker.usage.jobs + request.job_count <= self._max_jobs
+            if has_room and request.handlers <= worker.handlers and not worker.process.has_exited:
                 return worker
         return None
 
     def _assign(self, worker: Worker, request: AcquireWorker) -> None:
-        assert worker.usage
-        if not worker.batches:
-            self.idle.remove(worker)
+        self._withdraw(worker)
         if request.sharing_key:
             self._shared[request.sharing_key] = worker
-        worker.batches[request.batch] = request
-        worker.is_async, worker.used_at = request.is_async, time.monotonic()
+        self._assigned[request.batch] = worker
+        worker.batches.add(request.batch)
+        worker.sharing_key, worker.is_async = request.sharing_key, request.is_async
+        worker.used_at = time.monotonic()
         worker.usage.jobs += request.job_count
-        self._inbox.put(events.WorkerAssigned(request.batch, worker.id))
+        self._inbox.put(events.WorkerAssigned(request.batch, worker.process.id))
 
     def release(self, request: AcquireWorker, resident_bytes: int | None) -> None:
         """The batch has ended, with the worker at this size, or will not be started."""
-        worker = next((w for w in self.workers.values() if request.batch in w.batches), None)
-        if not worker or not worker.usage:
+        if not (worker := self._assigned.pop(request.batch, None)):
             key = request.sharing_key or request.batch
             if request in self._waiting.get(key, ()):
                 self._waiting[key].remove(request)
                 self._serve(key)
             return
-        del worker.batches[request.batch]
+        worker.batches.remove(request.batch)
         if resident_bytes is not None:
             worker.usage.after_batch(request.handlers, resident_bytes)
-        is_spent = self._max_jobs and worker.usage.jobs >= self._max_jobs
-        if worker.retiring or is_spent or worker.usage.has_leaked():
+        if worker.retiring or worker.usage.jobs >= self._max_jobs or worker.usage.has_leaked():
             self.retire(worker)
         elif not worker.batches:
-            self._withdraw(worker)
-            worker.used_at = time.monotonic()
-            self.idle.append(worker)
-        self._serve_all()
+            self._make_idle(worker)
+        if self._waiting and not worker.batches:
+            self._serve(next(iter(self._waiting)))
+            if not worker.batches:  # The first in line has not taken it.
+                self._serve_all()
+
+    def _make_idle(self, worker: Worker) -> None:
+        self._withdraw(worker)
+        worker.used_at = time.monotonic()
+        (self._idle_async if worker.is_async else self._idle_sync)[worker] = None
 
     def retire(self, worker: Worker) -> None:
         worker.retiring = True
@@ -172,9 +179,9 @@ class WorkerGroup:
             worker.process.dismiss()
 
     def _withdraw(self, worker: Worker) -> None:
-        if worker in self.idle:
-            self.idle.remove(worker)
-        self._shared = {key: other for key, other in self._shared.items() if other is not worker}
+        (self._idle_async if worker.is_async else self._idle_sync).pop(worker, None)
+        if worker.sharing_key and self._shared.get(worker.sharing_key) is worker:
+            del self._shared[worker.sharing_key]
 
     def retire_all(self) -> None:
         self.state = GroupState.RETIRED
@@ -183,23 +190,22 @@ class WorkerGroup:
         self._serve_all()
 
     def _start_workers(self) -> None:
-        if not self._waiting:
-            return
-        has_workers = not all(worker.retiring for worker in self.workers.values())
-        if self.state is GroupState.BEING_REPLACED and has_workers:
+        is_replaced = self.state is GroupState.BEING_REPLACED
+        if is_replaced and not all(worker.retiring for worker in self.workers.values()):
             return
         for _ in range(min(len(self._waiting), _MAX_LOADING) - len(self._loading)):
             self._start_worker()
 
     def _start_worker(self) -> None:
         try:
-            worker = Worker(*self._start_process())
+            process = self._start_process()
         except OSError as error:
             self._report(dict.fromkeys(self.names, f"no worker could be started: {error}"))
             for key in list(self._waiting):
                 self._serve(key)
         else:
-            self.workers[worker.id] = worker
+            worker = Worker(process, WorkerUsage(process.pid, self._environment))
+            self.workers[process.id] = worker
             self._loading.add(worker)
 
     def _report(self, problems: dict[str, str]) -> None:
@@ -217,33 +223,32 @@ class WorkerGroup:
         changed = [name for name in loaded.is_async if loaded.is_async[name] != self.is_async[name]]
         problem = "it has changed between def and async def; run `queued reload`"
         problems = loaded.problems | dict.fromkeys(changed, problem)
-        limit = self.environment.memory_limit
-        worker.usage = WorkerUsage(worker.process.pid, loaded.resident_bytes, limit)
+        worker.usage.after_load(loaded.resident_bytes)
         worker.handlers = loaded.is_async.keys() - problems.keys()
-        worker.code_versions, worker.used_at = loaded.code_versions, time.monotonic()
+        worker.code_versions = loaded.code_versions
         self.broken.discard(worker.handlers)
         self._report(problems)
-        self.idle.append(worker)
+        self._make_idle(worker)
         self._supersede_old_code(worker)
         self._serve_all()
 
-    def _supersede_old_code(self, new: Worker) -> None:
-        """Workers with other code keep only the handlers that the new one could not load."""
-        changed = None
-        for old in [worker for worker in self.workers.values() if not worker.retiring]:
+    def _supersede_old_code(self, loaded: Worker) -> None:
+        """Where two workers differ in code, the older keeps only what the newer could not load."""
+        change = None
+        for other in [w for w in self.workers.values() if not (w.retiring or w in self._loading)]:
+            old, new = sorted((other, loaded), key=lambda worker: worker.process.id)
             versions = old.code_versions
             path = next((p for p, v in new.code_versions.items() if versions.get(p, v) != v), None)
             if path and not old.handlers.isdisjoint(new.handlers):
-                changed = path
+                change = {"handlers": sorted(new.handlers), "path": path}
                 old.handlers -= new.handlers
-                old.process.halt()
-            if old.usage and not old.handlers:
+                old.process.halt(old.batches)
+            if not old.handlers:
                 self.retire(old)
-        if changed:
-            log.warning("handler.code_changed", handlers=sorted(new.handlers), path=changed)
-            for worker in list(self._loading):  # It may have read either version.
-                self._loading.remove(worker)
-                self.retire(worker)
+        if change:
+            log.warning("handler.code_changed", **change)
+            while self._loading:  # These may have read either version.
+                self.retire(self._loading.pop())
 
     def on_command_failed(self, worker: Worker, name: str, error: str) -> None:
         self.retire(worker)  # A new worker looks for the program again.
@@ -252,13 +257,16 @@ class WorkerGroup:
             other.handlers.discard(name)
 
     def on_exited(self, worker: Worker, exited: events.WorkerExited) -> None:
-        del self.workers[worker.id]
+        del self.workers[exited.worker]
+        for batch in worker.batches:
+            del self._assigned[batch]
         self._withdraw(worker)
+        was_loading = worker in self._loading
         self._loading.discard(worker)
         self._loads_ended.set()
         last_lines = exited.diagnostics.partition("\n")[2][-500:]
         cause = f"{exited.cause}: {last_lines}" if last_lines else exited.cause
-        if not worker.retiring and not worker.usage:
+        if not worker.retiring and was_loading:
             self._report(dict.fromkeys(self.names, f"its worker ended while loading: it {cause}"))
         elif not worker.retiring:
             # No attempt is spent on this, so nothing else would stop it from repeating at once.
@@ -268,10 +276,8 @@ class WorkerGroup:
 
     def maintain(self) -> None:
         for worker in list(self.workers.values()):
-            if not worker.usage:
-                if time.monotonic() - worker.used_at > _LOAD_TIMEOUT_S:
-                    worker.process.signal_tree(signal.SIGKILL)
-            elif not worker.retiring and worker.usage.has_zombies(busy=bool(worker.batches)):
+            in_service = not worker.retiring and worker not in self._loading
+            if in_service and worker.usage.has_zombies(busy=bool(worker.batches)):
                 self.retire(worker)
         if self.broken.problems and not (self.broken.backing_off() or self._loading):
             self._start_worker()  # It finds out whether they have been mended.

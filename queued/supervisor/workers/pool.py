@@ -7,6 +7,7 @@ import itertools
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from queued.config.files import spell
@@ -18,7 +19,7 @@ from queued.supervisor import commands, events
 from queued.supervisor.claimed import Route
 from queued.supervisor.commands import AcquireWorker
 from queued.supervisor.events import Event
-from queued.supervisor.workers.environment import Environment, FreshLauncher
+from queued.supervisor.workers.environment import Environment
 from queued.supervisor.workers.group import GroupState, Worker, WorkerGroup
 from queued.supervisor.workers.process import WorkerProcess
 from queued.system.children import Children
@@ -74,16 +75,10 @@ class WorkerPool:
     def _make_group(
         self, config: Config, environment: Environment, handlers: list[Handler]
     ) -> WorkerGroup:
-        variables = environment.process_variables(config, self._database, self._folder)
-        launcher = FreshLauncher(self._children, config.daemon.python, variables)
-        load = environment.load_order(config, handlers, self._folder)
-        names, max_jobs = list(load.handlers), config.daemon.max_jobs_per_worker
-        ids, inbox = self._ids, self._inbox
-
-        def start_process() -> tuple[int, WorkerProcess]:
-            return (worker_id := next(ids)), WorkerProcess(worker_id, launcher, load, inbox)
-
-        return WorkerGroup(environment, names, max_jobs, start_process, inbox)
+        launcher = environment.launcher(config, handlers, self._database, self._folder)
+        start = partial(WorkerProcess, launcher, self._children, self._inbox)
+        names, max_jobs = list(launcher.load.handlers), config.daemon.max_jobs_per_worker
+        return WorkerGroup(environment, names, max_jobs, start, self._inbox)
 
     async def _load(self, new: list[WorkerGroup], old: list[WorkerGroup]) -> None:
         turns = asyncio.Semaphore(_GROUPS_LOADING_AT_ONCE)
@@ -98,8 +93,7 @@ class WorkerPool:
             worker.usage.handlers
             for group in old
             for worker in group.workers.values()
-            if worker.usage and not worker.retiring
-            if time.monotonic() - worker.used_at < _IN_DEMAND_S
+            if not worker.retiring and time.monotonic() - worker.used_at < _IN_DEMAND_S
         ]
         for group in new if not any(group.broken.problems for group in new) else ():
             await group.load(sum(not names.isdisjoint(group.names) for names in in_demand))
@@ -150,7 +144,7 @@ class WorkerPool:
                 group.retire(worker)
             case commands.SignalWorker():
                 group.retire(worker)
-                worker.process.halt()
+                worker.process.halt(worker.batches)
                 worker.process.signal_tree(command.signum)
 
     def _release(self, batch: int, resident_bytes: int | None) -> None:
@@ -179,12 +173,10 @@ class WorkerPool:
         """Puts an event in the inbox for all that busy workers have done by now."""
         for group in self._groups.values():
             for worker in group.workers.values():
-                if worker.batches and worker.usage:
+                if worker.batches:
                     worker.process.poll(now)
-                    if worker.usage.exceeds_memory_limit(
-                        runs_commands=group.environment.for_commands
-                    ):
-                        self._inbox.put(events.MemoryExceeded(worker.id))
+                    if worker.usage.exceeds_memory_limit():
+                        self._inbox.put(events.MemoryExceeded(worker.process.id))
 
     def maintain(self) -> None:
         active = self._active_groups()
@@ -197,7 +189,7 @@ class WorkerPool:
 
 
 def _dismiss_idle(groups: list[WorkerGroup], idle_s: float) -> None:
-    idle = [(group, worker) for group in groups for worker in group.idle]
+    idle = [(group, worker) for group in groups for worker in group.idle()]
     warm: set[tuple[WorkerGroup, bool]] = set()
     for group, worker in sorted(idle, key=lambda entry: -entry[1].used_at):
         if len(warm) < _WARM_WORKERS and (group, worker.is_async) not in warm:

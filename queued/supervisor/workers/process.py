@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from typing import Protocol
+from pathlib import Path
+from typing import NamedTuple
 
 from queued.protocol import messages, shared_state
 from queued.protocol.shared_state import SharedState
@@ -17,33 +19,38 @@ from queued.supervisor.events import Event
 from queued.supervisor.workers.output import OutputCollector
 from queued.supervisor.workers.reports import MalformedReport, ReportReader
 from queued.system import processes
+from queued.system.children import BOOT, Children
 from queued.system.inbox import Inbox
 from queued.system.memory_file import memory_file
 from queued.system.pipes import PipeReader, PipeWriter, large_pipe
 
 _EXIT_GRACE_S = 2.0
+_LOAD_TIMEOUT_S = 300
 _READ_PAUSE_S = 0.002
+_ids = itertools.count(1)
 
 
-class Launcher(Protocol):
-    """How a worker process is started."""
+class Launcher(NamedTuple):
+    """How a group's workers are started: each is a new interpreter, which is then sent `load`."""
+
+    python: Path
+    variables: dict[str, str]
+    load: messages.Load
 
     def launch(
-        self, fds: Sequence[int], stdout: int, stderr: int, on_exit: Callable[[int], None]
+        self, children: Children, fds: Sequence[int], on_exit: Callable[[int], None], **streams: int
     ) -> int:
-        """Returns its pid. `on_exit` gets its status, once all that it started is dead too."""
-
-    def is_alive(self, pid: int) -> bool: ...
+        command = [str(self.python), "-u", BOOT, "queued.worker.main", *map(str, fds)]
+        return children.start_worker(command, on_exit, env=self.variables, pass_fds=fds, **streams)
 
 
 class WorkerProcess:
-    def __init__(
-        self, worker_id: int, launcher: Launcher, load: messages.Load, inbox: Inbox[Event]
-    ) -> None:
-        self._id = worker_id
-        self._launcher = launcher
+    def __init__(self, launcher: Launcher, children: Children, inbox: Inbox[Event]) -> None:
+        self.id = next(_ids)
+        self.has_exited = False  # It is set before the WorkerExited event is handled.
+        self._children = children
         self._inbox = inbox
-        self._corrupted = False
+        self._killed_because: str | None = None
         self._loop_steps = 0
         self._polled_at = self._stalled_since = 0.0
         with ExitStack() as theirs, ExitStack() as ours:
@@ -55,32 +62,46 @@ class WorkerProcess:
             stdout, their_stdout = _pipe(os.pipe, ours, theirs)
             stderr, their_stderr = _pipe(os.pipe, ours, theirs)
             fds = (shared_fd, their_orders, their_reports)
-            self.pid = launcher.launch(fds, their_stdout, their_stderr, self._on_exit)
+            self.pid = launcher.launch(
+                children, fds, self._on_exit, stdout=their_stdout, stderr=their_stderr
+            )
             ours.pop_all()
         self._cells = shared.cells
         self._orders = PipeWriter(orders)
         self._report_pipe = PipeReader(reports, self._on_readable)
         self._output = OutputCollector(stdout, stderr, self._read)
-        self.reports = ReportReader(worker_id, shared, self._output)
-        self.send(load)
+        self._reports = ReportReader(self.id, shared, self._output)
+        self._load_timer = asyncio.get_running_loop().call_later(
+            _LOAD_TIMEOUT_S, self._end_slow_load
+        )
+        self.send(launcher.load)
+
+    def _end_slow_load(self) -> None:
+        if not self._reports.has_loaded:
+            self._kill(f"it had not loaded after {_LOAD_TIMEOUT_S} s")
+
+    def _kill(self, reason: str) -> None:
+        self._killed_because = reason
+        self._report_pipe.close()
+        self.signal_tree(signal.SIGKILL)
 
     def send(self, order: messages.Order) -> None:
         self._orders.write(messages.encode_order(order))
 
     def start(self, start: StartBatch) -> None:
-        self.send(self.reports.expect(start))
+        self.send(self._reports.expect(start))
 
-    def halt(self) -> None:
-        """The batches that it has start no more jobs."""
-        self._cells[shared_state.HALTED_UP_TO] = max(self.reports.batches, default=0)
+    def halt(self, batches: Iterable[int]) -> None:
+        """These batches start no more jobs, whether or not they have been sent yet."""
+        self._cells[shared_state.HALTED_UP_TO] = max(batches, default=0)
 
     def interrupt(self, batch: int) -> None:
         self._cells[shared_state.BATCH_TO_INTERRUPT] = batch
-        if self._launcher.is_alive(self.pid):
+        if self._children.is_worker(self.pid):
             processes.send([self.pid], shared_state.INTERRUPT_SIGNAL)
 
     def signal_tree(self, signum: int) -> None:
-        if self._launcher.is_alive(self.pid):  # Once it is reaped, the number may be anyone's.
+        if self._children.is_worker(self.pid):  # Once it is reaped, the number may be anyone's.
             processes.send(processes.tree([self.pid]), signum)
 
     def dismiss(self) -> None:
@@ -90,11 +111,11 @@ class WorkerProcess:
 
     def poll(self, now: float) -> None:
         """Reads all that the worker has reported, and whether its event loop is moving."""
-        self._read(self.reports.ended_counts())
+        self._read(self._reports.ended_counts())
         steps = self._cells[shared_state.LOOP_STEPS]
         if steps and steps == self._loop_steps:
             elapsed = (now - self._polled_at, now - self._stalled_since)
-            self._inbox.put(events.LoopStalled(self._id, self._batch_on_loop(), *elapsed))
+            self._inbox.put(events.LoopStalled(self.id, self._batch_on_loop(), *elapsed))
         else:
             self._loop_steps, self._stalled_since = steps, now
         self._polled_at = now
@@ -104,45 +125,46 @@ class WorkerProcess:
 
     def _on_readable(self) -> None:
         found = self._read()
-        left = (len(sent.names) - sent.ended for sent in self.reports.batches.values())
+        left = (len(sent.names) - sent.ended for sent in self._reports.batches.values())
         # Reading each result as it comes would cost more than a quick job does.
-        if found and isinstance(found[-1], events.JobsCompleted) and max(left, default=0) > 20:
+        if found and isinstance(found[-1], events.JobsCompleted) and any(n > 20 for n in left):
             self._report_pipe.pause(_READ_PAUSE_S)
 
     def _read(self, ended_counts: dict[int, int] | None = None) -> list[Event]:
-        reports, data = self.reports, self._report_pipe.read()
+        reports, data = self._reports, self._report_pipe.read()
         reports.take_unlabelled(self._output.read())  # Read before its job's end is taken in.
         try:
             reports.feed(data)
         except MalformedReport:
-            self._corrupted = True
-            self._report_pipe.close()
-            self.signal_tree(signal.SIGKILL)
-        for batch, count in ended_counts.items() if ended_counts and not self._corrupted else ():
-            reports.take_completions(batch, count)
+            self._kill("something wrote to its own descriptor")
+        if ended_counts and not self._killed_because:
+            for batch, count in ended_counts.items():
+                reports.take_completions(batch, count)
         found, reports.events = reports.events, []
         for event in found:
             self._inbox.put(event)
         return found
 
     def _on_exit(self, status: int) -> None:
-        self._read(self.reports.ended_counts())
+        self.has_exited = True
+        self._load_timer.cancel()
+        self._read(self._reports.ended_counts())
         stderr_tail = self._output.stderr_tail
-        self.reports.take_unlabelled(self._output.flush())
+        self._reports.take_unlabelled(self._output.flush())
         self._read()
         for pipe in (self._output, self._report_pipe, self._orders):
             pipe.close()
         cause = processes.describe_exit(status)
-        if self._corrupted:
-            cause = "was killed, because something wrote to its own descriptor"
+        if self._killed_because:
+            cause = f"was killed, because {self._killed_because}"
         self._inbox.put(
             events.WorkerExited(
-                worker=self._id,
+                worker=self.id,
                 cause=cause,
                 diagnostics=f"The worker (pid {self.pid}) {cause}.\n{stderr_tail}".strip(),
                 # SIGKILL comes from outside, as when memory runs out, whichever job is running.
                 batch_on_loop=None if status == -signal.SIGKILL else self._batch_on_loop(),
-                unstarted_handlers=self.reports.unstarted_handlers(),
+                unstarted_handlers=self._reports.unstarted_handlers(),
             )
         )
 

@@ -39,10 +39,9 @@ class ReportReader:
         self._output = output
         self._free_regions = list(reversed(range(REGIONS)))
         self._unread = bytearray()
-        self._has_loaded = False
+        self.has_loaded = False
         self._has_started_a_batch = False
         self.batches: dict[int, _SentBatch] = {}
-        self.resident_bytes = 0
         self.events: list[Event] = []  # The caller takes these.
 
     def expect(self, start: StartBatch) -> RunBatch:
@@ -72,9 +71,9 @@ class ReportReader:
 
     def _take(self, report: messages.Report) -> None:
         if isinstance(report, messages.Loaded):
-            if self._has_loaded:
+            if self.has_loaded:
                 raise MalformedReport
-            self._has_loaded, self.resident_bytes = True, report.resident_bytes
+            self.has_loaded = True
             self.events.append(events.WorkerLoaded(self._worker, report))
         elif report.batch not in self.batches:
             if isinstance(report, JobOutput):
@@ -112,8 +111,6 @@ class ReportReader:
             self.take_completions(report.batch, self._shared.region(region)[0])
         self.take_unlabelled(self._output.flush())
         self.events.append(report)
-        if isinstance(report, BatchEnded):
-            self.resident_bytes = report.resident_bytes
         if isinstance(report, BatchEnded) or report.stopped:
             del self.batches[report.batch]
             self._free_regions += [] if region is None else [region]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from queued.supervisor.workers.environment import Environment
 from queued.system import processes
 
 _MIN_LEAK_BYTES = 128 * 1024 * 1024
@@ -11,16 +12,21 @@ _MAX_ZOMBIES_WHILE_BUSY = 100
 
 
 class WorkerUsage:
-    def __init__(self, pid: int, loaded_bytes: int, memory_limit: int | None) -> None:
+    def __init__(self, pid: int, environment: Environment) -> None:
         self._pid = pid
-        self._memory_limit = memory_limit
-        self._loaded_bytes = self._resident_bytes = loaded_bytes
+        self._memory_limit = environment.memory_limit
+        self._runs_commands = environment.for_commands
+        self._loaded_bytes = self._resident_bytes = 0
         # The size after loading, plus what each handler's first job added. A model that is loaded
         # on first use is no leak.
-        self._expected_bytes = loaded_bytes
-        self._loaded_children = frozenset(processes.children(pid))  # A new worker has these too.
+        self._expected_bytes = 0
+        self._loaded_children: set[int] = set()  # A new worker would have these too.
         self.jobs = 0
         self.handlers: set[str] = set()
+
+    def after_load(self, resident_bytes: int) -> None:
+        self._loaded_bytes = self._resident_bytes = self._expected_bytes = resident_bytes
+        self._loaded_children = set(processes.children(self._pid))
 
     def after_batch(self, handlers: Collection[str], resident_bytes: int) -> None:
         if not self.handlers.issuperset(handlers):
@@ -44,12 +50,12 @@ class WorkerUsage:
         zombies = sum(map(processes.is_zombie, processes.children(self._pid)))
         return zombies > (_MAX_ZOMBIES_WHILE_BUSY if busy else 0)
 
-    def exceeds_memory_limit(self, *, runs_commands: bool) -> bool:
+    def exceeds_memory_limit(self) -> bool:
         """A job is not charged for what earlier ones left, nor a command for the worker itself."""
         if (limit := self._memory_limit) is None:
             return False
         pids = processes.tree([self._pid])
-        if runs_commands:
+        if self._runs_commands:
             del pids[0]
         else:
             limit += max(0, self._resident_bytes - self._loaded_bytes)
