@@ -134,6 +134,8 @@ class Daemon:
                     for task in self._tasks:
                         task.cancel()
         except ExceptionGroup as errors:
+            if not isinstance(errors.exceptions[0], QueuedError):
+                self._lease.in_doubt = True  # The bug may have lost track of a claimed job.
             raise errors.exceptions[0] from None
         finally:
             self._pool.activate({})

@@ -126,9 +126,9 @@ def test_show_status_and_doctor_name_a_handler_whose_workers_crash_at_load(app, 
     assert (job.state, job.attempts) == ("completed", 1)
 
 
-def start_with_fault(app, fault):
+def start_with_fault(app, fault, **env):
     command = [sys.executable, SUPPORT / "with_fault.py", fault, "run"]
-    return Daemon(command, cwd=app.folder)
+    return Daemon(command, cwd=app.folder, env=os.environ | env)
 
 
 def test_an_import_that_never_ends_fails_the_start(app):
@@ -143,12 +143,13 @@ def test_an_import_that_never_ends_fails_the_start(app):
 def test_a_bug_in_dispatch_ends_the_daemon_and_the_next_one_runs_the_job(app, client):
     app.configure("echo")
     job_id = client.enqueue("echo")
-    daemon = start_with_fault(app, "key-error")
+    daemon = start_with_fault(app, "key-error", JOURNAL_STREAM="0:0")  # as under systemd
     try:
         assert daemon.wait() == 1
     finally:
         daemon.kill()
-    assert "KeyError: 'a bug in dispatch'" in "".join(daemon.lines)
+    [failure] = daemon.events("daemon.failed", level="error")
+    assert "KeyError: 'a bug in dispatch'" in failure["exception"]
     app.start()
     assert client.wait(job_id, 30).state == "completed"
 
