@@ -13,6 +13,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import partial
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from queued.protocol.shared_state import BATCH_ON_LOOP, LOOP_STEPS
@@ -33,6 +34,15 @@ def _background_of_current_job() -> BackgroundWork | None:
     return execution.background
 
 
+def _is_gather(frame: FrameType | None) -> bool:
+    """In Python 3.9, `gather` leaves its work to `_gather`."""
+    return (
+        frame is not None
+        and frame.f_code.co_name in ("gather", "_gather")
+        and frame.f_code.co_filename == asyncio.gather.__code__.co_filename
+    )
+
+
 class _JobTask(asyncio.Task):  # type: ignore[type-arg]
     """A task that a job has started."""
 
@@ -44,8 +54,7 @@ class _JobTask(asyncio.Task):  # type: ignore[type-arg]
 
     def add_done_callback(self, *arguments: Any, **options: Any) -> None:
         # A gather waits for its branches by this call, and no longer does once one has raised.
-        caller = sys._getframe().f_back
-        is_gather = caller is not None and caller.f_code is asyncio.gather.__code__
+        is_gather = _is_gather(sys._getframe().f_back)
         if is_gather and not self.done() and _background_of_current_job() is self._background:
             self._background.gathered[self] = asyncio.current_task()
         super().add_done_callback(*arguments, **options)
