@@ -6,7 +6,7 @@ import asyncio
 import fcntl
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 _CAPACITY = 256 * 1024
 
@@ -15,6 +15,16 @@ def large_pipe() -> tuple[int, int]:
     reading, writing = os.pipe()
     with suppress(PermissionError):  # A user's pipes have a quota. A small pipe is only slower.
         fcntl.fcntl(reading, fcntl.F_SETPIPE_SZ, _CAPACITY)
+    return reading, writing
+
+
+def open_pipe(
+    make: Callable[[], tuple[int, int]], reader: ExitStack, writer: ExitStack
+) -> tuple[int, int]:
+    """Each end is closed when its stack unwinds."""
+    reading, writing = make()
+    reader.callback(os.close, reading)
+    writer.callback(os.close, writing)
     return reading, writing
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -166,3 +167,9 @@ def test_status_counts_prefetched_jobs_apart_from_running_ones(app, client):
 
     app.until(has_seen_prefetching)
     assert max(sample["running"] for sample in samples) <= 4
+
+
+def test_a_worker_whose_exit_has_not_been_handled_yet_gets_no_batch(app):
+    app.configure("echo")
+    command = [sys.executable, SUPPORT / "acquire_after_exit.py"]
+    assert subprocess.check_output(command, cwd=app.folder, timeout=30) == b"WorkerPending\n"

@@ -70,6 +70,7 @@ class WorkerGroup:
         # Each line needs one worker: its key is a sharing key, or the number of its one batch.
         self._waiting: dict[str | int, deque[AcquireWorker]] = {}
         self._loads_ended = asyncio.Event()
+        self._code_versions: dict[str, str] = {}  # It is large, so workers that agree share it.
         self.is_async: dict[str, bool] = {}
         self.broken = BrokenHandlers()
         self.state = GroupState.PREPARING
@@ -225,7 +226,9 @@ class WorkerGroup:
         problems = loaded.problems | dict.fromkeys(changed, problem)
         worker.usage.after_load(loaded.resident_bytes)
         worker.handlers = loaded.is_async.keys() - problems.keys()
-        worker.code_versions = loaded.code_versions
+        if loaded.code_versions != self._code_versions:
+            self._code_versions = loaded.code_versions
+        worker.code_versions = self._code_versions
         self.broken.discard(worker.handlers)
         self._report(problems)
         self._make_idle(worker)
@@ -237,8 +240,7 @@ class WorkerGroup:
         change = None
         for other in [w for w in self.workers.values() if not (w.retiring or w in self._loading)]:
             old, new = sorted((other, loaded), key=lambda worker: worker.process.id)
-            versions = old.code_versions
-            path = next((p for p, v in new.code_versions.items() if versions.get(p, v) != v), None)
+            path = _changed_path(old.code_versions, new.code_versions)
             if path and not old.handlers.isdisjoint(new.handlers):
                 change = {"handlers": sorted(new.handlers), "path": path}
                 old.handlers -= new.handlers
@@ -282,3 +284,8 @@ class WorkerGroup:
         if self.broken.problems and not (self.broken.backing_off() or self._loading):
             self._start_worker()  # It finds out whether they have been mended.
         self._serve_all()
+
+
+def _changed_path(old: dict[str, str], new: dict[str, str]) -> str | None:
+    changed = (path for path, version in new.items() if old.get(path, version) != version)
+    return None if old is new else next(changed, None)

@@ -22,7 +22,7 @@ from queued.system import processes
 from queued.system.children import BOOT, Children
 from queued.system.inbox import Inbox
 from queued.system.memory_file import memory_file
-from queued.system.pipes import PipeReader, PipeWriter, large_pipe
+from queued.system.pipes import PipeReader, PipeWriter, large_pipe, open_pipe
 
 _EXIT_GRACE_S = 2.0
 _LOAD_TIMEOUT_S = 300
@@ -57,10 +57,10 @@ class WorkerProcess:
             theirs.callback(os.close, shared_fd := memory_file())
             os.ftruncate(shared_fd, shared_state.SIZE_BYTES)
             shared = SharedState(shared_fd)
-            their_orders, orders = _pipe(large_pipe, theirs, ours)
-            reports, their_reports = _pipe(large_pipe, ours, theirs)
-            stdout, their_stdout = _pipe(os.pipe, ours, theirs)
-            stderr, their_stderr = _pipe(os.pipe, ours, theirs)
+            their_orders, orders = open_pipe(large_pipe, theirs, ours)
+            reports, their_reports = open_pipe(large_pipe, ours, theirs)
+            stdout, their_stdout = open_pipe(os.pipe, ours, theirs)
+            stderr, their_stderr = open_pipe(os.pipe, ours, theirs)
             fds = (shared_fd, their_orders, their_reports)
             self.pid = launcher.launch(
                 children, fds, self._on_exit, stdout=their_stdout, stderr=their_stderr
@@ -167,12 +167,3 @@ class WorkerProcess:
                 unstarted_handlers=self._reports.unstarted_handlers(),
             )
         )
-
-
-def _pipe(
-    make: Callable[[], tuple[int, int]], reader: ExitStack, writer: ExitStack
-) -> tuple[int, int]:
-    reading, writing = make()
-    reader.callback(os.close, reading)
-    writer.callback(os.close, writing)
-    return reading, writing
