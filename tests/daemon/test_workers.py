@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -149,7 +150,9 @@ def test_a_bug_in_dispatch_ends_the_daemon_and_the_next_one_runs_the_job(app, cl
         assert daemon.wait() == 1
     finally:
         daemon.kill()
-    [failure] = daemon.events("daemon.failed", level="error")
+    # The traceback on stderr shares this pipe, so the event may begin in the middle of a line.
+    failure = json.loads(re.findall(r'\{"timestamp".*', "".join(daemon.lines))[-1])
+    assert (failure["event"], failure["level"]) == ("daemon.failed", "error")
     assert "KeyError: 'a bug in dispatch'" in failure["exception"]
     app.start()
     assert client.wait(job_id, 30).state == "completed"
