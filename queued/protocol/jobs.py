@@ -34,8 +34,12 @@ class JobList:
         return len(self.ids)
 
     def record(self, position: int, default_max_attempts: int) -> JobRecord:
-        fields = {"max_attempts": default_max_attempts, **(self.details[position] or {})}
-        return JobRecord(self.ids[position], self.names[position], self.run_ats[position], **fields)
+        fields: dict[str, Any] = {
+            "run_at": self.run_ats[position],
+            **(self.details[position] or {}),
+        }
+        fields["max_attempts"] = fields.get("max_attempts") or default_max_attempts
+        return JobRecord(self.ids[position], self.names[position], **fields)
 
     def slice(self, start: int, stop: int | None = None) -> JobList:
         return JobList(*(column[start:stop] for column in vars(self).values()))

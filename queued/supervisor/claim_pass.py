@@ -134,6 +134,8 @@ class ClaimPass:
                         self._pollers[route.handler.queue].wake()
                 case OutcomesStored(ready_queues, unblocks):
                     for name, poller in self._pollers.items():
+                        if name in ready_queues:
+                            poller.scan.restart()
                         if poller.held_back or name in ready_queues:
                             poller.wake()
                     if unblocks:

@@ -40,7 +40,7 @@ THEIR_TRACES = """
 insert into queued.attempt (job_id, claim, started_at, finished_at, number, outcome, error, host)
 select id, claim, started_at, finished_at, 1, 'failed', 'ValueError: code ' || id % 20, host
 from queued.history where state = 'failed';
-insert into queued.tally
+insert into queued.job_stats
 select date_bin('1 hour', finished_at, 'epoch'), name, state,
     width_bucket(duration_ms, queued.duration_bounds_ms()), 0, count(*), sum(duration_ms), 0
 from queued.history group by 1, 2, 3, 4;

@@ -25,7 +25,7 @@ ENDS = [
 def test_no_error_of_a_job_or_a_daemon_shows_a_marker(far_app, proxy, client):
     far_app.configure('work\nmax_attempts = 1\ntimeout = "3s"', daemon='stale_after = "10s"')
     daemon = far_app.start(env={"QUEUED_DSN": make_conninfo(proxy.dsn, password=MARKER)})
-    proxy.lose_reply(".settle(")
+    proxy.lose_reply(".record_attempts(")
     payloads = [{"gate": "gate", "code": f"local = {MARKER!r}\n{end}"} for end in ENDS]
     ids = client.enqueue_many("work", payloads)
     far_app.wait_for_trace("start", count=4)

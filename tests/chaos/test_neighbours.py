@@ -51,10 +51,10 @@ def test_a_cancellation_from_an_old_snapshot_still_reaches_dependants(app, clien
 
 def test_an_open_transaction_that_holds_a_count_does_not_hold_up_the_daemon(app, client, dsn, sql):
     client.cancel(client.enqueue("work"))
-    sql("update queued.tally set period = period - interval '5 minutes'")
+    sql("update queued.job_stats set period = period - interval '5 minutes'")
     with psycopg.connect(dsn) as connection:
         # As after a cancellation in a transaction that has been open for five minutes.
-        connection.execute("update queued.tally set jobs = jobs + 1")
+        connection.execute("update queued.job_stats set jobs = jobs + 1")
         app.run("work")
         assert client.wait(client.enqueue("work"), 30).state == "completed"
 
@@ -149,7 +149,7 @@ def test_four_daemons_finish_and_purge_beside_bulk_cancels_and_unique_keys(
             daemons.pop().kill()
             list(churns)
         app.until(lambda: not sql("select from queued.jobs limit 1"), "all to finish and expire")
-        assert sql("select sum(jobs) from queued.tally")[0][0] > 3 * 15 * 300
+        assert sql("select sum(jobs) from queued.job_stats")[0][0] > 3 * 15 * 300
         for event in ("database.error", "chore.failed", "job.outcome_refused"):
             assert not any(daemon.events(event) for daemon in daemons)
 

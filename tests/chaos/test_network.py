@@ -33,9 +33,9 @@ def test_an_outcome_whose_reply_is_lost_is_stored_and_logged_once(far_app, proxy
     daemon = far_app.run("work")
     for request, code, event in [
         (".complete(", "", "job.completed"),
-        (".settle(", "result = queued.success('Done')", "job.completed"),
-        (".settle(", "1 / 0", "job.failed"),
-        (".settle(", "result = queued.wait(delay='1h')", "job.waiting"),
+        (".record_attempts(", "result = queued.success('Done')", "job.completed"),
+        (".record_attempts(", "1 / 0", "job.failed"),
+        (".record_attempts(", "result = queued.wait(delay='1h')", "job.waiting"),
     ]:
         trap = proxy.lose_reply(request)
         job_id = client.enqueue("work", {"code": code})

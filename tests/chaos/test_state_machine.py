@@ -26,7 +26,9 @@ def expected(state, step):
 
 def test_the_store_follows_the_table_of_moves_and_hears_only_the_current_claim(client, sql):
     perform = client.session.perform
-    perform(leases.register(1, leases.Presence("host", 1, "", timedelta(hours=1), {}, {}, {}, {})))
+    perform(
+        leases.register(1, leases.Presence("host", 1, "", timedelta(hours=1), {}, {}, {}, {}), 2)
+    )
     quota = claims.HandlerQuota("a", False, MAX_ATTEMPTS, False, None, None, None)
 
     @settings(
@@ -39,7 +41,7 @@ def test_the_store_follows_the_table_of_moves_and_hears_only_the_current_claim(c
     )
     @given(st.lists(moves, min_size=4, max_size=12), st.integers(0, 14))
     def check(life, cancelled_at):
-        sql("delete from queued.live")
+        sql("truncate queued.pending, queued.claimed")
         job_id = client.enqueue("a")
         state, attempts, solo, tokens = "pending", 0, False, []
         for move in (CLAIM, *life[:cancelled_at], CANCEL, *life[cancelled_at:]):

@@ -96,7 +96,7 @@ def test_status_counts_the_backlog_and_remembers_purged_jobs(shell):
 
 def test_totals_cover_a_stretch_of_time_or_all_of_it(shell):
     shell.sql(
-        "insert into queued.tally values"
+        "insert into queued.job_stats values"
         " (now() - interval '2 days', 'a', 'completed', 0, 0, 19, 19, 0),"
         " (now() - interval '2 days', 'a', 'failed', 2, 0, 1, 501, 0),"
         " ('-infinity', 'a', 'completed', 0, 0, 100, 100, 0)"

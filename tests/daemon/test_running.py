@@ -215,4 +215,4 @@ def test_retention_deletes_old_final_jobs_and_nothing_else(app, client, sql):
     client.enqueue_many("echo", [{}] * 5000)
     app.run("work", "echo", toml=retention)
     app.until(lambda: sql("select array_agg(id order by id) from queued.jobs") == [(kept,)])
-    assert sql("select sum(jobs) from queued.tally where name = 'echo'") == [(5000,)]
+    assert sql("select sum(jobs) from queued.job_stats where name = 'echo'") == [(5000,)]

@@ -146,14 +146,14 @@ def test_queues_in_two_schemas_are_apart(app, client, dsn):
 
 def test_folding_the_tally_keeps_its_sums(sql):
     sql(
-        "insert into queued.tally select date_trunc('minute', now()) - n * interval '37 min',"
+        "insert into queued.job_stats select date_trunc('minute', now()) - n * interval '37 min',"
         " 'a', 'completed', 0, writer, 1, 2, 3 from generate_series(0, 999) n,"
         " generate_series(0, 2) writer"
     )
     for _ in range(2):
-        sql("select queued.fold_tally()")
+        sql("select queued.fold_job_stats()")
     [[rows, *sums]] = sql(
-        "select count(*), sum(jobs), sum(duration_ms), sum(waited_ms) from queued.tally"
+        "select count(*), sum(jobs), sum(duration_ms), sum(waited_ms) from queued.job_stats"
     )
     assert sums == [3000, 6000, 9000]
     assert rows < 210

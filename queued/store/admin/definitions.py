@@ -65,7 +65,9 @@ def _names() -> str:
     """Each current definition as 'KIND NAME', without a function's argument types."""
     names = [f"{each.kind} {each.name}" for each in current()]
     for each in current():
-        triggers = re.findall(r"^create trigger (\w+)[^;]*? on queued\.(\w+)", each.sql, re.M)
+        triggers = re.findall(
+            r"^create (?:constraint )?trigger (\w+)[^;]*? on queued\.(\w+)", each.sql, re.M
+        )
         names += [f"trigger {table}.{name}" for name, table in triggers]
     return text_array(names)
 
@@ -125,6 +127,13 @@ def removal(installed: str) -> str:
     -- Readers lock the view and then its tables. The same order here avoids a deadlock.
     if 'view jobs' = any({_OLD}) and to_regclass('queued.jobs') is not null then
         lock table queued.jobs;
+        -- Users' views may depend on it, so it stays, but lets go of the tables for now.
+        execute (
+            select 'create or replace view queued.jobs as select ' || string_agg(format(
+                'null::%s%s as %I', format_type(atttypid, atttypmod),
+                ' collate ' || nullif(attcollation, 0)::regcollation, attname),
+                ', ' order by attnum)
+            from pg_attribute where attrelid = 'queued.jobs'::regclass and attnum > 0);
     end if;
 end $$;
 {_drop(f"(kind = 'trigger' or short_name <> all({_api_names()}))")}"""

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import chain, repeat
-from operator import itemgetter
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -12,7 +11,7 @@ from msgspec.json import encode
 
 from queued import lifecycle
 from queued.outcome import Kind, Outcome
-from queued.store.driver.statement import Operation, call, number_array
+from queued.store.driver.statement import Operation, call
 
 
 class Completions(NamedTuple):
@@ -26,22 +25,25 @@ class Completions(NamedTuple):
 
 def complete(batches: Sequence[Completions]) -> Operation[tuple[set[int], bool]]:
     """Returns the jobs that were not stored, and whether other jobs were waiting for any."""
-    rows = chain.from_iterable(
-        zip(b.ids, repeat(b.claim), b.durations_ns, b.results) for b in batches
-    )
-    ids, claims, durations_ns, results = zip(*sorted(rows, key=itemgetter(0)), strict=True)
-    if len(set(ids)) < len(ids):  # A job is here twice if it was lost and claimed again.
-        return set(ids), False
+    ids = list(chain.from_iterable(batch.ids for batch in batches))
+    results = None
+    if any(any(batch.results) for batch in batches):
+        results = "\n".join([result or "" for batch in batches for result in batch.results])
     [[refused, unblocks]] = yield from call(
-        "select * from queued.complete(%(ids)s::bigint[], %(claims)s::bigint[],"
-        " array(select unnest(%(durations)s::float8[]) / 1e6)::real[],"
-        " string_to_array(%(results)s::text, chr(10), '')::json[])",
-        ids=number_array(ids),
-        claims=number_array(claims),
-        durations=number_array(durations_ns),
-        results="\n".join([result or "" for result in results]) if any(results) else None,
+        "select refused, unblocks from queued.complete(%(ids)s::bigint[], %(claims)s::bigint[],"
+        " %(tokens)s::bigint[], %(durations)s::bigint[],"
+        " string_to_array(%(results)s::text, chr(10), ''))",
+        ids=_array(ids),
+        claims="{" + "".join(f"{batch.claim}," * len(batch.ids) for batch in batches)[:-1] + "}",
+        tokens=_array(list({batch.claim for batch in batches})),
+        durations=_array(list(chain.from_iterable(batch.durations_ns for batch in batches))),
+        results=results,
     )
     return set(refused), unblocks
+
+
+def _array(numbers: list[int]) -> str:
+    return "{" + encode(numbers).decode()[1:-1] + "}"
 
 
 class AttemptResult(Struct, omit_defaults=True):
@@ -86,7 +88,7 @@ class AttemptResult(Struct, omit_defaults=True):
 def record(results: Sequence[AttemptResult]) -> Operation[dict[int, str]]:
     """For each job, which may appear once: its new state, "busy", "stored" or "refused"."""
     rows = yield from call(
-        "select job_id, answer from queued.settle(%(results)s::json)",
-        results=encode(sorted(results, key=lambda result: result.id)).decode(),
+        "select job_id, answer from queued.record_attempts(%(results)s::json)",
+        results=encode(results).decode(),
     )
     return {row[0]: row[1] for row in rows}

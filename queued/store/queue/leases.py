@@ -46,13 +46,15 @@ def listen() -> Operation[None]:
     yield Statement(f"listen {Identifier(channel).as_string()}")
 
 
-def register(daemon_id: int, presence: Presence) -> Operation[None]:
+def register(daemon_id: int, presence: Presence, schema_version: int) -> Operation[None]:
     """Makes the row. Harmless to repeat, since no job is claimed before it has succeeded."""
     yield from execute(
         "insert into queued.daemon (id, host, pid, instance, stale_after, queues, handlers,"
-        " schedules) values (%(id)s, %(host)s, %(pid)s, %(instance)s, %(stale_after)s,"
-        " '{}', '{}', '{}') on conflict do nothing returning id",
+        " schedules, schema_version)"
+        " values (%(id)s, %(host)s, %(pid)s, %(instance)s, %(stale_after)s,"
+        " '{}', '{}', '{}', %(version)s) on conflict do nothing returning id",
         id=daemon_id,
+        version=schema_version,
         host=presence.host,
         pid=presence.pid,
         instance=presence.instance,
@@ -92,11 +94,14 @@ class HeldJob(NamedTuple):
     cause: str | None
 
 
-_HELD = (
-    "select l.id, l.claim, l.name, l.attempts, l.max_attempts, l.at_most_once, l.ahead, l.solo,"
-    " d.condemned from queued.live l join queued.daemon d on d.id = l.daemon_id"
-    " where l.daemon_id is not null and "
-)
+_HELD = """select j.id, c.token, c.name, coalesce(s.attempts, 0) + 1,
+        greatest(s.attempts + 1, coalesce(j.max_attempts, c.max_attempts)), c.at_most_once,
+        j.id <> all(c.started), s.isolated is true, d.condemned
+    from queued.claimed c join queued.daemon d on d.id = c.daemon_id
+    cross join unnest(c.ids) held(id)
+    cross join lateral (select * from queued.job where id = held.id offset 0) j
+    left join lateral (select * from queued.job_state where id = held.id offset 0) s on true
+    where """
 
 
 def begin_epoch(daemon_id: int, epoch: int) -> Operation[list[HeldJob]]:
@@ -140,7 +145,6 @@ def delete_dead(leaving_id: int | None = None) -> Operation[None]:
     """Deletes the rows of dead daemons, and of one that is leaving, once they hold no job."""
     yield from execute(
         "delete from queued.daemon where (condemned is not null or id = %(id)s)"
-        " and id <> all(array(select distinct daemon_id from queued.live"
-        " where daemon_id is not null)) returning id",
+        " and id not in (select daemon_id from queued.claimed) returning id",
         id=leaving_id,
     )

@@ -9,64 +9,52 @@ from queued.job import State
 from queued.store.driver.statement import Operation, call, execute
 
 
-def promote(most: int) -> Operation[int]:
+def promote(batch_size: int) -> Operation[int]:
     """Makes jobs whose time has come ready, and returns how many."""
-    [[promoted]] = yield from call("select queued.promote(%(most)s)", most=most)
+    [[promoted]] = yield from call("select queued.promote(%(size)s)", size=batch_size)
     return int(promoted)
 
 
-class Place(NamedTuple):
-    """The ids that `unblock` goes on from. Without them it starts at the beginning."""
+class Cancelled(NamedTuple):
+    id: int
+    name: str
+    message: str
 
-    ended: int | None = None
-    unchecked: int | None = None
 
-
-def unblock(most: int, after: Place) -> Operation[tuple[int, Place, list[tuple[int, str, str]]]]:
-    """How much it did, where to go on, and the id, name and message of each job it cancelled."""
-    [[done, ids, *last]] = yield from call(
-        "select * from queued.unblock(%(most)s, %(ended)s::bigint, %(unchecked)s::bigint)",
-        most=most,
-        **after._asdict(),
+def unblock(batch_size: int) -> Operation[tuple[int, list[Cancelled]]]:
+    """Returns how many jobs it has dealt with, and those that it cancelled."""
+    [[done, ids]] = yield from call(
+        "select done, cancelled from queued.unblock(%(size)s)", size=batch_size
     )
     if not ids:
-        return done, Place(*last), []
+        return done, []
     rows = yield from execute(
-        "select id, name, message from queued.history where id = any(%(ids)s::bigint[])", ids=ids
+        "select id, name, message from queued.outcome where id = any(%(ids)s::bigint[])", ids=ids
     )
-    return done, Place(*last), [(job_id, name, message) for job_id, name, message in rows]
+    return done, [Cancelled(*row) for row in rows]
 
 
-def expire(state: State, kept: timedelta, after_id: int, most: int) -> Operation[int | None]:
-    """Deletes old jobs among the next `most`. Returns where to go on, or None at the end.
-
-    It walks by id and stops at jobs too young to have expired, which spares every job an index.
-    """
-    [[_, last_id]] = yield from execute(
-        "with seen as materialized (select id, created_at, finished_at from queued.history"
-        "  where state = %(state)s::queued.state and id > %(after)s order by id limit %(most)s)"
-        " select queued.purge(array_agg(id) filter (where finished_at < now() - %(kept)s)),"
-        "  case when count(*) = %(most)s and min(created_at) < now() - %(kept)s then max(id) end"
-        " from seen",
+def expire(state: State, kept: timedelta, after_id: int, batch_size: int) -> Operation[int | None]:
+    """Deletes the old jobs among the next. Returns where to go on, or None at the end."""
+    [[last_id]] = yield from execute(
+        "select queued.expire(%(state)s::queued.state, %(kept)s, %(after)s, %(size)s)",
         state=state.value,
         kept=kept,
         after=after_id,
-        most=most,
+        size=batch_size,
     )
     return None if last_id is None else int(last_id)
 
 
-def fold_tally() -> Operation[None]:
-    yield from execute("select queued.fold_tally()")
+def fold_job_stats() -> Operation[None]:
+    yield from execute("select queued.fold_job_stats()")
 
 
-def count_waiting(most: int) -> Operation[int]:
-    """Pending jobs that wait only for a slot or for their time, up to `most`."""
+def count_waiting(limit: int) -> Operation[int]:
+    """Counts the pending jobs, up to the limit."""
     [[count]] = yield from execute(
-        "select count(*) from ((select from queued.live where gate = 'ready' order by name)"
-        " union all (select from queued.live where gate = 'scheduled' order by run_at)"
-        " limit %(most)s) waiting",
-        most=most,
+        "select count(*) from (select from queued.pending order by id desc limit %(limit)s) newest",
+        limit=limit,
     )
     return int(count)
 

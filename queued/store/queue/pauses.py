@@ -50,7 +50,7 @@ def _require_known(name: str, configured: Collection[str]) -> Operation[None]:
     checked_text(name, "name")
     known = set(configured)
     for sql in (
-        """select name from queued.pause union select name from queued.tally
+        """select name from queued.pause union select name from queued.job_stats
         union select jsonb_object_keys(handlers || queues) from queued.daemon""",
         "select distinct name from queued.live",  # reads the whole backlog, so it comes last
     ):

@@ -49,7 +49,7 @@ def totals(last: timedelta | None = None) -> Operation[dict[str, Finished]]:
     [[bounds]] = yield from execute("select queued.duration_bounds_ms()")
     rows = yield from execute(
         """select name, state::text, bucket, sum(jobs)::bigint, sum(duration_ms), sum(waited_ms)
-        from queued.tally
+        from queued.job_stats
         where period >= coalesce(date_trunc('minute', now() - %(last)s::interval), '-infinity')
         group by 1, 2, 3 order by 1""",
         last=last,

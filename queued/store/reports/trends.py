@@ -34,7 +34,7 @@ def trends(step: timedelta, count: int, only: str | None = None) -> Operation[li
         """select date_part('epoch', date_bin(%(step)s, period, 'epoch')), name,
             sum(jobs) filter (where state = 'completed'), sum(jobs) filter (where state = 'failed'),
             sum(waited_ms) filter (where bucket >= 0) / sum(jobs) filter (where bucket >= 0) / 1000
-        from queued.tally where period >= %(first)s and period < %(end)s group by 1, 2""",
+        from queued.job_stats where period >= %(first)s and period < %(end)s group by 1, 2""",
         **span,
     )
     for at, name, *values in finished:

@@ -171,7 +171,7 @@ class Lease:
     async def _renew(self) -> bool:
         presence = self._presence
         if self._stored_presence is None:
-            await self._perform(leases.register(self.daemon_id, presence))
+            await self._perform(leases.register(self.daemon_id, presence, migrate.LATEST))
         changed = None if presence is self._stored_presence else presence
         # It counts from the sending, and is short of stale_after by time enough to kill the jobs.
         stale_after_s = presence.stale_after.total_seconds()

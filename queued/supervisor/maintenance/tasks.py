@@ -54,21 +54,13 @@ class Unblock(Task):
     name = "unblock"
     _BATCH_SIZE = 1000
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._place = maintenance.Place()
-
     async def run(self, connection: SupervisorConnection, now: float) -> bool:
-        began = self._place
-        done, self._place, cancelled = await connection.perform(
-            maintenance.unblock(self._BATCH_SIZE, self._place)
-        )
-        for job_id, name, message in cancelled:
-            log.info("job.cancelled", job_id=job_id, handler=name, attempt=0, message=message)
-        # Two walks that are out of step would never both end, so one that ends earns the rest.
-        ended = any(old and not new for old, new in zip(began, self._place, strict=True))
-        more = done >= self._BATCH_SIZE or bool(cancelled) or (any(self._place) and not ended)
-        return self._did(done > 0, more=more, now=now)
+        done, cancelled = await connection.perform(maintenance.unblock(self._BATCH_SIZE))
+        for job in cancelled:
+            log.info(
+                "job.cancelled", job_id=job.id, handler=job.name, attempt=0, message=job.message
+            )
+        return self._did(done > 0, more=done >= self._BATCH_SIZE or bool(cancelled), now=now)
 
 
 class DeleteExpired(Task):
@@ -100,7 +92,7 @@ class DeleteExpired(Task):
         self._spent_s += took_s
         self.due_at = began + 4 * took_s
         if not self._cursors:
-            await connection.perform(maintenance.fold_tally())
+            await connection.perform(maintenance.fold_job_stats())
             self.due_at = began + max(self._gap_s, min(10 * self._spent_s, 60))
             self._cursors = dict.fromkeys(self._kept, 0)
             self._spent_s = 0

@@ -48,7 +48,7 @@ class PrefetchPolicy:
             and handler.recover == "retry"
             and handler.max_attempts > 1
             and not (handler.timeout and handler.timeout.total_seconds() <= START_WITHIN_S)
-            and not (handler.max_running or handler.rate_limit or handler.memory_limit)
+            and not handler.memory_limit
         )
 
     def room(self, slots: int) -> int:

@@ -1,37 +1,49 @@
 -- last_error and history are for operators: they are NULL to a role that cannot read attempts.
+-- The stages are a union of plain tables, so PostgreSQL skips those that a condition on `state` or
+-- `finished_at` rules out, and merges them by id for "newest first".
 create view queued.jobs as
-select id, name, state, payload, priority, owner, attempts, max_attempts, message, result, phase,
-    percent, created_at, run_at, started_at, finished_at, cancel_requested_at, cancel_requested_by,
-    retry_of, retried_as,
-    queued.bare_key(unique_key) as unique_key,
-    queued.bare_key(serial_key) as serial_key,
-    after,
+select j.id, j.name, stage.state, j.payload, j.priority, j.owner, counted.attempts,
+    case when stage.handler_max_attempts is null then coalesce(s.max_attempts, j.max_attempts)
+        else greatest(counted.attempts, coalesce(j.max_attempts, stage.handler_max_attempts))
+    end as max_attempts,
+    case when stage.state = 'pending' then s.message else stage.message end as message,
+    case when stage.state = 'pending' then s.result else stage.result end as result,
+    s.phase, s.percent, j.created_at, coalesce(s.run_at, j.run_at) as run_at,
+    coalesce(stage.started_at, s.started_at) as started_at, stage.finished_at,
+    s.cancel_requested_at, s.cancel_requested_by, j.retry_of, stage.retried_as,
+    queued.bare_key(j.unique_key) as unique_key, queued.bare_key(j.serial_key) as serial_key,
+    j.after,
     case when has_table_privilege('queued.attempt'::regclass, 'select') then (
-        select a.error from queued.attempt a where a.job_id = job.id and a.error is not null
+        select a.error from queued.attempt a where a.job_id = j.id and a.error is not null
         order by a.claim desc limit 1
     ) end as last_error,
     case when has_table_privilege('queued.attempt'::regclass, 'select') then (
         select coalesce(json_agg(to_jsonb(entry) - 'claim' order by claim), '[]') from (
             select a.claim, a.number as attempt, a.started_at, a.finished_at, a.duration_ms,
                 a.host, a.outcome, a.message, a.error, a.diagnostics
-            from queued.attempt a where a.job_id = job.id
+            from queued.attempt a where a.job_id = j.id
             union all
-            select job.claim, job.attempts, job.started_at, job.finished_at, job.duration_ms,
-                job.host, case job.state when 'completed' then 'completed' else 'running' end,
-                job.message, null, null
-            where job.state in ('running', 'cancel_requested', 'completed')
+            select stage.claim, counted.attempts, stage.started_at, stage.finished_at,
+                stage.duration_ms, stage.host,
+                case stage.state when 'completed' then 'completed' else 'running' end,
+                stage.message, null, null
+            where stage.state in ('running', 'cancel_requested', 'completed')
         ) entry
     ) end as history
-from (
-    select id, name, state, payload, priority, owner, attempts, max_attempts, message, result,
-        phase, percent, created_at, run_at, started_at, null::timestamptz as finished_at,
-        cancel_requested_at, cancel_requested_by, retry_of, null::bigint as retried_as, unique_key,
-        serial_key, after, claim, host, null::real as duration_ms
-    from queued.live
+from queued.job j
+join (
+    select id, state, claim, started_at, finished_at, duration_ms, host, handler_max_attempts,
+        counts_attempt, message, result, retried_as
+    from queued.outcome
     union all
-    select id, name, state, payload, priority, owner, attempts, max_attempts, message, result,
-        phase, percent, created_at, run_at, started_at, finished_at,
-        cancel_requested_at, cancel_requested_by, retry_of, retried_as, unique_key,
-        serial_key, after, claim, host, duration_ms
-    from queued.history
-) job;
+    select id, 'pending'::queued.state, null::bigint, null::timestamptz, null::timestamptz,
+        null::real, null::text, null::integer, false, null::text, null::json, null::bigint
+    from queued.pending
+    union all
+    select id, case when (select cancel_requested_at from queued.job_state where id = c.id) is null
+            then 'running' else 'cancel_requested' end::queued.state,
+        token, started_at, null, null, host, max_attempts, true, null, null, null
+    from (select unnest(ids) as id, token, started_at, host, max_attempts from queued.claimed) c
+) stage on stage.id = j.id
+left join queued.job_state s on s.id = j.id
+cross join lateral (select coalesce(s.attempts, 0) + stage.counts_attempt::integer) counted(attempts);

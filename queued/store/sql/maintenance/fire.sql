@@ -8,6 +8,8 @@ create function queued.fire(
 ) language plpgsql as $$
 declare
     known queued.schedule;
+    new queued.job;
+    line text := schedule_name || chr(30) || handler || chr(30);  -- No serial key looks like it.
 begin
     insert into queued.schedule (name, definition, defined_at, last_slot)
     values (schedule_name, own_definition, written_at, statement_timestamp())
@@ -32,12 +34,18 @@ begin
         update queued.schedule set defined_at = written_at where name = schedule_name;
     end if;
     if due > known.last_slot and due <= statement_timestamp() then
-        if not overlap and exists (select from queued.live where id = known.last_job_id) then
-            answer := 'overlap';
-            job_id := known.last_job_id;
-        else
-            answer := 'fired';
-            job_id := (queued.submit(handler, array[payload], run_at => due, priority => priority))[1];
+        job_id := coalesce(
+            (select min(l.job_id) from queued.serial_line l where key = line
+                and not exists (select from queued.outcome where id = l.job_id)),
+            (select id from queued.jobs
+             where id = known.last_job_id and name = handler and finished_at is null));
+        answer := case when overlap or job_id is null then 'fired' else 'overlap' end;
+        if answer = 'fired' then
+            new.name := handler;
+            new.run_at := due;
+            new.priority := priority;
+            new.schedule_key := case when not overlap then line end;
+            job_id := (queued.insert_jobs(new, array[payload]))[1];
         end if;
         update queued.schedule set last_slot = due, last_job_id = job_id where name = schedule_name;
     elsif due > known.last_slot then

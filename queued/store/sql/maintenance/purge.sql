@@ -1,20 +1,34 @@
--- Deletes final jobs, but not one whose result a live job has yet to read.
-create function queued.purge(ids bigint[]) returns integer language plpgsql
-set enable_seqscan = off set jit = off as $$
+-- Deletes finished jobs, but not one that an unfinished job comes after. With `keeps_chains`, it
+-- also leaves what a retry would need: a job that its parent's failure cancelled, while that parent
+-- is kept, and a completed parent of a job that can still be retried.
+create function queued.purge(ids bigint[], keeps_chains boolean default false) returns integer
+language plpgsql set enable_seqscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
 declare
+    -- An open transaction that enqueues a dependant has locked its parents.
+    locked bigint[] := array(select id from queued.job where id = any(ids) for update skip locked);
+    parents bigint[];
     purged bigint[];
 begin
+    if exists (select from queued.job where after && locked and after is not null) then
+        parents := array(
+            select p.id from queued.outcome p where p.id = any(locked) and (
+                select true from queued.job j
+                left join lateral (select * from queued.outcome where id = j.id offset 0) o on true
+                where after @> array[p.id] and after is not null and (o.id is null or keeps_chains
+                    and p.state = 'completed' and o.state <> 'completed' and o.retried_as is null)
+                limit 1));
+    end if;
     with gone as (
-        delete from queued.history where id = any(array(
-            select h.id from queued.history h
-            where h.id = any(ids) and case
-                when exists (select from queued.live where after is not null)
-                then (select true from queued.live where after @> array[h.id] limit 1) is null
-                else true end
-            for update skip locked))
+        delete from queued.outcome o where id = any(locked)
+            and id not in (select unnest(parents))
+            and not (keeps_chains and retried_as is null and cancelled_by_parent is not null
+                and (select true from queued.job where id = o.cancelled_by_parent) is not null)
         returning id
     )
     select array_agg(id) into purged from gone;
+    delete from queued.job where id = any(purged);
+    delete from queued.job_state where id = any(purged);
     delete from queued.attempt where job_id = any(purged);
     return coalesce(cardinality(purged), 0);
 end $$;

@@ -4,7 +4,7 @@ declare
     next_job bigint;
 begin
     loop
-        select retried_as into next_job from queued.history where id = job;
+        select retried_as into next_job from queued.outcome where id = job;
         exit when next_job is null;
         job := next_job;
     end loop;

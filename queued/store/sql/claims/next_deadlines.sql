@@ -1,0 +1,34 @@
+-- Tells a daemon what its next pass has to do, and when, so that an idle pass is two statements.
+-- With `listen_s` it also asks producers for notifications for that long; `was_listening` says
+-- whether they were being sent already. A busy daemon that is alone switches them off.
+create function queued.next_deadlines(
+    asker bigint, listen_s float8, rated text[],
+    out due_in_s float8, out unblocks boolean, out stale_in_s float8,
+    out oldest_permits_s float8[], out was_listening boolean
+) language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+declare
+    until_ms bigint := coalesce(pg_sequence_last_value('queued.notify_until'), 0);
+    now_s float8 := date_part('epoch', clock_timestamp());
+    others integer;
+begin
+    due_in_s := date_part('epoch', (
+        select due_at from queued.pending where wait_state = 'scheduled' order by due_at limit 1
+    )) - now_s;
+    unblocks := (select true from queued.recheck order by tries, job_id limit 1) is not null;
+    select count(*), min(case when condemned is not null then 0
+        else date_part('epoch', heartbeat_at + stale_after) - now_s end)
+    into others, stale_in_s from queued.daemon where id <> asker;
+    oldest_permits_s := array(
+        select coalesce(
+            now_s - date_part('epoch', (select min(started_by) from queued.permit where name = h)),
+            (select 0 from queued.throttle where name = h and permits > 0))
+        from unnest(rated) h);
+    was_listening := until_ms > now_s * 1000;
+    if (now_s + listen_s) * 1000 > until_ms then
+        perform setval('queued.notify_until', ((now_s + listen_s) * 1000)::bigint);
+    elsif listen_s is null and others = 0 and was_listening then
+        perform setval('queued.notify_until', 0);
+    end if;
+end $$;

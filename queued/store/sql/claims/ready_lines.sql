@@ -1,0 +1,32 @@
+-- The lines that have a job to give, each at its first job that no other transaction has locked,
+-- and with the most that its limits allow. `scan_ms` is how long finding those jobs took.
+create function queued.ready_lines(
+    queue text, room integer, quotas json, out lines queued.line[], out scan_ms float8
+) language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+declare
+    began timestamptz := clock_timestamp();
+    is_limited boolean;
+begin
+    select array_agg((q.name, q.may_prefetch, q.max_attempts, q.at_most_once, q.max_running, q.rate,
+            q.rate_window_s, head.rank, head.due_at, head.id, room)::queued.line),
+        bool_or(q.max_running is not null or q.rate is not null)
+    into lines, is_limited
+    from json_populate_recordset(null::queued.line, quotas) q, lateral (
+        select rank, due_at, id from queued.pending p
+        where wait_state = 'ready' and p.name = q.name and (rank, tenant, due_at, id) >= (
+            coalesce(q.rank, -2147483647), '', coalesce(q.due_at, '-infinity'), coalesce(q.id, 0))
+        order by rank, tenant, due_at, id limit 1 for update skip locked
+    ) head
+    where not array[q.name, queue] && (select array(select name from queued.pause));
+    scan_ms := date_part('epoch', clock_timestamp() - began) * 1000;
+    if is_limited then
+        for n in 1 .. cardinality(lines) loop
+            if lines[n].max_running is not null or lines[n].rate is not null then
+                lines[n].reach := queued.allowance(lines[n]);
+            end if;
+        end loop;
+        lines := (select array_agg(l) from unnest(lines) l where l.reach > 0);
+    end if;
+end $$;

@@ -1,0 +1,43 @@
+-- Moves the chosen jobs from `pending` to `claimed`, and returns them in order as columns, which
+-- cost far less than rows on both sides. No JSON text can hold the payloads' separator.
+create function queued.take(
+    chosen tid[], lines queued.line[], started bigint[], token bigint, daemon bigint, host text,
+    out ids bigint[], out names text[], out run_ats float8[], out payloads text, out details text
+) language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+declare
+    handlers text[] collate "C" := array(select name from unnest(lines));
+begin
+    with taken as (
+        delete from queued.pending where ctid = any(array(
+            select ctid from queued.pending where ctid = any(chosen) for update skip locked))
+        returning id, name, rank, due_at, bytes, has_state
+    ), held as (
+        insert into queued.claimed
+        select token, daemon, statement_timestamp(),
+            (date_part('epoch', statement_timestamp()) - due_s) * 1000, (line).max_attempts,
+            (line).at_most_once, name, host, job_ids, started,
+            case when (line).rate is not null then job_ids end
+        from (
+            select name, lines[array_position(handlers, name)] as line, array_agg(id) as job_ids,
+                avg(date_part('epoch', least(due_at, statement_timestamp()))) as due_s
+            from taken group by name
+        ) grouped
+        returning name, cardinality(undated) as permits
+    ), counted as (
+        update queued.throttle t set permits = t.permits + held.permits
+        from held where t.name = held.name and held.permits > 0
+    )
+    select array_agg(t.id), array_agg(t.name), array_agg(date_part('epoch', run_at)),
+        string_agg(payload::text, chr(31)),
+        string_agg(case
+            when has_state or after is not null then queued.job_details(t.id, max_attempts,
+                lines[array_position(handlers, t.name)].max_attempts, owner, after, bytes, has_state)
+            when owner is null and max_attempts is null then 'null'
+            else json_build_object('owner', owner, 'max_attempts', max_attempts)::text end, ',')
+    into ids, names, run_ats, payloads, details
+    from (select * from taken order by rank, due_at, id) t,
+        lateral (select run_at, payload, owner, max_attempts, after from queued.job
+                 where id = t.id offset 0) j;
+end $$;

@@ -1,0 +1,51 @@
+-- Stores a copy of `new` for each payload, and returns their ids in order. With a unique key it
+-- stores one at most. It locks no row that a daemon waits for, so the caller may stay open for long.
+create function queued.insert_jobs(new queued.job, payloads text[], caller bigint default null)
+returns bigint[] language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+declare
+    due_at timestamptz := greatest(new.run_at, statement_timestamp());
+    line text := coalesce(new.serial_key, new.schedule_key);
+    count integer := cardinality(payloads);
+    predecessors bigint[];
+    holder bigint;
+    is_blocked boolean;
+    ids bigint[];
+begin
+    perform queued.advance_ids();
+    if new.unique_key is not null and count > 0 then
+        new.id := nextval('queued.job_id');
+        holder := queued.take_unique_key(new.name, new.unique_key, new.id, caller);
+        if holder <> new.id then
+            perform queued.wake(new.name);
+            return array_fill(holder, array[count]);
+        end if;
+        payloads := payloads[1:1];
+        select array_agg(job_id) into predecessors from queued.unique_lock
+        where name = new.name and key = new.unique_key and given_up > 0;
+    end if;
+    is_blocked := num_nonnulls(line, new.after, predecessors) > 0;
+
+    with stored as (
+        insert into queued.job (id, created_at, run_at, retry_of, priority, max_attempts, name,
+            owner, unique_key, serial_key, after, schedule_key, payload, payload_bytes)
+        select coalesce(new.id, nextval('queued.job_id')), statement_timestamp(), new.run_at,
+            new.retry_of, new.priority, new.max_attempts, new.name, new.owner, new.unique_key,
+            new.serial_key, new.after, new.schedule_key, body::json, bytes
+        from (select body, queued.payload_bytes(body) as bytes
+              from (select unnest(payloads) as body) given offset 0) checked
+        returning id, payload_bytes
+    ), waiting as (
+        insert into queued.pending (id, due_at, wait_state, rank, bytes, may_prefetch, name)
+        select id, due_at, case when is_blocked then 'blocked' else queued.wait_state_at(due_at) end,
+            -new.priority, payload_bytes, new.max_attempts is distinct from 1, new.name
+        from stored
+    )
+    select array_agg(id) into ids from stored;
+    if is_blocked and ids is not null then
+        perform queued.block(ids, line, new.after, predecessors);
+    end if;
+    perform queued.wake(new.name);
+    return case when holder is null then coalesce(ids, '{}') else array_fill(holder, array[count]) end;
+end $$;

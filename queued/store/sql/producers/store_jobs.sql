@@ -1,0 +1,44 @@
+-- Checks the options of an enqueue, and stores its jobs. With `confined`, keys and parents reach
+-- only the owner's own jobs. `caller` is the running job that is enqueuing, if any.
+create function queued.store_jobs(
+    name text, payloads text[], max_attempts integer default null, run_at timestamptz default null,
+    delay interval default null, priority integer default 0, owner text default null,
+    unique_key text default null, serial_key text default null, after bigint[] default null,
+    confined boolean default false, caller bigint default null
+) returns bigint[] language plpgsql as $$
+declare
+    new queued.job;
+    scope text := case when confined then owner else '' end || chr(31);
+begin
+    if name is null or name = '' or length(name) > 200 then
+        perform queued.refuse('name', 'name must be 1 to 200 characters long.');
+    elsif max_attempts not between 1 and 10000 then
+        perform queued.refuse('max_attempts', 'max_attempts must be from 1 to 10000.');
+    elsif priority not between -1000000000 and 1000000000 then
+        perform queued.refuse('priority', 'priority must be from -1000000000 to 1000000000.');
+    elsif run_at is not null and delay is not null then
+        perform queued.refuse('delay', 'Give run_at or delay, not both.');
+    elsif cardinality(after) > 100000 or cardinality(after)::bigint * cardinality(payloads) > 1e7 then
+        perform queued.refuse('after', 'after takes at most 100,000 jobs, and 10,000,000 over '
+            'all the jobs of one call. Put one job between the two groups.');
+    end if;
+    new.run_at := coalesce(run_at, statement_timestamp() + delay, statement_timestamp());
+    if new.run_at not between '1970-01-01 00:00Z' and '9000-01-01 00:00Z' then
+        perform queued.refuse('run_at', 'run_at must be between the years 1970 and 9000.');
+    end if;
+    if num_nonnulls(owner, unique_key, serial_key) > 0 then
+        perform queued.check_text('owner', owner, 200),
+            queued.check_text('unique_key', unique_key, 200),
+            queued.check_text('serial_key', serial_key, 200);
+    end if;
+    if after is not null then
+        new.after := queued.checked_parents(after, case when confined then owner end);
+    end if;
+    new.name := name;
+    new.max_attempts := max_attempts;
+    new.priority := coalesce(priority, 0);
+    new.owner := owner;
+    new.unique_key := scope || unique_key;
+    new.serial_key := scope || serial_key;
+    return queued.insert_jobs(new, payloads, caller);
+end $$;

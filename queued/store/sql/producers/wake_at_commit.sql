@@ -1,0 +1,14 @@
+-- A transaction that has sent a notification cannot be prepared. This runs as the transaction ends,
+-- when it is known how. The jobs of a prepared one are found by polling.
+create function queued.wake_at_commit() returns trigger language plpgsql security definer
+set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+begin
+    delete from queued.deferred_wake where ctid = new.ctid;
+    if current_query() !~* '\mprepare\s+transaction\M' then
+        perform pg_notify(left('queued.wake', 63), new.name);
+    end if;
+    return null;
+end $$;
+
+create constraint trigger notifies after insert on queued.deferred_wake
+    deferrable initially deferred for each row execute function queued.wake_at_commit();

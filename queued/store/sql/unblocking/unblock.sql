@@ -1,0 +1,44 @@
+-- Looks at the next jobs in `recheck`, and releases or cancels the blocked jobs that they concern.
+-- Returns how many it looked at and has done with, and the jobs that it cancelled.
+--
+-- A job whose stage another transaction has locked may be finishing without having seen those that
+-- wait for it. It goes back into `recheck` behind the others, so it holds nothing up.
+create function queued.unblock(batch_size integer, out done integer, out cancelled bigint[])
+language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+declare
+    final bigint[];
+    unfinished bigint[];
+    locked bigint[];
+    next_try integer;
+begin
+    done := 0;
+    -- One at a time among all daemons, or two could each see the other's parent as unfinished.
+    if not pg_try_advisory_xact_lock('queued.recheck'::regclass::oid::integer, 0) then
+        return;
+    end if;
+    with taken as (
+        delete from queued.recheck where ctid = any(array(
+            select ctid from queued.recheck order by tries, job_id limit batch_size))
+        returning job_id, tries, (select true from queued.outcome where id = job_id)
+            or (select true from queued.job where id = job_id) is null as is_final
+    )
+    select array_agg(job_id) filter (where is_final),
+        array_agg(job_id) filter (where is_final is not true), count(*), max(tries) + 1
+    into final, unfinished, done, next_try from taken;
+    if final is not null then
+        unfinished := unfinished || queued.tell_waiting_jobs(final, batch_size);
+    end if;
+    if cardinality(unfinished) > 0 then
+        locked := array(
+            select id from queued.pending where id = any(unfinished) for no key update skip locked);
+        if cardinality(locked) < cardinality(unfinished) then
+            done := greatest(done - queued.postpone_rechecks(unfinished, locked, next_try), 0);
+        end if;
+        cancelled := queued.release_blocked(locked);
+    end if;
+    if done > 0 then
+        perform queued.wake('');
+    end if;
+end $$;
