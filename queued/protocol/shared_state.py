@@ -28,6 +28,10 @@ class SharedState:
     def __init__(self, fd: int) -> None:
         self.cells = memoryview(mmap.mmap(fd, SIZE_BYTES)).cast("q")
 
+    def close(self) -> None:
+        """The mapping holds a descriptor, which must not wait for the garbage collector."""
+        self.cells.release()
+
     def region(self, index: int) -> memoryview:
         """A batch's cells: how many of its jobs have ended, then each one's nanoseconds.
 

@@ -66,7 +66,7 @@ class WorkerProcess:
                 children, fds, self._on_exit, stdout=their_stdout, stderr=their_stderr
             )
             ours.pop_all()
-        self._cells = shared.cells
+        self._shared, self._cells = shared, shared.cells
         self._orders = PipeWriter(orders)
         self._report_pipe = PipeReader(reports, self._on_readable)
         self._output = OutputCollector(stdout, stderr, self._read)
@@ -89,15 +89,17 @@ class WorkerProcess:
         self._orders.write(messages.encode_order(order))
 
     def start(self, start: StartBatch) -> None:
-        self.send(self._reports.expect(start))
+        if not self.has_exited:
+            self.send(self._reports.expect(start))
 
     def halt(self, batches: Iterable[int]) -> None:
         """These batches start no more jobs, whether or not they have been sent yet."""
-        self._cells[shared_state.HALTED_UP_TO] = max(batches, default=0)
+        if not self.has_exited:
+            self._cells[shared_state.HALTED_UP_TO] = max(batches, default=0)
 
     def interrupt(self, batch: int) -> None:
-        self._cells[shared_state.BATCH_TO_INTERRUPT] = batch
         if self._children.is_worker(self.pid):
+            self._cells[shared_state.BATCH_TO_INTERRUPT] = batch
             processes.send([self.pid], shared_state.INTERRUPT_SIGNAL)
 
     def signal_tree(self, signum: int) -> None:
@@ -111,6 +113,8 @@ class WorkerProcess:
 
     def poll(self, now: float) -> None:
         """Reads all that the worker has reported, and whether its event loop is moving."""
+        if self.has_exited:
+            return
         self._read(self._reports.ended_counts())
         steps = self._cells[shared_state.LOOP_STEPS]
         if steps and steps == self._loop_steps:
@@ -167,3 +171,4 @@ class WorkerProcess:
                 unstarted_handlers=self._reports.unstarted_handlers(),
             )
         )
+        self._shared.close()
