@@ -24,11 +24,12 @@ from queued.supervisor.maintenance.tasks import DeleteExpired, Promote, Task, Un
 from queued.supervisor.outcome_writer import OutcomeWriter
 from queued.supervisor.polling import (
     BUSY_POLL_S,
+    CompletionsStored,
     DatabaseRestored,
     Notified,
-    OutcomesStored,
     PassEvent,
     QueuePoller,
+    ResultsStored,
 )
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system.inbox import Inbox, next_multiple
@@ -132,16 +133,26 @@ class ClaimPass:
                     route = self._slots.routes.get(name)
                     if route and route.handler.queue in self._pollers:
                         self._pollers[route.handler.queue].wake()
-                case OutcomesStored(ready_queues, unblocks):
-                    for name, poller in self._pollers.items():
-                        if name in ready_queues:
-                            poller.scan.restart()
-                        if poller.held_back or name in ready_queues:
-                            poller.wake()
-                    if unblocks:
-                        self._unblock.due_at = 0
-                    elif unblocks is None:
-                        self._read_deadlines_soon()
+                case CompletionsStored(unblocked):
+                    self._on_completions_stored(unblocked)
+                case ResultsStored(ready_queues):
+                    for name in self._pollers.keys() & ready_queues:
+                        self._pollers[name].scan.restart()
+                        self._pollers[name].wake()
+                    self._wake_held_back()
+                    self._read_deadlines_soon()
+
+    def _on_completions_stored(self, unblocked: int | None) -> None:
+        if unblocked is None:
+            return self._wake_held_back()
+        self._wake_all()
+        if unblocked in (0, Unblock.BATCH_SIZE):  # There is more to do.
+            self._unblock.due_at = 0
+
+    def _wake_held_back(self) -> None:
+        for poller in self._pollers.values():
+            if poller.held_back:
+                poller.wake()
 
     def _wake_all(self) -> None:
         for poller in self._pollers.values():
@@ -221,9 +232,13 @@ class ClaimPass:
         if not (requests := [request for name in due if (request := self._request(name, now))]):
             return []
         lease, term = self._lease, self._lease.term
-        results = await self._connection.perform(
-            claims.claim(lease.daemon_id, lease.epoch, requests)
-        )
+        with self._writer.offer() as write:
+            claiming = claims.claim(lease.daemon_id, lease.epoch, requests, write.batches)
+            results, write.answer = await self._connection.perform(claiming)
+        if write.answer:
+            self._on_completions_stored(write.answer.unblocked.done)
+        elif write.batches:
+            return []  # The completions were refused, and the claim with them.
         if not lease.is_held() or lease.term != term or results is None:
             raise DatabaseUnavailable(_LEASE_ENDED)  # Other daemons may have these jobs by now.
         now, claimed = time.monotonic(), []

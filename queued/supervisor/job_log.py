@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from queued.job import State
 from queued.logs import log
@@ -35,6 +36,17 @@ def fields(job: JobRecord | HeldJob) -> dict[str, object]:
 def output(job: JobRecord | None, written: JobOutput) -> None:
     write = getattr(log, written.level)
     write("job.output", **(fields(job) if job else {}), stream=written.stream, line=written.line)
+
+
+def cancelled_by_parents(jobs: list[dict[str, Any]] | None) -> None:
+    for job in jobs or ():
+        log.info(
+            "job.cancelled",
+            job_id=job["id"],
+            handler=job["name"],
+            attempt=0,
+            message=job["message"],
+        )
 
 
 class CompletionLog:

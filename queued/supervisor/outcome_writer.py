@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from itertools import repeat
 from math import inf
 from typing import NamedTuple
@@ -16,17 +18,20 @@ from queued.logs import log
 from queued.outcome import UNSTORABLE, Kind, Outcome
 from queued.store.driver.connection import ConstraintViolated, LockBusy
 from queued.store.queue import attempts
-from queued.store.queue.attempts import AttemptResult
+from queued.store.queue.attempts import AttemptResult, Completed, Completions
 from queued.supervisor import job_log
 from queued.supervisor.claimed import ClaimedJob
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.commands import RecordCompletions, RecordOutcome, ReturnJobs
-from queued.supervisor.polling import OutcomesStored, PassEvent
+from queued.supervisor.polling import CompletionsStored, Notified, PassEvent, ResultsStored
 from queued.system.inbox import Inbox, Wakeup
 
 _MAX_JOBS_PER_WRITE = 4000
 _MAX_CHARACTERS_PER_WRITE = 8 * 1024 * 1024
 _FLOOD_INTERVAL_S = 0.04
+_FLOOD_JOBS = 200
+_MAX_OFFERED = 16
+_OFFER_S = 0.005
 _LOCKED_RETRY_S = 0.25
 _REJECTED_RETRY_S = 10
 
@@ -34,6 +39,12 @@ _REJECTED_RETRY_S = 10
 class _Entry(NamedTuple):
     job: ClaimedJob
     result: AttemptResult
+
+
+@dataclass
+class Write:
+    batches: list[Completions]
+    answer: Completed | None = None
 
 
 class OutcomeWriter:
@@ -44,12 +55,21 @@ class OutcomeWriter:
         self.completion_log = job_log.CompletionLog()
         # An outcome stays in one of these until it is stored.
         self._completions: list[RecordCompletions] = []
+        self._being_written: list[RecordCompletions] = []
         self._results: list[_Entry] = []
         self._postponed: list[tuple[float, _Entry]] = []  # Each is tried again at its time.
+        self._offered_until = 0.0
 
     def add_completions(self, completions: RecordCompletions) -> None:
         completions.jobs.payloads = [""] * len(completions.jobs)
+        is_first = not self._completions
         self._completions.append(completions)
+        # The end of a single job usually calls for a claim, which can store it in the same commit.
+        if len(completions.jobs) > 1 or len(self._completions) > _MAX_OFFERED:
+            self._offered_until = 0
+        elif is_first or self._offered_until:
+            self._offered_until = self._offered_until or time.monotonic() + _OFFER_S
+            self._claim_inbox.put(Notified(completions.jobs.names[0]))
         self._wakeup.wake()
 
     def add_outcome(self, ended: RecordOutcome) -> None:
@@ -70,18 +90,19 @@ class OutcomeWriter:
         return self._results + [entry for _, entry in self._postponed]
 
     def held(self) -> Iterator[tuple[int, int]]:
-        for completions in self._completions:
+        for completions in self._completions + self._being_written:
             yield from zip(completions.jobs.ids, repeat(completions.claim.token))
         yield from ((job.record.id, job.token) for job, _ in self._entries())
 
     @property
     def is_empty(self) -> bool:
-        return not (self._completions or self._results or self._postponed)
+        return not (self._completions or self._being_written or self._entries())
 
     @property
     def has_outcomes(self) -> bool:
         """False if all that is left is jobs to return."""
-        return bool(self._completions) or any(result.outcome for _, result in self._entries())
+        completions = self._completions or self._being_written
+        return bool(completions) or any(result.outcome for _, result in self._entries())
 
     @property
     def is_behind(self) -> bool:
@@ -101,6 +122,9 @@ class OutcomeWriter:
             now = time.monotonic()
             self._results += [entry for at, entry in self._postponed if at <= now]
             self._postponed = [(at, entry) for at, entry in self._postponed if at > now]
+            if self._completions and not self._results and now < self._offered_until:
+                await asyncio.sleep(self._offered_until - now)
+                continue
             try:
                 await self._connection.available()
                 is_flood = bool(self._completions) and await self._store_completions()
@@ -115,28 +139,55 @@ class OutcomeWriter:
 
     async def _store_completions(self) -> bool:
         """Returns whether they look like part of a flood for which no other job is waiting."""
-        written = self._completions[: _first_write(map(_size_of_completions, self._completions))]
-        batches = [
-            attempts.Completions(each.claim.token, each.jobs.ids, each.durations_ns, each.results)
-            for each in written
-        ]
+        with self._writing(_first_write(map(_size_of_completions, self._completions))) as write:
+            write.answer = await self._connection.perform(attempts.complete(write.batches))
+        if not write.answer:
+            return False
+        self._claim_inbox.put(CompletionsStored(unblocked := write.answer.unblocked.done))
+        return unblocked is None and sum(len(batch.ids) for batch in write.batches) > _FLOOD_JOBS
+
+    def offer(self) -> AbstractContextManager[Write]:
+        """The few completions that a claim should store on its way, if there are any."""
+        return self._writing(len(self._completions) if self._offered_until else 0)
+
+    @contextmanager
+    def _writing(self, count: int) -> Iterator[Write]:
+        """Lends out the first completions. The caller stores them, and sets the answer."""
+        written, self._completions = self._completions[:count], self._completions[count:]
+        self._being_written += written
+        lent = set(map(id, written))
+        self._offered_until = 0
+        write = Write(
+            [Completions(c.claim.token, c.jobs.ids, c.durations_ns, c.results) for c in written]
+        )
         try:
-            refused, unblocks = await self._connection.perform(attempts.complete(batches))
-        except (LockBusy, InvalidValue):
-            refused, unblocks = {job_id for each in written for job_id in each.jobs.ids}, False
-        del self._completions[: len(written)]
+            yield write
+        except BaseException as error:
+            if not written or not isinstance(error, LockBusy | InvalidValue):
+                self._completions[:0] = written
+                self._wakeup.wake()
+                raise
+        finally:
+            self._being_written = [c for c in self._being_written if id(c) not in lent]
+        if written:
+            self._on_written(written, write.answer)
+
+    def _on_written(self, written: list[RecordCompletions], answer: Completed | None) -> None:
         for each in written:
-            claim, jobs, durations_ns = each.claim, each.jobs, each.durations_ns
-            if refused.isdisjoint(jobs.ids):
-                self.completion_log.add_all(claim, jobs, durations_ns)
+            if answer and answer.all_stored:
+                self.completion_log.add_all(each.claim, each.jobs, each.durations_ns)
                 continue
             for position, result in enumerate(each.results):  # The slower way finds out why.
-                job, outcome = claim.job(jobs, position), Outcome(Kind.COMPLETED, result=result)
-                self._results.append(
-                    _Entry(job, _result(job, outcome, durations_ns[position] / 1e6))
+                job, outcome = (
+                    each.claim.job(each.jobs, position),
+                    Outcome(Kind.COMPLETED, result=result),
                 )
-        self._claim_inbox.put(OutcomesStored(unblocks=unblocks))
-        return not unblocks and any(len(each.jobs) > 2 for each in written)
+                self._results.append(
+                    _Entry(job, _result(job, outcome, each.durations_ns[position] / 1e6))
+                )
+            self._wakeup.wake()
+        if answer:
+            job_log.cancelled_by_parents(answer.unblocked.cancelled)
 
     async def _store_results(self) -> None:
         """If the database rejects a write, this halves it until it finds the outcome at fault."""
@@ -182,7 +233,7 @@ class OutcomeWriter:
                 job_log.ended(job.record, result, state)
                 if state is State.PENDING and not result.delay_s:
                     ready_queues.add(job.handler.queue)
-        self._claim_inbox.put(OutcomesStored(ready_queues))
+        self._claim_inbox.put(ResultsStored(ready_queues))
 
 
 def _result(job: ClaimedJob, outcome: Outcome, duration_ms: float | None) -> AttemptResult:

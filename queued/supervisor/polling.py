@@ -20,12 +20,15 @@ class DatabaseRestored(NamedTuple):
     pass
 
 
-class OutcomesStored(NamedTuple):
-    ready_queues: Collection[str] = ()  # These have jobs that are pending again, with no delay.
-    unblocks: bool | None = None  # Whether other jobs were waiting for these. None if unknown.
+class CompletionsStored(NamedTuple):
+    unblocked: int | None  # None if no other job was waiting for them
 
 
-PassEvent: TypeAlias = Notified | DatabaseRestored | OutcomesStored
+class ResultsStored(NamedTuple):
+    ready_queues: Collection[str]  # These have jobs that are pending again, with no delay.
+
+
+PassEvent: TypeAlias = Notified | DatabaseRestored | CompletionsStored | ResultsStored
 
 
 class QueuePoller:

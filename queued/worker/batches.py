@@ -52,6 +52,7 @@ class BatchRun:
     def __init__(self, worker: Worker, order: RunBatch) -> None:
         self._worker = worker
         self._order = order
+        self._last_report: list[JobEnded] = []
         self._region = None if order.region is None else worker.shared.region(order.region)
 
     def __iter__(self) -> Iterator[tuple[LoadedHandler, Execution]]:
@@ -64,7 +65,7 @@ class BatchRun:
                 yield handler, Execution(batch, jobs, position, now_ns)
                 if (now_ns := monotonic_ns()) >= deadline_ns or cells[HALTED_UP_TO] >= batch:
                     break
-        worker.channel.send(BatchEnded(batch, worker.resident_bytes()))
+        worker.channel.send(*self._last_report, BatchEnded(batch, worker.resident_bytes()))
 
     def report(self, execution: Execution, outcome: Outcome | None) -> None:
         duration_ns = monotonic_ns() - execution.started_ns
@@ -75,6 +76,9 @@ class BatchRun:
             worker.capture.flush(execution)
         if outcome or region is None:
             ended = JobEnded(execution.batch, position, duration_ns, outcome or _COMPLETED)
+            if position + 1 == len(execution.jobs):  # One write then carries the batch's end too.
+                self._last_report.append(ended)
+                return
             worker.channel.send(ended)
         if region is not None:
             region[position + 1] = duration_ns

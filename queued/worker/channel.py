@@ -39,11 +39,11 @@ class Channel:
         self._unread += data
         return take_orders(self._unread)
 
-    def send(self, report: Report) -> None:
+    def send(self, *reports: Report) -> None:
         """Does nothing in a forked child, which does not speak for the worker."""
         if self.forked:
             return
-        line = encode_report(report)
+        line = b"".join(map(encode_report, reports))
         with self._lock:
             try:
                 while (written := os.write(self._reports_fd, line)) < len(line):

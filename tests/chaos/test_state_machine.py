@@ -47,7 +47,7 @@ def test_the_store_follows_the_table_of_moves_and_hears_only_the_current_claim(c
         for move in (CLAIM, *life[:cancelled_at], CANCEL, *life[cancelled_at:]):
             if move == CLAIM:
                 request = claims.ClaimRequest("default", 1, 1, [quota], claims.ScanState())
-                [claimed] = perform(claims.claim(1, 0, [request]))
+                [claimed], _ = perform(claims.claim(1, 0, [request]))
                 assert bool(claimed.jobs) == (state == "pending")
                 if claimed.jobs:
                     state, attempts, tokens = "running", attempts + 1, [*tokens, claimed.token]

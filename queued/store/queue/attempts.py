@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.json import encode
@@ -12,6 +12,7 @@ from msgspec.json import encode
 from queued import lifecycle
 from queued.outcome import Kind, Outcome
 from queued.store.driver.statement import Operation, call
+from queued.store.queue.maintenance import Unblocked
 
 
 class Completions(NamedTuple):
@@ -23,23 +24,39 @@ class Completions(NamedTuple):
     results: list[str | None]
 
 
-def complete(batches: Sequence[Completions]) -> Operation[tuple[set[int], bool]]:
-    """Returns the jobs that were not stored, and whether other jobs were waiting for any."""
-    ids = list(chain.from_iterable(batch.ids for batch in batches))
-    results = None
+class Completed(NamedTuple):
+    all_stored: bool
+    unblocked: Unblocked
+
+    @classmethod
+    def of(cls, row: Sequence[Any]) -> Completed:
+        return cls(row[0], Unblocked(*row[1:]))
+
+
+COMPLETE_COLUMNS = "all_stored, unblocked, cancelled"
+COMPLETE_CALL = (
+    "queued.complete(%(ids)s::bigint[], %(claims)s::bigint[], %(tokens)s::bigint[],"
+    " %(durations)s::bigint[], string_to_array(%(results)s::text, chr(10), ''))"
+)
+
+
+def complete(batches: Sequence[Completions]) -> Operation[Completed]:
+    sql = f"select {COMPLETE_COLUMNS} from {COMPLETE_CALL}"
+    [row] = yield from call(sql, **complete_parameters(batches))
+    return Completed.of(row)
+
+
+def complete_parameters(batches: Sequence[Completions]) -> dict[str, str]:
+    results = ""
     if any(any(batch.results) for batch in batches):
         results = "\n".join([result or "" for batch in batches for result in batch.results])
-    [[refused, unblocks]] = yield from call(
-        "select refused, unblocks from queued.complete(%(ids)s::bigint[], %(claims)s::bigint[],"
-        " %(tokens)s::bigint[], %(durations)s::bigint[],"
-        " string_to_array(%(results)s::text, chr(10), ''))",
-        ids=_array(ids),
-        claims="{" + "".join(f"{batch.claim}," * len(batch.ids) for batch in batches)[:-1] + "}",
-        tokens=_array(list({batch.claim for batch in batches})),
-        durations=_array(list(chain.from_iterable(batch.durations_ns for batch in batches))),
-        results=results,
-    )
-    return set(refused), unblocks
+    return {
+        "ids": _array(list(chain.from_iterable(batch.ids for batch in batches))),
+        "claims": "{" + "".join(f"{batch.claim}," * len(batch.ids) for batch in batches)[:-1] + "}",
+        "tokens": _array(list({batch.claim for batch in batches})),
+        "durations": _array(list(chain.from_iterable(batch.durations_ns for batch in batches))),
+        "results": results,
+    }
 
 
 def _array(numbers: list[int]) -> str:

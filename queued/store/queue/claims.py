@@ -11,6 +11,7 @@ from msgspec import Struct, json
 
 from queued.protocol.jobs import JobList
 from queued.store.driver.statement import Operation, call, number_array
+from queued.store.queue import attempts
 
 # A scan from the head of the index is slow while dead rows lie there, as under an old snapshot.
 # Claims then resume where the last one began, and return to the head for this share of the time.
@@ -83,10 +84,34 @@ class ClaimResult(NamedTuple):
     more: bool  # Another claim may find more.
 
 
+_CLAIM_COLUMNS = (
+    "token, more, scan_ms, heads, for_free_slots, ids, names, run_ats, payloads, details"
+)
+_CLAIM_CALL = (
+    "json_to_recordset(%(requests)s::json)"
+    " as r(queue text, free integer, room integer, quotas json, wants_heads boolean),"
+    " queued.claim(%(daemon)s, {epoch}, queue, free, room, quotas, wants_heads)"
+)
+_CLAIM = f"select {_CLAIM_COLUMNS} from {_CLAIM_CALL.format(epoch='%(epoch)s')}"
+# The claim's argument depends on the completions' answer, which makes those run first.
+_EPOCH_AFTER_COMPLETING = "case when all_stored is not null then %(epoch)s end"
+_COMPLETE_AND_CLAIM = (
+    f"select {_CLAIM_COLUMNS}, {attempts.COMPLETE_COLUMNS} from {attempts.COMPLETE_CALL},"
+    f" {_CLAIM_CALL.format(epoch=_EPOCH_AFTER_COMPLETING)}"
+)
+
+
 def claim(
-    daemon_id: int, epoch: int, requests: Sequence[ClaimRequest]
-) -> Operation[list[ClaimResult] | None]:
-    """Returns None if the daemon's lease or epoch has ended."""
+    daemon_id: int,
+    epoch: int,
+    requests: Sequence[ClaimRequest],
+    completions: Sequence[attempts.Completions] = (),
+) -> Operation[tuple[list[ClaimResult] | None, attempts.Completed | None]]:
+    """Claims for each queue, or returns None for them if the daemon's lease or epoch has ended.
+
+    It first stores any completions, in the same transaction, so that a job's successor can start
+    after one round trip and one commit.
+    """
     for request in requests:
         request.scan.position(request.quotas)
     asked = [
@@ -100,26 +125,27 @@ def claim(
         for r in requests
     ]
     rows = yield from call(
-        "select token, more, scan_ms, heads, for_free_slots, ids, names, run_ats, payloads, details"
-        " from json_to_recordset(%(requests)s::json)"
-        " as r(queue text, free integer, room integer, quotas json, wants_heads boolean),"
-        " queued.claim(%(daemon)s, %(epoch)s, queue, free, room, quotas, wants_heads)",
+        _COMPLETE_AND_CLAIM if completions else _CLAIM,
         requests=json.encode(asked).decode(),
         daemon=daemon_id,
         epoch=epoch,
+        **(attempts.complete_parameters(completions) if completions else {}),
     )
+    completed = attempts.Completed.of(rows[0][10:]) if completions else None
     results = []
     for request, row in zip(requests, rows, strict=True):
-        token, more, scan_ms, heads, for_free_slots, ids, names, run_ats, payloads, details = row
+        token, more, scan_ms, heads, for_free_slots, ids, names, run_ats, payloads, details = row[
+            :10
+        ]
         if token is None:
-            return None
+            return None, completed
         request.scan.learn(scan_ms, heads, len(request.quotas))
         jobs = JobList([], [], [], [], [])
         if ids:
             payloads, details = payloads.split(_PAYLOAD_SEPARATOR), json.decode(f"[{details}]")
             jobs = JobList(ids, names, payloads, run_ats, details)
         results.append(ClaimResult(token, jobs, for_free_slots, bool(more)))
-    return results
+    return results, completed
 
 
 class Deadlines(NamedTuple):
@@ -158,7 +184,8 @@ def exchange_status(
 ) -> Operation[dict[int, bool]]:
     """Returns those of the jobs that should stop, and for each whether it is to be killed."""
     rows = yield from call(
-        "select job_id, is_forced from queued.exchange_status(%(ids)s::bigint[], %(updates)s::json)",
+        "select job_id, is_forced"
+        " from queued.exchange_status(%(ids)s::bigint[], %(updates)s::json)",
         ids=number_array(job_ids),
         updates=json.encode(updates).decode(),
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from queued.job import State
 from queued.store.driver.statement import Operation, call, execute
@@ -15,23 +15,14 @@ def promote(batch_size: int) -> Operation[int]:
     return int(promoted)
 
 
-class Cancelled(NamedTuple):
-    id: int
-    name: str
-    message: str
+class Unblocked(NamedTuple):
+    done: int | None  # How many jobs it has dealt with. None if there were none to look at.
+    cancelled: list[dict[str, Any]] | None  # The id, name and message of each job it cancelled.
 
 
-def unblock(batch_size: int) -> Operation[tuple[int, list[Cancelled]]]:
-    """Returns how many jobs it has dealt with, and those that it cancelled."""
-    [[done, ids]] = yield from call(
-        "select done, cancelled from queued.unblock(%(size)s)", size=batch_size
-    )
-    if not ids:
-        return done, []
-    rows = yield from execute(
-        "select id, name, message from queued.outcome where id = any(%(ids)s::bigint[])", ids=ids
-    )
-    return done, [Cancelled(*row) for row in rows]
+def unblock(batch_size: int) -> Operation[Unblocked]:
+    [row] = yield from call("select done, cancelled from queued.unblock(%(size)s)", size=batch_size)
+    return Unblocked(*row)
 
 
 def expire(state: State, kept: timedelta, after_id: int, batch_size: int) -> Operation[int | None]:

@@ -10,8 +10,8 @@ from typing import ClassVar
 
 from queued.config.settings import Retention
 from queued.job import State
-from queued.logs import log
 from queued.store.queue import maintenance
+from queued.supervisor import job_log
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.system.inbox import next_multiple
 
@@ -41,33 +41,30 @@ class Promote(Task):
     """Makes the jobs whose time has come ready."""
 
     name = "promote"
-    _BATCH_SIZE = 5000
+    BATCH_SIZE = 5000
 
     async def run(self, connection: SupervisorConnection, now: float) -> bool:
-        promoted = await connection.perform(maintenance.promote(self._BATCH_SIZE))
-        return self._did(promoted > 0, more=promoted == self._BATCH_SIZE, now=now)
+        promoted = await connection.perform(maintenance.promote(self.BATCH_SIZE))
+        return self._did(promoted > 0, more=promoted == self.BATCH_SIZE, now=now)
 
 
 class Unblock(Task):
     """Releases the jobs that have waited for their parents or their serial key."""
 
     name = "unblock"
-    _BATCH_SIZE = 1000
+    BATCH_SIZE = 1000
 
     async def run(self, connection: SupervisorConnection, now: float) -> bool:
-        done, cancelled = await connection.perform(maintenance.unblock(self._BATCH_SIZE))
-        for job in cancelled:
-            log.info(
-                "job.cancelled", job_id=job.id, handler=job.name, attempt=0, message=job.message
-            )
-        return self._did(done > 0, more=done >= self._BATCH_SIZE or bool(cancelled), now=now)
+        done, cancelled = await connection.perform(maintenance.unblock(self.BATCH_SIZE))
+        job_log.cancelled_by_parents(cancelled)
+        return self._did(bool(done), more=done == self.BATCH_SIZE or bool(cancelled), now=now)
 
 
 class DeleteExpired(Task):
     """Sweeps each state's old jobs in turn, in a small share of the daemon's time."""
 
     name = "expire"
-    _BATCH_SIZE = 2000
+    BATCH_SIZE = 2000
 
     def __init__(self, retention: Retention) -> None:
         super().__init__()
@@ -82,7 +79,7 @@ class DeleteExpired(Task):
         began = time.monotonic()
         for state, after_id in list(self._cursors.items()):
             last = await connection.perform(
-                maintenance.expire(state, self._kept[state], after_id, self._BATCH_SIZE)
+                maintenance.expire(state, self._kept[state], after_id, self.BATCH_SIZE)
             )
             if last is None:
                 del self._cursors[state]
@@ -103,7 +100,7 @@ class CountWaiting(Task):
     """For `systemctl status`."""
 
     name = "countwaiting"
-    _BATCH_SIZE = 10_000
+    BATCH_SIZE = 10_000
 
     def __init__(self) -> None:
         super().__init__()
@@ -111,7 +108,7 @@ class CountWaiting(Task):
 
     async def run(self, connection: SupervisorConnection, now: float) -> bool:
         began = time.monotonic()
-        count = await connection.perform(maintenance.count_waiting(self._BATCH_SIZE + 1))
-        self.text = f"over {self._BATCH_SIZE:,}" if count > self._BATCH_SIZE else f"{count:,}"
+        count = await connection.perform(maintenance.count_waiting(self.BATCH_SIZE + 1))
+        self.text = f"over {self.BATCH_SIZE:,}" if count > self.BATCH_SIZE else f"{count:,}"
         self.due_at = next_multiple(now + 50 * (time.monotonic() - began), 4)
         return False

@@ -1,9 +1,9 @@
--- Stores completions that have no message, the common case. The arrays run side by side, and
--- `tokens` has the distinct `claims`. Returns the jobs that their claims do not hold, and whether
--- `unblock` has work. It gives way quickly to a lock, and the daemon then calls record_attempts.
+-- Stores completions that have no message, the common case, and releases the jobs that waited for
+-- them. The arrays run side by side, and `tokens` has the distinct `claims`. It gives way quickly to
+-- a lock. After that, or if `all_stored` is false, the daemon calls record_attempts for each job.
 create function queued.complete(
     job_ids bigint[], claims bigint[], tokens bigint[], durations_ns bigint[], results text[],
-    out refused bigint[], out unblocks boolean
+    out all_stored boolean, out unblocked integer, out cancelled json
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan set enable_nestloop = off set enable_mergejoin = off
@@ -24,8 +24,8 @@ begin
               order by token, name for update) locked
     ) held using (id, token);
     get diagnostics stored = row_count;
-    -- Where any is refused, the daemon asks about all. Those stored here are then found stored.
-    refused := case when stored = cardinality(job_ids) then '{}' else job_ids end;
-    unblocks := (select true from queued.recheck where tries = 0 order by job_id limit 1)
-        is not null;
+    all_stored := stored = cardinality(job_ids);
+    if (select true from queued.recheck where tries = 0 order by job_id limit 1) then
+        select * into unblocked, cancelled from queued.unblock(1000);
+    end if;
 end $$;

@@ -1,10 +1,11 @@
 -- Of these pending jobs, which the caller has locked, releases the blocked ones that have nothing
 -- left to wait for. It cancels and returns those with a parent that did not complete.
-create function queued.release_blocked(job_ids bigint[]) returns bigint[] language plpgsql
+create function queued.release_blocked(job_ids bigint[]) returns json language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
 declare
     cancelled bigint[];
+    told json;
 begin
     with blocked as materialized (
         select id, (select true from queued.dependency where child_id = p.id limit 1) as waits,
@@ -40,6 +41,8 @@ begin
             select min(parent_id) from queued.dependency where child_id = p.id and has_failed
         ) failed(parent)
         where id = any(cancelled);
+        select json_agg(json_build_object('id', id, 'name', name, 'message', message)) into told
+        from queued.outcome where id = any(cancelled);
     end if;
-    return cancelled;
+    return told;
 end $$;

@@ -3,10 +3,10 @@
 --
 -- A job whose stage another transaction has locked may be finishing without having seen those that
 -- wait for it. It goes back into `recheck` behind the others, so it holds nothing up.
-create function queued.unblock(batch_size integer, out done integer, out cancelled bigint[])
+create function queued.unblock(batch_size integer, out done integer, out cancelled json)
 language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
-set plan_cache_mode = force_generic_plan as $$
+set plan_cache_mode = force_generic_plan set enable_nestloop = on set enable_mergejoin = on as $$
 declare
     final bigint[];
     unfinished bigint[];
