@@ -41,29 +41,18 @@ def connection(session: Session) -> Iterator[Finding]:
 
 
 def schema(session: Session) -> Finding:
-    """Checks the schema's version, that all of it is there, and that no two jobs share an id."""
+    """Checks the schema's version, and that all of it is there."""
     name = session.database.schema
     try:
         migrate.require_current(session.perform(migrate.version(name)))
         if damage := session.perform(integrity.damage()):
             fix = "Let a restore that is running finish. Otherwise, run `queued migrate`."
-            return _damaged(name, _first_few(damage), fix)
+            problem = f"The schema {name} is damaged: {_first_few(damage)}."
+            return Finding("schema", Severity.PROBLEM, problem, fix)
         session.perform(migrate.check(name))
     except SchemaError as error:
         return Finding("schema", Severity.PROBLEM, str(error))
-    if ids := session.perform(integrity.colliding_ids(_MAX_NAMED + 1)):
-        quoted = '"' + name.replace('"', '""') + '"'
-        return _damaged(
-            name,
-            f"unfinished jobs have the ids of finished ones ({_first_few(ids)})",
-            "They cannot finish until the older records are gone. Copy any that you need, then "
-            f"run: delete from {quoted}.history where id in (select id from {quoted}.live);",
-        )
     return Finding("schema", Severity.OK, f"{name} is at version {migrate.LATEST}")
-
-
-def _damaged(name: str, damage: str, fix: str) -> Finding:
-    return Finding("schema", Severity.PROBLEM, f"The schema {name} is damaged: {damage}.", fix)
 
 
 def _first_few(items: Sequence[object]) -> str:

@@ -116,18 +116,8 @@ def test_the_manual_and_the_completion_follow_the_commands(shell):
 
 
 def test_it_names_a_damaged_schema_and_migrate_repairs_it(shell):
-    shell.sql("drop index queued.live_ready")
+    shell.sql("drop index queued.pending_ready")
     found = examine(shell, 1)["schema"]
-    assert "damaged: the index live_ready is missing" in found and "queued migrate" in found
-    assert "Repaired: the index live_ready is missing." in shell.ok("migrate")
-    assert "schema" not in examine(shell, 1)
-
-
-def test_it_names_ids_that_two_jobs_share(shell):
-    finished, live = shell.client.enqueue_many("ok", [1, 2])
-    shell.client.cancel(finished)
-    shell.sql("update queued.history set id = %s", live)
-    found = examine(shell, 1)["schema"]
-    assert f"the ids of finished ones ({live})" in found
-    shell.sql(found.partition("run: ")[2])
+    assert "damaged: the index pending_ready is missing" in found and "queued migrate" in found
+    assert "Repaired: the index pending_ready is missing." in shell.ok("migrate")
     assert "schema" not in examine(shell, 1)

@@ -43,7 +43,9 @@ def test_a_granted_role_reaches_no_diagnostics_and_no_table(shell, role):
             app.jobs(error="secret")
         for sql in (
             "select * from queued.attempt",
-            "delete from queued.live",
+            "delete from queued.job",
+            "delete from queued.pending",
+            "select * from queued.pending_waits",
             f"select queued.purge('{{{failed}}}')",
             "select queued.grant_to(current_user::text)",
         ):

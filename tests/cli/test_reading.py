@@ -15,7 +15,7 @@ def test_each_filter_chooses_its_jobs_newest_first(shell):
     shell.ok("run --once")
     pending = shell.client.enqueue("ok")
     shell.sql(
-        "update queued.history set finished_at = now() - interval '2h' where id = %s", refused
+        "update queued.outcome set finished_at = now() - interval '2h' where id = %s", refused
     )
     assert ids(shell.json("jobs")) == [pending, slow, refused, done]
     assert ids(shell.json("jobs --limit 2")) == [pending, slow]
@@ -30,7 +30,7 @@ def test_each_filter_chooses_its_jobs_newest_first(shell):
 
 def test_a_search_finds_jobs_far_behind_the_newest_and_pages_through_them(shell):
     old = shell.client.enqueue_many("rare", [{}] * 3)
-    shell.sql("alter table queued.live alter id restart with 1000000")
+    shell.sql("alter sequence queued.job_id restart with 1000000")
     new = shell.client.enqueue("rare")
     shell.client.enqueue("ok")
     shell.client.cancel(old[1])

@@ -2,6 +2,7 @@
 
 import json
 
+from queued.store.admin.migrate import LATEST
 from tests.cli.test_doctor import examine
 
 ERROR = "ModuleNotFoundError: No module named 'acme'"
@@ -10,23 +11,30 @@ ERROR = "ModuleNotFoundError: No module named 'acme'"
 def add_daemon(shell, daemon_id, **broken):
     shell.sql(
         "insert into queued.daemon (id, stale_after, pid, host, instance, queues, handlers,"
-        " schedules, broken) values (%s, '1h', 1, %s, 'i', %s, %s, '{}', %s)",
+        " schedules, broken, schema_version) values (%s, '1h', 1, %s, 'i', %s, %s, '{}', %s, %s)",
         daemon_id,
         f"host{daemon_id}",
         json.dumps({"short": 4, "long": 2}),
         json.dumps({"ok": "short", "boom": "short", "linger": "long"}),
         json.dumps(broken),
+        LATEST,
     )
 
 
-def claim(shell, daemon_id, name, count, *, prefetched=False):
+def claim(shell, daemon_id, name, count, *, prefetched=False, **options):
+    ids = shell.client.enqueue_many(name, [{}] * count, **options)
     shell.sql(
-        "update queued.live set state = 'running', gate = 'claimed', daemon_id = %s, claim = 1,"
-        " started_at = now(), ahead = %s where id = any(%s)",
+        "with taken as (delete from queued.pending where id = any(%s) returning id)"
+        " insert into queued.claimed"
+        " (token, daemon_id, started_at, max_attempts, at_most_once, name, ids, started)"
+        " select nextval('queued.claim_token'), %s, now(), 1, false, %s, array_agg(id),"
+        " case when %s then '{}' else array_agg(id) end from taken",
+        ids,
         daemon_id,
+        name,
         prefetched,
-        shell.client.enqueue_many(name, [{}] * count),
     )
+    return ids
 
 
 def test_no_more_jobs_are_running_than_their_queue_has_slots(shell):
@@ -51,6 +59,32 @@ def test_no_more_jobs_are_running_than_their_queue_has_slots(shell):
     ]
     lines = [line.split() for line in shell.ok("status").splitlines()]
     assert "PREFETCHED" in lines[0] and any(line[:1] == ["ok"] and "65" in line for line in lines)
+
+
+def test_show_names_the_running_job_that_had_the_unique_key(shell):
+    [first] = claim(shell, 1, "ok", 1, unique_key="k")
+    shell.client.cancel(first)
+    second = shell.client.enqueue("ok", unique_key="k")
+    [wait, _] = shell.json(f"show {second}")["waits_for"]
+    assert (wait["reason"], wait["job_ids"]) == ("unique_key", [first])
+    assert f"the end of job {first}, which had its unique key" in shell.ok(f"show {second}")
+
+
+def test_show_names_the_job_of_the_same_schedule_that_a_retry_waits_for(shell):
+    def fire():
+        [[job_id]] = shell.sql(
+            "select job_id from queued.fire('nightly', 'd', now(), now(), 'ok', '{}', 0, false)"
+        )
+        return job_id
+
+    fire()  # This only registers the schedule.
+    shell.client.cancel(cancelled := fire())
+    earlier = fire()
+    retried = shell.client.retry(cancelled)
+    [wait, _] = shell.json(f"show {retried}")["waits_for"]
+    assert (wait["reason"], wait["job_ids"]) == ("schedule", [earlier])
+    assert '"nightly"' in wait["description"]
+    assert [each["reason"] for each in shell.json(f"show {earlier}")["waits_for"]] == ["unserved"]
 
 
 def test_show_status_and_doctor_name_a_broken_handler(shell):

@@ -133,7 +133,7 @@ def test_a_lost_connection_says_that_the_commit_is_unknown(caller, producer, sql
         " perform pg_terminate_backend(pg_backend_pid()), pg_sleep(30); return new; end $$"
     )
     sql(
-        "create or replace trigger die before insert on queued.live for each row"
+        "create or replace trigger die before insert on queued.job for each row"
         " when (new.name = 'fatal') execute function die()"
     )
     with pytest.raises(queued.CommitUnknown):

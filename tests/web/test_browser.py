@@ -160,7 +160,7 @@ def test_a_late_backlog_and_its_past_are_shown(page, app, client, sql):
     expect(page.locator("h1")).to_have_text("No daemon is running")
     expect(page.locator(".chart:has-text('Backlog')")).to_contain_text("work: 759")
     client.enqueue_many("work", [{"gate": "gate"}] * 6)
-    sql("update queued.live set created_at = now() - interval '1h', run_at = now() - interval '1h'")
+    sql("update queued.pending set due_at = now() - interval '1h'")
     app.run("work")
     page.reload()
     expect(page.locator("h1")).to_have_text("Behind")

@@ -12,7 +12,7 @@ from tests.web.server import Server
 def on_insert(sql, statement):
     sql(f"""create function sabotage() returns trigger language plpgsql as
         $$ begin {statement}; return new; end $$;
-        create trigger sabotage after insert on queued.live
+        create trigger sabotage after insert on queued.job
         for each row execute function sabotage()""")
     try:
         yield

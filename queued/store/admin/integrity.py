@@ -46,15 +46,6 @@ def damage() -> Operation[list[str]]:
         return [_NO_MANIFEST]
 
 
-def colliding_ids(limit: int) -> Operation[list[int]]:
-    """The ids that belong to both an unfinished and a finished job. It reads every live job."""
-    rows = yield from execute(
-        "select id from queued.live join queued.history using (id) order by id limit %(limit)s",
-        limit=limit,
-    )
-    return [job_id for [job_id] in rows]
-
-
 def has_manifest() -> Operation[bool]:
     """Whether the manifest's table exists."""
     [[exists]] = yield from execute("select to_regclass('queued.schema_manifest') is not null")

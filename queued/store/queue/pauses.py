@@ -52,7 +52,8 @@ def _require_known(name: str, configured: Collection[str]) -> Operation[None]:
     for sql in (
         """select name from queued.pause union select name from queued.job_stats
         union select jsonb_object_keys(handlers || queues) from queued.daemon""",
-        "select distinct name from queued.live",  # reads the whole backlog, so it comes last
+        # This reads the whole backlog, so it comes last.
+        "select distinct name from queued.pending union select name from queued.claimed",
     ):
         known.update(found for [found] in (yield from execute(sql)))
         if name in known:

@@ -8,20 +8,6 @@ from datetime import UTC, datetime
 
 from queued.store.driver.statement import Operation, execute
 
-# Every claimed job, and whether it is running or prefetched. A daemon does not report each start,
-# so the first jobs that it claimed count as running, as many as their queue has slots.
-CLAIMED_JOBS = """(
-    select job.name, job.daemon_id, job.started_at, coalesce(
-        row_number() over (
-            partition by job.daemon_id, d.handlers ->> job.name
-            order by job.ahead, job.claim, job.priority desc, job.id
-        ) <= (d.queues ->> (d.handlers ->> job.name))::integer,
-        not job.ahead  -- a reload has removed the handler
-    ) as is_running
-    from queued.live job left join queued.daemon d on d.id = job.daemon_id
-    where job.id = any((select queued.running_ids())::bigint[])
-)"""
-
 
 @dataclass(frozen=True, slots=True)
 class DaemonStatus:
@@ -43,14 +29,14 @@ class DaemonStatus:
 
 def daemons() -> Operation[list[DaemonStatus]]:
     """Lists every registered daemon, including those that have gone silent."""
-    rows = yield from execute(f"""
+    rows = yield from execute("""
         select id, host, pid, condemned is null and heartbeat_at + stale_after > now(),
             greatest(0, date_part('epoch', now() - heartbeat_at)), coalesce(running, 0),
             coalesce(prefetched, 0), queues, handlers, schedules, broken, started_at
         from queued.daemon left join (
-            select daemon_id as id, count(*) filter (where is_running) as running,
-                count(*) filter (where not is_running) as prefetched
-            from {CLAIMED_JOBS} job group by 1
+            select daemon_id as id, sum(running)::bigint as running,
+                sum(prefetched)::bigint as prefetched
+            from queued.claim_counts group by 1
         ) claimed using (id)
         order by host, started_at""")
     return [DaemonStatus(*row[:-1], row[-1].astimezone(UTC)) for row in rows]  # type: ignore[call-arg]

@@ -1,4 +1,4 @@
-"""Statistics of finished jobs. They come from the table `tally`, so purged jobs still count.
+"""Statistics of finished jobs. They come from the table `job_stats`, so purged jobs still count.
 
 That table keeps minutes for two hours, hours for eight days, and then only a total.
 """

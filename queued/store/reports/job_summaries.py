@@ -3,22 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from queued.job import State
 from queued.store.driver.statement import Operation, execute, number_array
-from queued.store.queue.jobs import Selection, newest, newest_ids
-
-_FEW = 5000
-# Each is the condition of a partial index, and every live job meets one of them.
-_INDEXED_PARTS = (
-    "gate = 'ready'",
-    "gate = 'scheduled'",
-    "daemon_id is not null",
-    "serial_key is not null",
-    "after is not null",
-)
+from queued.store.queue.jobs import Selection, newest
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +34,7 @@ def summaries(selection: Selection, limit: int) -> Operation[list[Summary]]:
         coalesce(finished_at, started_at, created_at), left(coalesce(
             case when state in ('failed', 'pending') then last_error
                 when finished_at is null then phase end, message), 300)""",
-        (yield from _narrowed(selection, limit)),
+        selection,
         limit,
     )
     return [Summary(job_id, name, State(state), *rest) for job_id, name, state, *rest in rows]
@@ -53,25 +43,8 @@ def summaries(selection: Selection, limit: int) -> Operation[list[Summary]]:
 def sizes(selection: Selection, limit: int) -> Operation[dict[int, int]]:
     """The bytes of each job's payload and result, the newest first."""
     columns = "id, octet_length(payload::text) + coalesce(octet_length(result::text), 0)"
-    rows = yield from newest(columns, (yield from _narrowed(selection, limit)), limit)
+    rows = yield from newest(columns, selection, limit)
     return {job_id: int(size) for job_id, size in rows}
-
-
-def _narrowed(selection: Selection, limit: int) -> Operation[Selection]:
-    """Finds a handler's live jobs by index, without reading other handlers' backlogs.
-
-    The client cannot use this, because a granted role may read only the view.
-    """
-    if selection.name and True not in selection.finality:
-        search = "select id from queued.live where name = %(name)s and"
-        rows = yield from execute(
-            " union all ".join(f"{search} {part}" for part in _INDEXED_PARTS) + f" limit {_FEW}",
-            name=selection.name,
-        )
-        if len(rows) < _FEW:
-            finished = yield from newest_ids(replace(selection, final=True), limit)
-            return replace(selection, ids=[*(job_id for [job_id] in rows), *finished])
-    return selection
 
 
 def fingerprints(ids: Collection[int]) -> Operation[dict[int, bytes]]:

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.pauses import Paused, pauses
-from queued.store.reports.daemons import CLAIMED_JOBS, DaemonStatus, daemons, queues_of
+from queued.store.reports.daemons import DaemonStatus, daemons, queues_of
 from queued.store.reports.job_stats import Finished, totals
 
 RECENT = timedelta(hours=1)
@@ -58,7 +58,7 @@ class Status:
 
 
 def status() -> Operation[Status]:
-    """Reads the queue's status. It scans every live job, so its cost grows with the backlog."""
+    """Reads the queue's status. It scans every pending job, so its cost grows with the backlog."""
     live = yield from backlogs()
     failures = yield from unretried_failures()
     finished = yield from totals(RECENT)
@@ -90,26 +90,16 @@ def is_paused(handler: str, queues: list[str], paused_names: set[str]) -> bool:
 
 def backlogs() -> Operation[dict[str, Backlog]]:
     """The unfinished jobs of each handler."""
-    # The inner query does as little as it can for each of what may be millions of rows. A job
-    # whose time has come is due, whether or not a daemon has marked it ready.
-    rows = yield from execute(f"""
-        select name,
-            coalesce(sum(jobs) filter (where gate = 'ready' or gate = 'scheduled' and is_due), 0),
-            coalesce(sum(jobs) filter (where gate = 'scheduled' and not is_due), 0),
-            coalesce(sum(jobs) filter (where gate < 'scheduled'), 0),
-            coalesce(sum(jobs) filter (where is_running), 0),
-            coalesce(sum(jobs) filter (where not is_running), 0),
-            date_part('epoch', clock_timestamp() - min(since)
-                filter (where gate = 'ready' or gate = 'scheduled' and is_due)),
-            date_part('epoch', clock_timestamp() - min(since) filter (where is_running))
-        from (
-            select name, gate, run_at <= now() as is_due, null::boolean as is_running,
-                count(*) as jobs, min(greatest(run_at, created_at)) as since
-            from queued.live group by 1, 2, 3
-            union all
-            select name, null, null, is_running, count(*), min(started_at)
-            from {CLAIMED_JOBS} job group by 1, 4
-        ) grouped group by name""")
+    rows = yield from execute("""
+        select name, coalesce(due, 0), coalesce(scheduled, 0), coalesce(blocked, 0),
+            coalesce(running, 0), coalesce(prefetched, 0),
+            date_part('epoch', clock_timestamp() - oldest_due_at),
+            date_part('epoch', clock_timestamp() - oldest_started_at)
+        from queued.pending_counts full join (
+            select name, sum(running) as running, sum(prefetched) as prefetched,
+                min(started_at) filter (where running > 0) as oldest_started_at
+            from queued.claim_counts group by name
+        ) claimed using (name)""")
     return {
         name: Backlog(int(due), int(later), int(blocked), int(running), int(prefetched), *ages)
         for name, due, later, blocked, running, prefetched, *ages in rows
@@ -118,8 +108,5 @@ def backlogs() -> Operation[dict[str, Backlog]]:
 
 def unretried_failures() -> Operation[dict[str, int]]:
     """Counts each handler's failed jobs that were not retried."""
-    rows = yield from execute(
-        "select name, count(*) from queued.history"
-        " where state = 'failed' and retried_as is null group by name"
-    )
+    rows = yield from execute("select name, jobs from queued.unretried_failures")
     return {name: int(count) for name, count in rows}

@@ -21,6 +21,8 @@ class Reason(StrEnum):
     TIME = "time"
     PARENTS = "parents"
     SERIAL_KEY = "serial_key"
+    UNIQUE_KEY = "unique_key"
+    SCHEDULE = "schedule"
     PAUSE = "pause"
     UNSERVED = "unserved"
     BROKEN = "broken"
@@ -39,20 +41,14 @@ class Wait:
 def waits_for(job_id: int) -> Operation[list[Wait]]:
     """Everything that holds the job back. Empty unless it is pending."""
     rows = yield from execute(
-        """select name, date_part('epoch', run_at - now()), queued.bare_key(serial_key),
-            array(select id from queued.live where id = any(job.after) order by id),
-            case when gate < 'scheduled' then coalesce(
-                (select id from queued.live
-                 where serial_key = job.serial_key and gate >= 'scheduled'),
-                (select id from queued.live where serial_key = job.serial_key and id < job.id
-                 order by serial_key, id limit 1)) end,
-            exists (select from queued.throttle where name = job.name)
-        from queued.live job where id = %(id)s and state = 'pending'""",
+        """select name, date_part('epoch', due_at - now()), parents, predecessors, first_in_line,
+            serial_key, schedule, is_limited
+        from queued.pending_waits where id = %(id)s""",
         id=job_id,
     )
     if not rows:
         return []
-    [[name, due_in_s, key, parents, ahead, limited]] = rows
+    [[name, due_in_s, parents, predecessors, first, key, schedule, limited]] = rows
     serving = [each for each in (yield from daemons()) if each.alive and name in each.handlers]
     queues = queues_of(name, serving)
     waits = []
@@ -61,9 +57,15 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
         waits.append(Wait(Reason.TIME, f"its time, in {left}"))
     if parents:
         waits.append(Wait(Reason.PARENTS, f"{_jobs(parents)} to complete", parents))
-    if ahead:
-        words = f'job {ahead}, the first in line for the serial key "{key}"'
-        waits.append(Wait(Reason.SERIAL_KEY, words, [ahead]))
+    if predecessors:
+        words = f"the end of {_jobs(predecessors)}, which had its unique key"
+        waits.append(Wait(Reason.UNIQUE_KEY, words, predecessors))
+    if first and key is not None:
+        words = f'job {first}, the first in line for the serial key "{key}"'
+        waits.append(Wait(Reason.SERIAL_KEY, words, [first]))
+    elif first:
+        words = f'the end of job {first}, since jobs of the schedule "{schedule}" do not overlap'
+        waits.append(Wait(Reason.SCHEDULE, words, [first]))
     for paused in (yield from pauses()):
         if paused.name in (name, *queues):
             words = f"the end of a pause: `queued resume {paused.name}`"
