@@ -106,9 +106,10 @@ Order = Union[Load, RunBatch, Abort]
 Report = Union[Loaded, BatchStarted, JobProgressed, JobOutput, JobEnded, BatchEnded, AbortAnswered]
 
 
-def encode_order(order: Order) -> bytes:
+def encode_order(order: Order) -> list[bytes]:
+    """The parts to write, one after the other."""
     body = pickle.dumps(order, _PICKLE_PROTOCOL)
-    return len(body).to_bytes(_LENGTH_BYTES, "little") + body
+    return [len(body).to_bytes(_LENGTH_BYTES, "little"), body]
 
 
 def take_orders(unread: bytearray) -> list[Order]:

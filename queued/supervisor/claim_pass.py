@@ -239,6 +239,9 @@ class ClaimPass:
             self._on_completions_stored(write.answer.unblocked.done)
         elif write.batches:
             return []  # The completions were refused, and the claim with them.
+        for result in results or ():
+            if not all(result.jobs.payloads):
+                await self._connection.perform(claims.read_large_payloads(result.jobs))
         if not lease.is_held() or lease.term != term or results is None:
             raise DatabaseUnavailable(_LEASE_ENDED)  # Other daemons may have these jobs by now.
         now, claimed = time.monotonic(), []

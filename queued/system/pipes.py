@@ -5,10 +5,13 @@ from __future__ import annotations
 import asyncio
 import fcntl
 import os
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from itertools import islice
 
 _CAPACITY = 256 * 1024
+_MAX_PARTS = 1024  # that one writev takes
 
 
 def large_pipe() -> tuple[int, int]:
@@ -71,27 +74,32 @@ class PipeWriter:
     def __init__(self, fd: int) -> None:
         os.set_blocking(fd, False)
         self._fd: int | None = fd
-        self._unsent = bytearray()
+        self._unsent: deque[memoryview] = deque()
         self._loop = asyncio.get_running_loop()
 
-    def write(self, data: bytes) -> None:
+    def write(self, parts: list[bytes]) -> None:
         if self._fd is not None:
             was_waiting = bool(self._unsent)
-            self._unsent += data
+            self._unsent += map(memoryview, parts)
             if not was_waiting:
                 self._flush(False)
 
     def _flush(self, was_waiting: bool) -> None:
         assert self._fd is not None
+        unsent = self._unsent
         try:
-            del self._unsent[: os.write(self._fd, self._unsent)]
+            written = os.writev(self._fd, list(islice(unsent, _MAX_PARTS)))
         except BlockingIOError:
-            pass
+            written = 0
         except BrokenPipeError:
             return self.close()
-        if self._unsent and not was_waiting:
+        while unsent and written >= len(unsent[0]):
+            written -= len(unsent.popleft())
+        if unsent:
+            unsent[0] = unsent[0][written:]
+        if unsent and not was_waiting:
             self._loop.add_writer(self._fd, self._flush, True)
-        elif was_waiting and not self._unsent:
+        elif was_waiting and not unsent:
             self._loop.remove_writer(self._fd)
 
     def close(self) -> None:

@@ -148,6 +148,18 @@ def claim(
     return results, completed
 
 
+def read_large_payloads(jobs: JobList) -> Operation[None]:
+    """Fills in the payloads that the claim has left empty."""
+    positions = {jobs.ids[n]: n for n, payload in enumerate(jobs.payloads) if not payload}
+    rows = yield from call(
+        "select j.id, j.payload::text from unnest(%(ids)s::bigint[]) wanted(id),"
+        " lateral (select id, payload from queued.job where id = wanted.id offset 0) j",
+        ids=number_array(positions),
+    )
+    for job_id, payload in rows:
+        jobs.payloads[positions[job_id]] = payload
+
+
 class Deadlines(NamedTuple):
     due_in_s: float | None  # until the next job falls due
     unblocks: bool  # Some jobs may have stopped waiting for others.

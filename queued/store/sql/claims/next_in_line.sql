@@ -7,8 +7,7 @@ create function queued.next_in_line(
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
 declare
-    -- A larger reply would no longer fit in the default work_mem, and go through a file.
-    max_bytes constant integer := 3 * 1024 * 1024;
+    max_bytes constant integer := 6 * 1024 * 1024;
     prefetchable boolean[];
     sizes integer[];
     total_bytes bigint;

@@ -1,5 +1,6 @@
 -- Moves the chosen jobs from `pending` to `claimed`, and returns them in order as columns, which
 -- cost far less than rows on both sides. No JSON text can hold the payloads' separator.
+-- A large payload is left empty. The daemon reads those as rows, which need no large buffer.
 create function queued.take(
     chosen tid[], lines queued.line[], started bigint[], token bigint, daemon bigint, host text,
     out ids bigint[], out names text[], out run_ats float8[], out payloads text, out details text
@@ -30,7 +31,7 @@ begin
         from held where t.name = held.name and held.permits > 0
     )
     select array_agg(t.id), array_agg(t.name), array_agg(date_part('epoch', run_at)),
-        string_agg(payload::text, chr(31)),
+        string_agg(case when payload_bytes <= 2000 then payload::text else '' end, chr(31)),
         string_agg(case
             when has_state or after is not null then queued.job_details(t.id, max_attempts,
                 lines[array_position(handlers, t.name)].max_attempts, owner, after, bytes, has_state)
@@ -38,6 +39,6 @@ begin
             else json_build_object('owner', owner, 'max_attempts', max_attempts)::text end, ',')
     into ids, names, run_ats, payloads, details
     from (select * from taken order by rank, due_at, id) t,
-        lateral (select run_at, payload, owner, max_attempts, after from queued.job
-                 where id = t.id offset 0) j;
+        lateral (select run_at, payload, payload_bytes, owner, max_attempts, after
+                 from queued.job where id = t.id offset 0) j;
 end $$;
