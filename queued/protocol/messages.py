@@ -16,7 +16,7 @@ import pickle
 from collections.abc import Sequence
 from typing import NamedTuple, Union
 
-from queued.outcome import Outcome
+from queued.outcome import Kind, Outcome
 from queued.protocol.jobs import JobList
 
 _LENGTH_BYTES = 8
@@ -122,4 +122,10 @@ def take_orders(unread: bytearray) -> list[Order]:
 
 
 def encode_report(report: Report) -> bytes:
-    return _encode_json([type(report).__name__, report]).encode(errors="replace") + b"\n"
+    if type(report) is JobEnded and report.outcome[:2] == (Kind.COMPLETED, None):
+        # The same line as below but for the fields at their defaults, in a third of the time.
+        fields = (*report[:3], _encode_json(report.outcome.result))
+        line = '["JobEnded",[%d,%d,%d,["completed",null,%s]]]' % fields  # noqa: UP031
+    else:
+        line = _encode_json([type(report).__name__, report])
+    return line.encode(errors="replace") + b"\n"

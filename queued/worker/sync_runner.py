@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import os
 import signal
+from contextlib import suppress
 from contextvars import copy_context
+from os import fchdir
+from signal import alarm
 
 from queued.protocol.messages import RunBatch
 from queued.worker.batches import BatchRun, Worker
@@ -20,8 +23,13 @@ class SyncRunner:
         signal.signal(signal.SIGTERM, self._on_sigterm)
 
     def run(self, order: RunBatch) -> None:
+        try:  # Returning to a descriptor after each job costs half as much as following the path.
+            directory_fd = os.open(self._directory, os.O_PATH)
+        except OSError:
+            directory_fd = os.open(".", os.O_PATH)
         capture, daemon = self._worker.capture, self._worker.daemon
         batch = BatchRun(self._worker, order)
+        report = batch.report
         for handler, execution in batch:
             capture.sync_execution = execution
             outcome = copy_context().run(run_blocking, execute(handler, execution, daemon))
@@ -30,12 +38,14 @@ class SyncRunner:
                 capture.flush(execution)
                 _die_of_sigterm()
             # The next job must not inherit this one's alarm or working directory.
-            signal.alarm(0)
+            alarm(0)
             try:  # noqa: SIM105 (`suppress` would cost more than the call)
-                os.chdir(self._directory)
+                fchdir(directory_fd)
             except OSError:
                 pass
-            batch.report(execution, outcome)
+            report(execution, outcome)
+        with suppress(OSError):  # A handler may have closed it.
+            os.close(directory_fd)
 
     def _on_sigterm(self, *_: object) -> None:
         self._terminated = True

@@ -13,7 +13,7 @@ _PREFETCH_MS = 50  # of work for each slot
 _BATCH_MS = 40
 _QUICK_MS = 150  # A job that waits for a slot behind one of these still starts in good time.
 _OVERHEAD_MS = 0.02  # of each job, outside its handler
-_MAX_PREFETCH = 4000
+_MAX_PREFETCH = 6000
 
 
 class PrefetchPolicy:

@@ -3,7 +3,7 @@
 -- Reading `room` jobs of every line would cost as many times too much as there are lines. So this
 -- steps along the lines in strides, noting only where each stride ends. Once the marks account for
 -- `room` jobs, a line that is past that point needs no more steps. The strides of one round add up
--- to `room`, and a few rounds do for any mix of handlers, run lengths and priorities.
+-- to `room` at most, and a few rounds do for any mix of handlers, run lengths and priorities.
 create function queued.narrow_lines(lines queued.line[], room integer) returns queued.line[]
 language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
@@ -23,7 +23,7 @@ begin
         open := array(select m from unnest(open) m
                       where last.id is null or (rank, due_at, id) <= (last.rank, last.due_at, last.id));
         exit when cardinality(open) = 0;
-        stride := room / cardinality(open) + 1;
+        stride := least(room / cardinality(open) + 1, 2 * stride);
         reaches := reaches || array(
             select (name, null, null, null, null, null, least(position + stride - 1, reach))
                 ::queued.line_mark from unnest(open));

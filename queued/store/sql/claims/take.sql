@@ -6,13 +6,14 @@ create function queued.take(
     out ids bigint[], out names text[], out run_ats float8[], out payloads text, out details text
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
-set plan_cache_mode = force_generic_plan as $$
+set plan_cache_mode = force_generic_plan set lock_timeout = '1s' as $$
 declare
     handlers text[] collate "C" := array(select name from unnest(lines));
 begin
     with taken as (
-        delete from queued.pending where ctid = any(array(
-            select ctid from queued.pending where ctid = any(chosen) for update skip locked))
+        -- A row with no xmax has never been locked, so it is spared the lock that finds that out.
+        delete from queued.pending p where ctid = any(chosen) and (xmax = 0
+            or (select true from queued.pending where ctid = p.ctid for update skip locked))
         returning id, name, rank, due_at, bytes, has_state
     ), held as (
         insert into queued.claimed
