@@ -11,6 +11,7 @@ from pathlib import Path
 
 from . import (
     command_line,
+    drains,
     features,
     idle,
     obstacles,
@@ -27,6 +28,7 @@ from .results import Results
 from .tables import number, table
 
 MODULES = (
+    drains,
     side_by_side,
     producers,
     obstacles,
@@ -64,7 +66,7 @@ def build_parser():
         type=Path,
         const=ROOT / "docs" / "drain.svg",
         metavar="FILE",
-        help="only draw the stored drain rates (default: docs/drain.svg)",
+        help="only draw the stored rates of 30 handlers (default: docs/drain.svg)",
     )
     return parser
 
@@ -112,9 +114,10 @@ def measure(section, rows, options, results):
 
 
 def draw(path, results):
-    medians = {row.name: results.medians("drain", row.name) for row in SECTIONS["drain"].rows}
+    section = SECTIONS[drains.CHARTED]
+    medians = {row.name: results.medians(section.name, row.name) for row in section.rows}
     if missing := [name for name, figures in medians.items() if not figures]:
-        sys.exit(f"Run the drain section first: it has no rate for {'; '.join(missing)}.")
+        sys.exit(f"Run {section.name} first: it has no rate for {'; '.join(missing)}.")
     path.parent.mkdir(exist_ok=True)
     path.write_text(bar_chart({name: figures["jobs/s"] for name, figures in medians.items()}))
 

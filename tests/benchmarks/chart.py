@@ -9,7 +9,7 @@ OURS, THEIRS = "#2f7de1", "#99a1ab"
 def bar_chart(rates):
     """It brings its own background, as a page's theme can differ from the system's."""
     height = TOP + STEP * len(rates) + 12
-    title = "No-op jobs drained a second (more is better)"
+    title = "No-op jobs of 30 handlers drained a second (more is better)"
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}"'
         f' viewBox="0 0 {WIDTH} {height}" role="img" font-family="sans-serif" font-size="13">',

@@ -1,24 +1,36 @@
 """How each queue is installed, fed, started and asked whether it has finished."""
 
+import json
 import socket
 import sys
 from dataclasses import dataclass
 
 from . import daemon, install
+from .backlogs import ONE_HANDLER
 from .lab import PROGRAMS
 
 
 @dataclass(frozen=True)
 class Contender:
     settings: str
-    backlog: int  # a few seconds of its work
+    stores_in_postgresql = True
 
     @property
     def name(self):
         return f"{self.title}, {self.settings}"
 
-    def prepare(self, trial):
+    def prepare(self, trial, backlog=ONE_HANDLER):
+        trial.env["BENCH_HANDLERS"] = " ".join(backlog.names)
+        trial.env["BENCH_MAX_RUNNING"] = str(backlog.limits.get("max_running", 0))
+        self.install(trial)
+
+    def install(self, trial):
         trial.run(*self.program(), "install")
+
+    def load(self, trial, backlog, jobs):
+        content = {"runs": backlog.runs(jobs), "fields": backlog.fields}
+        (trial.folder / "backlog.json").write_text(json.dumps(content))
+        trial.run(*self.program(), "load")
 
     def produce(self, trial, mode, jobs):
         """Return the seconds that `jobs` took to enqueue. One more job goes first, untimed."""
@@ -36,17 +48,34 @@ class Queued(Contender):
     """Always one daemon at its defaults: `settings` picks sync or async handlers and client."""
 
     title, one_by_one, in_bulk = "queued", 3000, 150_000
-    unfinished_rows = "queued.live"
 
     def program(self):
         return sys.executable, PROGRAMS / "with_queued.py", self.settings
 
-    def prepare(self, trial):
-        suffix = "_async" if self.settings == "async" else ""
-        daemon.install(trial, "".join(daemon.handler(n, n + suffix) for n in ("noop", "stamp")))
+    def prepare(self, trial, backlog=ONE_HANDLER):
+        is_async = self.settings == "async"
+        stamp = daemon.handler("stamp", "stamp_async" if is_async else "stamp")
+        daemon.install(trial, backlog.config(is_async) + stamp)
+
+    def load(self, trial, backlog, jobs):
+        backlog.fill(trial.sql, jobs)
 
     def start(self, trial):
         daemon.start(trial)
+
+    def unfinished(self, trial):
+        return daemon.unfinished(trial)
+
+
+class Released(Queued):
+    title = f"queued at {install.RELEASED_COMMIT}"
+
+    def prepare(self, trial, backlog=ONE_HANDLER):
+        trial.env["PYTHONPATH"] = str(install.released())
+        super().prepare(trial, backlog)
+
+    def unfinished(self, trial):
+        return trial.value("select exists (select from queued.live)")
 
 
 class PgQueuer(Contender):
@@ -72,20 +101,21 @@ class Graphile(Contender):
     def program(self):
         return install.node(), PROGRAMS / "with_graphile.mjs"
 
-    def prepare(self, trial):
+    def install(self, trial):
         trial.env["NODE_PATH"] = str(install.node_modules())
-        super().prepare(trial)
+        super().install(trial)
 
 
 class Celery(Contender):
     """Redis runs as it comes, without fsync, and no result is stored: both favour Celery."""
 
     title, one_by_one, in_bulk = "Celery", 3000, 3000
+    stores_in_postgresql = False
 
     def program(self):
         return install.python(), PROGRAMS / "with_celery.py"
 
-    def prepare(self, trial):
+    def install(self, trial):
         path = trial.folder / "redis.sock"
         trial.env["BENCH_REDIS"] = str(path)
         trial.start(install.redis_server(), "--port", "0", "--unixsocket", path)
@@ -99,15 +129,19 @@ class Celery(Contender):
             return redis.recv(64) != b":0\r\n"
 
 
-CONTENDERS = (
-    Queued("sync", 150_000),
-    Queued("async", 150_000),
-    PgQueuer("defaults", 12_000),
-    PgQueuer("tuned", 70_000),
-    Procrastinate("defaults", 800),
-    Procrastinate("tuned", 2000),
-    Celery("defaults", 2500),
-    Celery("tuned", 6000),
-    Graphile("defaults", 4000),
-    Graphile("tuned", 150_000),
-)
+QUEUED, QUEUED_ASYNC, RELEASED = Queued("sync"), Queued("async"), Released("sync")
+PGQUEUER, TUNED_PGQUEUER = PgQueuer("defaults"), PgQueuer("tuned")
+TUNED_GRAPHILE = Graphile("tuned")
+# Each with a number of no-op jobs that takes it two or three seconds.
+CONTENDERS = {
+    QUEUED: 300_000,
+    QUEUED_ASYNC: 300_000,
+    PGQUEUER: 12_000,
+    TUNED_PGQUEUER: 50_000,
+    Procrastinate("defaults"): 800,
+    Procrastinate("tuned"): 2000,
+    Celery("defaults"): 2500,
+    Celery("tuned"): 6000,
+    Graphile("defaults"): 4000,
+    TUNED_GRAPHILE: 150_000,
+}

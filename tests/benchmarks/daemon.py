@@ -4,9 +4,13 @@ import json
 import signal
 import sys
 import time
+from functools import partial
+
+import psutil
 
 import queued
 
+from .costs import CpuMeter
 from .lab import PROGRAMS
 from .programs import tally
 
@@ -34,12 +38,17 @@ def start(trial):
     process = trial.start(*QUEUED, "run", stop_with=signal.SIGTERM)
     log = trial.logs[process]
     trial.wait_until("the daemon was ready", lambda: "daemon.ready" in log.read_text())
-    return process
+    trial.daemons.append(psutil.Process(process.pid))
+    return trial.daemons[-1]
 
 
 def unfinished(trial, first_id=0):
     # In id order, so that the primary key skips any older jobs that are meant to stay.
-    return trial.value("select true from queued.live where id >= %s order by id limit 1", first_id)
+    query = """
+        select exists (select from queued.claimed)
+            or (select id from queued.pending where id >= %s order by id limit 1) is not null
+    """
+    return trial.value(query, first_id)
 
 
 def enqueue(connection, jobs, name="noop", payload=lambda n: {"n": n}, **options):
@@ -51,31 +60,49 @@ def enqueue(connection, jobs, name="noop", payload=lambda n: {"n": n}, **options
     return ids
 
 
+def enqueue_with_keys(option, connection, jobs, keys):
+    query = (
+        f"select queued.enqueue('noop', '{{}}', {option} => 'key:' || mod(n, %s))"
+        " from generate_series(1, %s) n"
+    )
+    return [id for (id,) in connection.execute(query, (keys, jobs))]
+
+
 def drain_cold(trial, ids):
-    """Jobs a second from a new daemon's first handler to its last stored outcome."""
+    """The figures from a new daemon's first handler to its last stored outcome."""
     start(trial)
-    stored = _finish(trial, ids, len(ids))
-    return len(ids) / (stored - tally.first_start(trial.folder))
+    figures = time_drain(trial, len(ids), partial(unfinished, trial, min(ids)))
+    _check_outcomes(trial, ids)
+    return figures
 
 
 def drain_warm(trial, jobs, fill=enqueue, warm_up=None, failing=0.0):
-    """Jobs a second from the commit of a backlog, with daemons that have their workers running."""
+    """The figures from the commit of a backlog, with daemons that have their workers running."""
     connection = trial.connect()
     for size in (warm_up or max(10, jobs // 10), jobs):
         earlier = tally.count(trial.folder)
+        connection.execute("select")  # This begins the transaction, which `fill` may nest in.
         ids = fill(connection, size)
+        is_unfinished = partial(unfinished, trial, min(ids))
         trial.sql.execute("checkpoint")
         connection.commit()
-        began = time.monotonic()
-        stored = _finish(trial, ids, earlier + len(ids), failing)
-    return len(ids) / (stored - began)
+        figures = time_drain(trial, len(ids), is_unfinished, earlier, time.monotonic())
+        _check_outcomes(trial, ids, failing)
+    return figures
 
 
-def _finish(trial, ids, runs, failing=0.0):
-    first = min(ids)
-    stored = trial.wait_for_outcomes(runs, lambda: unfinished(trial, first))
-    query = "select count(*) from queued.jobs where id >= %s and state = 'completed'"
-    completed = trial.value(query, first)
+def time_drain(trial, jobs, is_unfinished, earlier=0, began=None):
+    """Wait for any queue to run `jobs` more than `earlier`. The clock runs from `began`,
+    or else from the first job.
+    """
+    trial.wait_until("a job had run", lambda: tally.count(trial.folder) > earlier)
+    cpu = CpuMeter(trial)
+    stored = trial.wait_for_outcomes(earlier + jobs, is_unfinished)
+    return {"jobs/s": jobs / (stored - (began or tally.first_start(trial.folder)))} | cpu.figures()
+
+
+def _check_outcomes(trial, ids, failing=0.0):
+    query = "select count(*) from queued.outcome where id >= %s and state = 'completed'"
+    completed = trial.value(query, min(ids))
     if abs(completed - len(ids) * (1 - failing)) >= 1:
         raise RuntimeError(f"{completed:,} of {len(ids):,} jobs completed")
-    return stored

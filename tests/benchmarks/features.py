@@ -4,24 +4,13 @@ import time
 from functools import partial
 
 from . import daemon
-from .daemon import NOOP, enqueue, handler
+from .backlogs import Chain, OneSerialKey
+from .daemon import NOOP, enqueue, enqueue_with_keys, handler
 from .plan import Row, Section, Target
 
 
-def _enqueue_with_keys(option, connection, jobs, keys):
-    query = (
-        f"select queued.enqueue('noop', '{{}}', {option} => 'key:' || mod(n, %s))"
-        " from generate_series(1, %s) n"
-    )
-    return [id for (id,) in connection.execute(query, (keys, jobs))]
-
-
-def one_serial_key(connection, jobs):
-    return enqueue(connection, jobs, serial_key="key")
-
-
 def ten_jobs_a_serial_key(connection, jobs):
-    return _enqueue_with_keys("serial_key", connection, jobs, max(1, jobs // 10))
+    return enqueue_with_keys("serial_key", connection, jobs, max(1, jobs // 10))
 
 
 def fan_in(connection, jobs):
@@ -29,15 +18,8 @@ def fan_in(connection, jobs):
     return parents + enqueue(connection, 1, after=parents)
 
 
-def chain(connection, jobs):
-    ids = enqueue(connection, 1)
-    while len(ids) < jobs:
-        ids += enqueue(connection, 1, after=ids[-1:])
-    return ids
-
-
 def unique_keys_twice(connection, jobs):
-    ids = _enqueue_with_keys("unique_key", connection, 2 * jobs, jobs)
+    ids = enqueue_with_keys("unique_key", connection, 2 * jobs, jobs)
     if ids[:jobs] != ids[jobs:]:
         raise RuntimeError("A repeated unique key did not return the first job")
     return ids[:jobs]
@@ -55,7 +37,7 @@ def _rates(lab, jobs, fill, config):
     with lab.trial() as trial:
         daemon.install(trial, config)
         daemon.start(trial)
-        run_a_second = daemon.drain_warm(trial, jobs, timed_fill, warm_up=50)
+        run_a_second = daemon.drain_warm(trial, jobs, timed_fill, warm_up=50)["jobs/s"]
     return enqueued_a_second[-1], run_a_second
 
 
@@ -87,7 +69,7 @@ SECTIONS = [
         [
             _row("100,000 jobs over 10,000 serial keys", 100_000, ten_jobs_a_serial_key),
             _row("a fan-in of 10,000 jobs", 10_000, fan_in),
-            _row("a chain of 1,000 jobs", 1000, chain),
+            _row("a chain of 1,000 jobs", 1000, Chain().fill),
             _row("50,000 unique keys, each sent twice", 50_000, unique_keys_twice),
             _row("10,000 jobs, max_running = 10", 10_000, config=handler("noop", max_running=10)),
             _row(
@@ -95,7 +77,7 @@ SECTIONS = [
                 10_000,
                 config=handler("noop", rate_limit="20000/1m"),
             ),
-            _row("100,000 jobs over 1 serial key", 100_000, one_serial_key),
+            _row("100,000 jobs over 1 serial key", 100_000, OneSerialKey().fill),
         ],
     )
 ]

@@ -2,9 +2,8 @@
 
 import time
 
-import psutil
-
 from . import daemon
+from .costs import cpu_seconds, family
 from .lab import Lab
 from .plan import Row, Section, Target
 
@@ -20,27 +19,18 @@ def idle(lab):
     with Lab.open(lab.scale, lab.limit_seconds, counting) as own, own.trial() as trial:
         trial.sql.execute("create extension pg_stat_statements")
         daemon.install(trial)
-        supervisor = psutil.Process(daemon.start(trial).pid)
+        supervisor = daemon.start(trial)
         daemon.drain_warm(trial, 1000)
         time.sleep(lab.scaled(5, at_least=1))
 
         seconds = lab.scaled(15, at_least=2)
-        statements, cpu = trial.value(STATEMENTS), _cpu_seconds(supervisor)
+        statements, cpu = trial.value(STATEMENTS), cpu_seconds(supervisor)
         time.sleep(seconds)
         return {
             "statements/s": (trial.value(STATEMENTS) - statements) / seconds,
-            "% CPU": 100 * (_cpu_seconds(supervisor) - cpu) / seconds,
-            "MB PSS": sum(p.memory_full_info().pss for p in _family(supervisor)) / 1e6,
+            "% CPU": 100 * (cpu_seconds(supervisor) - cpu) / seconds,
+            "MB PSS": sum(p.memory_full_info().pss for p in family(supervisor)) / 1e6,
         }
-
-
-def _family(process):
-    return [process, *process.children(recursive=True)]
-
-
-def _cpu_seconds(process):
-    # The first four are user and system time: its own, and that of children it has reaped.
-    return sum(sum(member.cpu_times()[:4]) for member in _family(process))
 
 
 LIMITS = {"statements/s": 2, "% CPU": 0.5, "MB PSS": 100}

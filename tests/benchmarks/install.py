@@ -20,6 +20,7 @@ PYTHON_PEERS = (
 )
 GRAPHILE = "graphile-worker@0.18.0"
 NODE = "nodejs=24"
+RELEASED_COMMIT = "f3ef71e"
 
 
 @cache
@@ -53,6 +54,21 @@ def node_modules():
 @cache
 def redis_server():
     return shutil.which("redis-server") or _from_conda_forge("redis-server", "redis-server")
+
+
+@cache
+def released():
+    """The folder that holds the released version of the queued package."""
+    folder = BUILD / "released"
+    archive = folder / "queued.tar"
+    _install(
+        folder,
+        [f"queued {RELEASED_COMMIT}"],
+        ["mkdir", folder],
+        ["git", "-C", ROOT, "archive", "--output", archive, RELEASED_COMMIT, "queued"],
+        ["tar", "--extract", "--file", archive, "--directory", folder],
+    )
+    return folder
 
 
 def _from_conda_forge(program, package):

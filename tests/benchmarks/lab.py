@@ -91,6 +91,7 @@ class Trial:
         self.lab, self.dsn, self.folder, self.cleanup = lab, dsn, folder, cleanup
         self.sql = self.connect(autocommit=True)
         self.logs = {}
+        self.daemons = []  # queued's supervisors, as psutil processes
         parts = conninfo_to_dict(dsn)
         self.env = {
             **{k: v for k, v in os.environ.items() if not k.startswith(FOREIGN_SETTINGS)},

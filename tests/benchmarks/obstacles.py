@@ -2,9 +2,7 @@
 
 from functools import partial
 
-from psycopg import sql
-
-from . import daemon
+from . import daemon, history
 from .plan import Row, Section, Target
 
 JOBS = 100_000
@@ -21,20 +19,8 @@ def seed_other_handler(trial):
 
 
 def seed_finished(trial):
-    """Run one job, then copy its row of history under new ids."""
     daemon.install(trial)
-    daemon.enqueue(trial.sql, 1)
-    trial.run(*daemon.QUEUED, "run", "--once")
-    columns = trial.sql.execute("select * from queued.history").description
-    values = {
-        "id": sql.SQL("nextval((select pg_get_serial_sequence('queued.live', 'id')::regclass))"),
-        "finished_at": sql.SQL("clock_timestamp()"),
-    }
-    copy = sql.SQL("insert into queued.history select {} from queued.history, {}").format(
-        sql.SQL(", ").join(values.get(c.name, sql.Identifier(c.name)) for c in columns),
-        sql.SQL("generate_series(2, {})").format(trial.lab.scaled(5_000_000)),
-    )
-    trial.sql.execute(copy)
+    history.write(trial, trial.lab.scaled(5_000_000), "'noop'")
 
 
 def drain(lab, seed=None):
@@ -63,24 +49,24 @@ def under_snapshot(lab):
         holder = trial.connect(autocommit=True)
         holder.execute("begin isolation level repeatable read")
         holder.execute("select count(*) from pg_class")
-        return {"jobs/s": daemon.drain_cold(trial, ids)}
+        return daemon.drain_cold(trial, ids)
 
 
 def with_empty_statistics(lab):
     with lab.trial() as trial:
         daemon.install(trial)
         trial.settle()
-        for table in ("live", "history"):
+        for table in ("job", "pending", "claimed", "outcome"):
             trial.sql.execute(f"alter table queued.{table} set (autovacuum_enabled = off)")
         ids = daemon.enqueue(trial.sql, lab.scaled(JOBS))
         trial.sql.execute("checkpoint")
-        return {"jobs/s": daemon.drain_cold(trial, ids)}
+        return daemon.drain_cold(trial, ids)
 
 
 def _load_and_drain(trial):
     ids = daemon.enqueue(trial.sql, trial.lab.scaled(JOBS))
     trial.settle()
-    return {"jobs/s": daemon.drain_cold(trial, ids)}
+    return daemon.drain_cold(trial, ids)
 
 
 OBSTACLES = {

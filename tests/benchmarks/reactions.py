@@ -2,7 +2,7 @@
 
 import time
 
-from . import daemon
+from . import daemon, history
 from .plan import Row, Section, Target
 from .programs import tally
 
@@ -62,17 +62,12 @@ def falling_due(lab):
 def expiring(lab):
     with lab.trial() as trial:
         daemon.install(trial, PROBE)
-        trial.sql.execute(
-            "insert into queued.history (id, created_at, run_at, finished_at, state, left_state,"
-            " priority, attempts, name, payload) select 10000000 + n, day, day, day, 'completed',"
-            " 'running', 0, 1, 'old', '{}' from generate_series(1, %s) n,"
-            " (select now() - interval '30 days') past(day)",
-            [lab.scaled(500_000)],
-        )
+        history.write(trial, lab.scaled(500_000), "'old'", newest="30 days")
+        last = trial.value("select max(id) from queued.job")
         trial.settle()
         daemon.start(trial)
-        left = "select max(id) > 10000000 from queued.history"
-        return _worst_until(trial, lambda: not trial.value(left))
+        left = "select true from queued.outcome where id = %s"
+        return _worst_until(trial, lambda: not trial.value(left, last))
 
 
 SECTIONS = [

@@ -1,22 +1,12 @@
-"""queued and its peers, put through the same four measurements by the same code."""
+"""queued and its peers, put through the same measurements of enqueueing and latency."""
 
 import statistics
 from functools import partial
 
+from . import contenders
 from .contenders import CONTENDERS, Queued
 from .plan import Row, Section, Target
 from .programs import tally
-
-
-def drain(contender, lab):
-    jobs = lab.scaled(contender.backlog)
-    with lab.trial() as trial:
-        contender.prepare(trial)
-        contender.produce(trial, "bulk", jobs - 1)
-        trial.settle()
-        contender.start(trial)
-        stored = trial.wait_for_outcomes(jobs, partial(contender.unfinished, trial))
-        return {"jobs/s": jobs / (stored - tally.first_start(trial.folder))}
 
 
 def enqueue(mode, contender, lab):
@@ -53,14 +43,8 @@ def _rows(measure, *targets, workers=True):
     ]
 
 
-PGQUEUER, TUNED_PGQUEUER = "PgQueuer, defaults", "PgQueuer, tuned"
+PGQUEUER = contenders.PGQUEUER.name
 SECTIONS = [
-    Section(
-        "drain",
-        "A backlog of no-op jobs, from the first handler's start to the last stored outcome.",
-        _rows(drain, Target("jobs/s", 2, TUNED_PGQUEUER)),
-        TUNED_PGQUEUER,
-    ),
     Section(
         "enqueue",
         "One producer, one job a commit, no worker running.",

@@ -20,7 +20,8 @@ def table(section, results):
         cells += [_spread(entry, f, own[f]) if f in own else "" for f in figures]
         if section.baseline:
             base = medians[section.baseline]
-            cells.append(", ".join(f"{number(own[f] / base[f])}x" for f in own if f in base))
+            compared = [f for f in own if base.get(f) and not f.endswith("/job")]
+            cells.append(", ".join(f"{number(own[f] / base[f])}x" for f in compared))
         verdicts = "; ".join(_verdict(target, own, medians) for target in row.targets)
         lines.append([*cells, f"FAILED: {entry['error']}" if entry["error"] else verdicts])
     body = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -7,7 +7,7 @@ import time
 
 import httpx
 
-from . import daemon
+from . import daemon, history
 from .plan import Row, Section, Target
 
 STREAMS = 200
@@ -26,33 +26,24 @@ PATHS = (
     "/daemons",
     "/metrics",
 )
-# Running five million jobs would take longer than all the rest, so their rows are written.
-HISTORY = """
-insert into queued.history (id, created_at, run_at, started_at, finished_at, claim, state,
-    left_state, priority, attempts, max_attempts, duration_ms, name, host, payload)
-select n, at, at, at, at, n, case when failed then 'failed' else 'completed' end::queued.state,
-    'running', 0, 1, 3, n %% 200, case when failed then 'fail' else 'past-' || n %% 10 end, 'host',
-    ('{"n":' || n || '}')::json
-from generate_series(1, %(jobs)s) n, lateral (
-    select now() - interval '6 days' * (1 - n::float8 / %(jobs)s), n %% 167 = 0) job(at, failed)
-"""
-THEIR_TRACES = """
+FAILED = "mod(n, 167) = 0"
+NAME = f"case when {FAILED} then 'fail' else 'past-' || mod(n, 10) end"
+ATTEMPTS_AND_STATS = """
 insert into queued.attempt (job_id, claim, started_at, finished_at, number, outcome, error, host)
 select id, claim, started_at, finished_at, 1, 'failed', 'ValueError: code ' || id % 20, host
-from queued.history where state = 'failed';
+from queued.outcome where state = 'failed';
 insert into queued.job_stats
 select date_bin('1 hour', finished_at, 'epoch'), name, state,
     width_bucket(duration_ms, queued.duration_bounds_ms()), 0, count(*), sum(duration_ms), 0
-from queued.history group by 1, 2, 3, 4;
-select setval(pg_get_serial_sequence('queued.live', 'id'), max(id)) from queued.history
+from queued.outcome group by 1, 2, 3, 4
 """
 CONNECTIONS = "select count(*) from pg_stat_activity where application_name = 'web'"
 
 
 def seed(trial):
     daemon.install(trial)
-    trial.sql.execute(HISTORY, {"jobs": trial.lab.scaled(5_000_000, 1000)})
-    trial.sql.execute(THEIR_TRACES)
+    history.write(trial, trial.lab.scaled(5_000_000, 1000), NAME, FAILED, span="6 days")
+    trial.sql.execute(ATTEMPTS_AND_STATS)
     daemon.enqueue(trial.sql, trial.lab.scaled(2_000_000, STREAMS))
 
 
@@ -78,7 +69,7 @@ def pages(lab):
         trial.settle()
         web = serve(trial)
         failed = trial.value("select max(job_id) from queued.attempt")
-        last = trial.value("select max(id) from queued.live")
+        last = trial.value("select max(id) from queued.pending")
         for job_id in range(last, last - STREAMS, -1):
             stream = web.stream("GET", f"/api/jobs/{job_id}/events")
             trial.cleanup.enter_context(stream).raise_for_status()
@@ -96,7 +87,7 @@ def pages(lab):
             **{f"{path} ms": statistics.median(each) for path, each in times.items()},
             "slowest answer ms": max(map(max, times.values())),
             "connections": connections,
-            "pending at the end": trial.value("select count(*) from queued.live"),
+            "pending at the end": trial.value("select count(*) from queued.pending"),
         }
 
 

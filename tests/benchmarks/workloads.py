@@ -1,12 +1,12 @@
 """The drain with work of other shapes, and how full the slots stay when jobs take time."""
 
-import random
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from . import daemon
+from .backlogs import ONE_HANDLER, Backlog
 from .daemon import NOOP, enqueue, handler
 from .plan import Row, Section, Target
 from .programs import tally
@@ -16,6 +16,7 @@ MANY_HANDLERS = "".join(f"[queues.q{n}]\n" for n in range(10)) + "".join(
 )
 COMMAND = ["/bin/sh", "-c", 'echo >> "$BENCH_TALLY/commands"']
 COMMAND_JOBS = 3000
+PLAIN = "one handler"
 
 
 def drain(lab, config=NOOP, jobs=100_000, daemons=1, **options):
@@ -23,16 +24,11 @@ def drain(lab, config=NOOP, jobs=100_000, daemons=1, **options):
         daemon.install(trial, config)
         for _ in range(daemons):
             daemon.start(trial)
-        return {"jobs/s": daemon.drain_warm(trial, lab.scaled(jobs), **options)}
+        return daemon.drain_warm(trial, lab.scaled(jobs), **options)
 
 
 def over_many_handlers(connection, jobs):
     return [id for n in range(100) for id in enqueue(connection, max(1, jobs // 100), f"h{n}")]
-
-
-def with_large_payloads(connection, jobs):
-    text = random.Random(1).randbytes(5000).hex()  # random, or PostgreSQL would compress it away
-    return enqueue(connection, jobs, payload=lambda n: {"n": n, "text": text})
 
 
 def fill_slots(function, slots, milliseconds, lab):
@@ -49,6 +45,11 @@ def fill_slots(function, slots, milliseconds, lab):
     return figures | {"% of ideal": 100 * figures["jobs/s"] / ideal}
 
 
+def _mix(name, backlog, jobs):
+    measure = partial(drain, config=backlog.config(), jobs=jobs, fill=backlog.fill)
+    return Row(name, measure, () if backlog is ONE_HANDLER else (Target("jobs/s", 0.5, PLAIN),))
+
+
 def bare_commands(lab):
     jobs = lab.scaled(COMMAND_JOBS)
     with lab.trial() as trial, ThreadPoolExecutor(4) as slots:
@@ -60,10 +61,16 @@ def bare_commands(lab):
 
 SHAPES = {
     "100 handlers in 10 queues": partial(drain, config=MANY_HANDLERS, fill=over_many_handlers),
-    "10 KB payloads": partial(drain, jobs=10_000, fill=with_large_payloads),
     "results returned": partial(drain, config=handler("noop", "answer")),
     "10% failing": partial(drain, config=handler("noop", "fail_a_tenth"), jobs=50_000, failing=0.1),
     "3 daemons": partial(drain, daemons=3),
+}
+_mixed = partial(Backlog, run_lengths=(1, 100), async_share=0.5)
+DISTINCT_PRIORITIES = _mixed(30, queues=3, priorities=None, run_lengths=(1, 1), seed=4)
+MIXES = {
+    "10 handlers, 2 queues, 3 priorities": _mixed(10, queues=2, priorities=3, seed=1),
+    "30 handlers, 3 queues, 10 priorities": _mixed(30, queues=3, priorities=10, seed=2),
+    "100 handlers, 5 queues, 5 priorities": _mixed(100, queues=5, priorities=5, seed=3),
 }
 SLOTS = (("sync", "sleep", 4), ("sync", "sleep", 64), ("async", "sleep_async", 500))
 BARE_LOOP = "subprocess.run in 4 threads"
@@ -74,6 +81,17 @@ SECTIONS = [
         [Row("clean", drain)]
         + [Row(name, run, (Target("jobs/s", 0.5, "clean"),)) for name, run in SHAPES.items()],
         "clean",
+    ),
+    Section(
+        "mixes",
+        "Jobs arrive in runs of 1 to 100, each with a random handler and priority. About half of"
+        " the handlers are async. Timed as in `shapes`.",
+        [
+            _mix(PLAIN, ONE_HANDLER, 300_000),
+            *(_mix(name, backlog, 150_000) for name, backlog in MIXES.items()),
+            _mix("30 handlers, 3 queues, a priority for each job", DISTINCT_PRIORITIES, 60_000),
+        ],
+        PLAIN,
     ),
     Section(
         "slots",

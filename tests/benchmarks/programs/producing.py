@@ -2,10 +2,38 @@
 
 import asyncio
 import inspect
+import json
+import os
 import random
 import time
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
 
 BATCH = 1000
+HANDLERS = os.environ.get("BENCH_HANDLERS", "").split()
+
+
+async def load(enqueue_mixed):
+    """Store the jobs of backlog.json, by a call that takes a list of (name, payload)."""
+    backlog = json.loads(Path("backlog.json").read_text())
+    jobs = [
+        (run["name"], {"n": run["first"] + n} | backlog["fields"])
+        for run in backlog["runs"]
+        for n in range(run["length"])
+    ]
+    for start in range(0, len(jobs), BATCH):
+        await _call(enqueue_mixed, jobs[start : start + BATCH])
+
+
+async def load_by_runs(enqueue_many):
+    """Like `load`, for a queue whose bulk call takes the jobs of one handler."""
+
+    async def enqueue_mixed(jobs):
+        for name, run in groupby(jobs, itemgetter(0)):
+            await _call(enqueue_many, name, [payload for _, payload in run])
+
+    await load(enqueue_mixed)
 
 
 async def produce(mode, jobs, enqueue, enqueue_many):

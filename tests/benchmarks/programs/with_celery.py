@@ -1,4 +1,4 @@
-"""Celery on Redis: with_celery.py work defaults|tuned | one|bulk|paced JOBS"""
+"""Celery on Redis: with_celery.py work defaults|tuned | load | one|bulk|paced JOBS"""
 
 import asyncio
 import os
@@ -6,14 +6,17 @@ import sys
 
 import tally
 from celery import Celery
-from producing import produce
+from producing import HANDLERS, load_by_runs, produce
 
 app = Celery("bench", broker=f"redis+socket://{os.environ['BENCH_REDIS']}")
 
 
-@app.task(name="noop")
 def noop(n):
     tally.tick()
+
+
+for handler in HANDLERS:
+    app.task(name=handler)(noop)
 
 
 @app.task(name="stamp")
@@ -32,10 +35,12 @@ def enqueue_many(name, payloads):
             app.tasks[name].apply_async(kwargs=payload, producer=producer)
 
 
-def main(mode, argument):
+def main(mode, argument=None):
     if mode == "work":
         tuning = ["--pool=solo", "--prefetch-multiplier=64"] if argument == "tuned" else []
         app.worker_main(["worker", f"--hostname=bench{os.getpid()}", *tuning])
+    elif mode == "load":
+        asyncio.run(load_by_runs(enqueue_many))
     else:
         asyncio.run(produce(mode, int(argument), enqueue, enqueue_many))
 

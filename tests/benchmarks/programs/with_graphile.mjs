@@ -1,6 +1,6 @@
-// Graphile Worker: with_graphile.mjs install | work defaults|tuned | one|bulk|paced JOBS
+// Graphile Worker: with_graphile.mjs install | work defaults|tuned | load | one|bulk|paced JOBS
 // The counting mirrors tally.py and the loops mirror producing.py.
-import { appendFileSync, openSync, writeSync } from "node:fs";
+import { appendFileSync, openSync, readFileSync, writeSync } from "node:fs";
 import { createRequire } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
 
@@ -56,11 +56,26 @@ async function produce(jobs) {
   await queue.release();
 }
 
+async function load() {
+  const { runs, fields } = JSON.parse(readFileSync("backlog.json"));
+  const jobs = runs.flatMap(({ name, first, length }) =>
+    Array.from({ length }, (_, n) => ({ identifier: name, payload: { n: first + n, ...fields } })),
+  );
+  const queue = await makeWorkerUtils({});
+  for (let start = 0; start < jobs.length; start += BATCH) {
+    await queue.addJobs(jobs.slice(start, start + BATCH));
+  }
+  await queue.release();
+}
+
 if (mode === "install") {
   await runMigrations({});
 } else if (mode === "work") {
   const worker = argument === "tuned" ? TUNED : {};
-  await run({ taskList: { noop: tick, stamp }, crontab: "", preset: { worker } });
+  const noops = Object.fromEntries(process.env.BENCH_HANDLERS.split(" ").map((name) => [name, tick]));
+  await run({ taskList: { ...noops, stamp }, crontab: "", preset: { worker } });
+} else if (mode === "load") {
+  await load();
 } else {
   await produce(Number(argument));
 }

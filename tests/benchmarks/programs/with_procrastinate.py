@@ -1,18 +1,21 @@
-"""Procrastinate: with_procrastinate.py install | work defaults|tuned | one|bulk|paced JOBS"""
+"""with_procrastinate.py install | work defaults|tuned | load | one|bulk|paced JOBS"""
 
 import asyncio
 import sys
 
 import procrastinate
 import tally
-from producing import produce
+from producing import HANDLERS, load_by_runs, produce
 
 app = procrastinate.App(connector=procrastinate.PsycopgConnector())
 
 
-@app.task(name="noop")
 async def noop(n):
     tally.tick()
+
+
+for handler in HANDLERS:
+    app.task(name=handler)(noop)
 
 
 @app.task(name="stamp")
@@ -34,6 +37,8 @@ async def main(mode, argument=None):
             await app.schema_manager.apply_schema_async()
         elif mode == "work":
             await app.run_worker_async(**({"concurrency": 10} if argument == "tuned" else {}))
+        elif mode == "load":
+            await load_by_runs(enqueue_many)
         else:
             await produce(mode, int(argument), enqueue, enqueue_many)
 
