@@ -50,7 +50,9 @@ create table queued.unique_lock (
     name text collate "C" not null,
     key text collate "C" not null
 );
-create unique index unique_lock_key on queued.unique_lock (name, key, given_up);
+create unique index unique_lock_key on queued.unique_lock (name, key) where given_up = 0;
+-- Serializable producers read this one. They would abort each other by reading where they insert.
+create index unique_lock_given_up on queued.unique_lock (name, key) where given_up > 0;
 
 -- The unfinished jobs that have a serial key.
 create table queued.serial_line (

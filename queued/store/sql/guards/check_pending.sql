@@ -3,11 +3,13 @@ create function queued.check_pending() returns trigger language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan set enable_nestloop = on as $$
 declare
+    callers text;
     wrong record;
 begin
-    if (select created_at from queued.job where id = (select min(id) from added))
-        < statement_timestamp()
-    then
+    -- New jobs need no check. Finding that out from a table would make serializable producers abort
+    -- each other, since they would read where they all insert.
+    get diagnostics callers = pg_context;
+    if strpos(callers, 'insert_jobs(') = 0 then
         for wrong in
             select a.id, o.state from added a,
                 lateral (select state from queued.outcome where id = a.id offset 0) o

@@ -2,8 +2,9 @@
 -- also leaves what a retry would need: a job that its parent's failure cancelled, while that parent
 -- is kept, and a completed parent of a job that can still be retried.
 create function queued.purge(ids bigint[], keeps_chains boolean default false) returns integer
-language plpgsql set enable_seqscan = off set jit = off
-set plan_cache_mode = force_generic_plan as $$
+language plpgsql set enable_seqscan = off set jit = off set plan_cache_mode = force_generic_plan
+set enable_bitmapscan = on set enable_sort = on  -- `expire` has them off, and job_after needs a bitmap.
+as $$
 declare
     -- An open transaction that enqueues a dependant has locked its parents.
     locked bigint[] := array(select id from queued.job where id = any(ids) for update skip locked);

@@ -4,6 +4,7 @@ create function queued.checked_parents(after bigint[], only_owner text) returns 
 language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
+#variable_conflict use_variable
 declare
     parents bigint[];
     missing bigint;

@@ -11,7 +11,7 @@ declare
 begin
     loop
         insert into queued.unique_lock (job_id, name, key) values (new_id, job_name, wanted)
-        on conflict do nothing;
+        on conflict (name, key) where given_up = 0 do nothing;
         if found then
             return new_id;
         end if;

@@ -31,10 +31,12 @@ begin
         unfinished := unfinished || queued.tell_waiting_jobs(final, batch_size);
     end if;
     if cardinality(unfinished) > 0 then
+        -- A weaker lock would not skip a job whose unique key an open transaction has enqueued.
         locked := array(
-            select id from queued.pending where id = any(unfinished) for no key update skip locked);
+            select id from queued.pending where id = any(unfinished) for update skip locked);
         if cardinality(locked) < cardinality(unfinished) then
-            done := greatest(done - queued.postpone_rechecks(unfinished, locked, next_try), 0);
+            done := greatest(
+                done - queued.postpone_rechecks(unfinished, locked, next_try), cardinality(locked));
         end if;
         cancelled := queued.release_blocked(locked);
     end if;
