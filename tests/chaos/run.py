@@ -119,9 +119,12 @@ def _await_jobs(cluster, ledger, producers, count):
 
 def _drain(cluster):
     """Waits for as long as the backlog shrinks, and then stops the daemons."""
-    live = "select count(*) from queued.live where name <> 'unserved'"
+    unfinished = (
+        "select count(*) from (select name from queued.pending union all"
+        " select name from queued.claimed, unnest(ids)) job where name not in ('unserved', 'tick')"
+    )
     least, since = float("inf"), 0
-    while left := cluster.ask(f"{live} and name <> 'tick'")[0][0]:
+    while left := cluster.ask(unfinished)[0][0]:
         cluster.revive()
         if left < least:
             least, since = left, time.monotonic()

@@ -77,12 +77,12 @@ def test_a_daemon_with_a_wrong_password_backs_off_and_recovers(tmp_path):
 def test_an_outcome_that_a_constraint_rejects_does_not_block_the_others(app, client, sql):
     ids = client.enqueue_many("echo", range(300))
     rejected = ids.pop(100)
-    sql(f"alter table queued.history add constraint picky check (id <> {rejected})")
+    sql(f"alter table queued.outcome add constraint picky check (id <> {rejected})")
     daemon = app.run("echo")
     daemon.wait_for("job.outcome_unstorable", job_id=rejected)
     ids.append(client.enqueue("echo"))
     assert {client.wait(job_id, 30).state for job_id in ids} == {"completed"}
     assert client.get(rejected).state == "running"
-    sql("alter table queued.history drop constraint picky")
+    sql("alter table queued.outcome drop constraint picky")
     job = client.wait(rejected, 30)
     assert (job.state, job.attempts, job.result) == ("completed", 1, 100)

@@ -10,6 +10,7 @@ import psycopg
 import pytest
 
 from tests.support.app import App
+from tests.support.stages import claim_all
 
 
 def test_a_job_that_says_it_was_cancelled_when_it_was_not_fails_alone(app, client):
@@ -44,7 +45,7 @@ def test_a_cancellation_from_an_old_snapshot_still_reaches_dependants(app, clien
         connection.execute("set transaction isolation level repeatable read")
         connection.execute("select 1")
         child = client.enqueue("work", after=[parent])
-        app.until(lambda: sql("select from queued.blocker"))
+        app.until(lambda: not sql("select from queued.recheck"))
         connection.execute("select queued.cancel(%s)", [parent])
     assert client.wait(child, 30).state == "cancelled"
 
@@ -145,7 +146,7 @@ def test_four_daemons_finish_and_purge_beside_bulk_cancels_and_unique_keys(
             daemon.wait_for("daemon.ready")
         with ThreadPoolExecutor() as threads:
             churns = threads.map(churn, range(3))
-            app.until(lambda: sql("select from queued.history limit 1"))
+            app.until(lambda: sql("select from queued.outcome limit 1"))
             daemons.pop().kill()
             list(churns)
         app.until(lambda: not sql("select from queued.jobs limit 1"), "all to finish and expire")
@@ -157,18 +158,20 @@ def test_four_daemons_finish_and_purge_beside_bulk_cancels_and_unique_keys(
 @pytest.mark.slow
 @pytest.mark.timeout(300)
 def test_half_a_million_jobs_falling_due_or_expiring_do_not_stop_heartbeats(app, client, sql):
+    old = client.enqueue_many("echo", [0] * 500_000)
+    claim_all(sql)
     sql(
-        "insert into queued.history (id, created_at, run_at, finished_at, state, left_state,"
-        " priority, attempts, name, payload) select 10000000 - n, day, day, day, 'completed',"
-        " 'running', 0, 1, 'echo', '{}' from generate_series(1, 500000) n,"
-        " (select now() - interval '30 days') past(day)"
+        "insert into queued.outcome (id, claim, finished_at, state, counts_attempt, name)"
+        " select unnest(ids), token, now() - interval '30 days', 'completed', true, name"
+        " from queued.claimed"
     )
+    sql("update queued.job set created_at = now() - interval '30 days'")
     ids = client.enqueue_many("echo", [0] * 500_000, delay="1s")
     daemon = app.run("echo", daemon='stale_after = "5s"')
     client.wait(ids[0], 30)
-    assert sql(
-        "select from queued.live where gate = 'scheduled' limit 1"
-    )  # it did not wait for all
+    # It did not wait for all of them.
+    assert sql("select from queued.pending where wait_state = 'scheduled' limit 1")
     assert client.wait(ids[-1], 200).state == "completed"
-    app.until(lambda: not sql("select from queued.history where id > 9000000 limit 1"), timeout=60)
+    kept = "select from queued.outcome where id <= %s limit 1"
+    app.until(lambda: not sql(kept, old[-1]), timeout=60)
     assert not daemon.events("daemon.lease_lost")

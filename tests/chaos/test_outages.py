@@ -88,12 +88,12 @@ def test_a_full_disk_confirms_nothing_and_loses_nothing(server, app, client):
 
     files = {
         table: server.data_dir / ask(server, f"select pg_relation_filepath('queued.{table}')")
-        for table in ("live", "history")
+        for table in ("job", "outcome")
     }
-    restart_with(full="live")
+    restart_with(full="job")
     with pytest.raises(queued.DatabaseUnavailable, match="No space left on device"):
         client.enqueue("work")
-    restart_with(full="history")
+    restart_with(full="outcome")
     job_id = client.enqueue("work")
     daemon = app.run("work")
     assert "No space left on device" in daemon.wait_for("database.error")["error"]
@@ -158,7 +158,7 @@ def test_a_job_whose_outcome_an_asynchronous_standby_missed_is_not_stranded(serv
     ):
         app.run("work", daemon='poll_interval = "1h"')
         job_id = client.enqueue("work", {"gate": "gate"})
-        eventually(lambda: ask(standby, "select count(*) from queued.live where state = 'running'"))
+        eventually(lambda: ask(standby, "select count(*) from queued.claimed"))
         standby.stop()
         app.open_gate()
         client.wait(job_id, 30)

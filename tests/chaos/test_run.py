@@ -61,11 +61,10 @@ def copy_without(folder, file, *edits):
 def test_the_checker_catches_a_product_without_the_ownership_check(tmp_path):
     product = copy_without(
         tmp_path / "product",
-        "store/sql/transitions/archive.sql",
-        (
-            "claim is not distinct from claims[width_bucket(id, (select ids[:]))]",
-            "(claims is null or claim > 0)",
-        ),
+        "store/sql/outcomes/complete.sql",
+        (" where token = any(tokens)", ""),
+        ("select id, token, started_at", "select id, held.token, started_at"),
+        ("using (id, token)", "using (id)"),
     )
     deck = [faults.freeze_while_finishing]
     report = run(tmp_path, seed=1, jobs=0, faults=2, deck=deck, product=product)

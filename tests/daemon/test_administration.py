@@ -6,6 +6,8 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from tests.support.stages import make_pending
+
 GATED = {"gate": "gate"}
 
 
@@ -13,7 +15,8 @@ def test_an_outcome_from_before_a_restore_is_not_taken_for_a_new_jobs(app, clien
     daemon = app.run("work")
     old_id = client.enqueue("work", {**GATED, "code": "result = 'old'"})
     app.wait_for_trace("start")
-    sql("truncate queued.live restart identity; alter sequence queued.claim_token restart")
+    sql("truncate queued.job, queued.claimed restart identity")
+    sql("alter sequence queued.claim_token restart")
     assert client.enqueue("work", {"gate": "second", "code": "result = 'new'"}) == old_id
     app.wait_for_trace("start", 2)
     app.open_gate()
@@ -27,7 +30,7 @@ def test_a_running_job_cannot_be_set_back_by_hand(app, client, sql):
     job_id = client.enqueue("work", GATED)
     app.wait_for_trace("start")
     with pytest.raises(psycopg.errors.CheckViolation, match="queued cancel --force"):
-        sql("update queued.live set state = 'pending'")
+        make_pending(sql, job_id)
     app.open_gate()
     assert client.wait(job_id, 30).state == "completed"
 
@@ -89,10 +92,10 @@ def test_the_row_of_a_dead_daemon_cannot_be_deleted_from_under_its_jobs(app, cli
 
 def test_a_pass_that_keeps_failing_backs_off_and_then_recovers(app, client, sql):
     daemon = app.run("work")
-    sql("alter table queued.live add constraint still check (state <> 'running')")
+    sql("alter table queued.claimed add constraint still check (false)")
     job_id = client.enqueue("work")
     times = [daemon.wait_for("database.error", count)["timestamp"] for count in (6, 7)]
     earlier, later = map(datetime.fromisoformat, times)
     assert later - earlier > timedelta(seconds=1)
-    sql("alter table queued.live drop constraint still")
+    sql("alter table queued.claimed drop constraint still")
     assert client.wait(job_id, 30).attempts == 1

@@ -303,7 +303,7 @@ def test_locked_dependants_of_many_finished_parents_hold_up_no_serial_line(app, 
         parents,
     )
     app.run("work")
-    app.until(lambda: not sql("select from queued.live where gate = 'unchecked'"))
+    app.until(lambda: not sql("select from queued.recheck"))
     with psycopg.connect(dsn) as connection:
         connection.execute("select queued.cancel_many(%s::bigint[])", [children])
         sql("select queued.cancel_many(%s::bigint[])", parents)

@@ -178,15 +178,16 @@ def test_a_job_whose_daemon_dies_while_its_worker_loads_is_not_charged(
     app, client, sql, loads, outcome
 ):
     app.write("slow.py", "from handlers import *\nif os.path.exists('slow'): pass_gate('loaded')")
-    toml = '[handlers.work]\ncall = "slow:work"\nmax_running = 9'  # so it is never claimed ahead
+    toml = '[handlers.work]\ncall = "slow:work"\nmax_running = 9'
     daemon = app.run(toml=toml, daemon="max_jobs_per_worker = 1")
     app.open_gate("slow")
     client.wait(client.enqueue("work"), 30)
     job_id = client.enqueue("work", GATED)
-    app.until(lambda: sql("select from queued.live where ahead"), "word that it has not started")
+    started = "select %s = any(started) from queued.claimed"
+    app.until(lambda: sql(started, job_id) == [(False,)], "word that it has not started")
     if loads:
         app.open_gate("loaded")
-        app.until(lambda: sql("select from queued.live where not ahead"), "word that it has")
+        app.until(lambda: sql(started, job_id) == [(True,)], "word that it has")
     daemon.kill()
     app.open_gate("loaded")
     app.open_gate()

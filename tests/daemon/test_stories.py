@@ -102,9 +102,11 @@ def test_progress_shows_never_goes_back_and_costs_few_writes(app, client, sql):
         "create function counted() returns trigger language plpgsql as"
         " $$ begin perform nextval('public.writes'); return null; end $$"
     )
-    sql(
-        "create trigger counted after update on queued.live for each row execute function counted()"
-    )
+    for table in ("claimed", "job_state"):
+        sql(
+            f"create trigger counted after insert or update on queued.{table}"
+            " for each row execute function counted()"
+        )
     app.run("work")
     code = (
         "for n in range(300_000): job.progress('importing', percent=n / 5000)\n"

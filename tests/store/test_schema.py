@@ -9,6 +9,7 @@ import pytest
 import queued
 from queued.store.admin import migrate
 from tests.support.database import install_schema
+from tests.support.stages import claim_all, finish, make_pending
 
 ALLOWED = {
     "pending": {"running", "cancelled"},
@@ -29,25 +30,91 @@ WAYS_TO = {
 
 
 def move(sql, job_id, state):
-    if sql("select from queued.history where id = %s", job_id):
-        sql("update queued.history set state = %s where id = %s", state, job_id)
-    elif ALLOWED[state]:
-        sql("update queued.live set state = %s where id = %s", state, job_id)
+    """Tries the move in the way in which the store makes it, or else as someone might by hand."""
+    [[current]] = sql("select state::text from queued.jobs where id = %s", job_id)
+    if state == "running":
+        claim_all(sql)
+    elif state == "cancel_requested":
+        sql("select queued.cancel(%s) where %s", job_id, current != "pending")
+    elif state == "pending" and current == "running":
+        give_back(sql, job_id)
+    elif state == "pending":
+        make_pending(sql, job_id)
+    elif ALLOWED[current]:
+        finish(sql, [job_id], state)
     else:
-        sql("select queued.archive(%s, null, null, null, %s::queued.state[])", [job_id], [state])
+        sql("update queued.outcome set state = %s where id = %s", state, job_id)
+
+
+def give_back(sql, job_id):
+    sql(
+        "select queued.record_attempts(json_build_array(json_build_object('id', %s::bigint,"
+        " 'claim', token, 'state', 'pending', 'refund', true, 'isolate', false)))"
+        " from queued.claimed where %s = any(ids)",
+        job_id,
+        job_id,
+    )
+
+
+def job_in(state, client, sql):
+    job_id = client.enqueue("a")
+    for step in WAYS_TO[state]:
+        move(sql, job_id, step)
+    return job_id
 
 
 def test_the_database_allows_exactly_the_documented_moves(client, sql):
     for start, end in itertools.permutations(ALLOWED, 2):
-        job_id = client.enqueue("a")
-        for state in WAYS_TO[start]:
-            move(sql, job_id, state)
-        if end in ALLOWED[start]:
+        job_id = job_in(start, client, sql)
+        # A claim and a request to cancel pass over a job that they do not apply to.
+        if end in ALLOWED[start] or end in ("running", "cancel_requested"):
             move(sql, job_id, end)
         else:
-            with pytest.raises(psycopg.errors.CheckViolation, match=f"from {start} to {end}"):
+            is_held = start == "cancel_requested" and end == "pending"
+            words = "held by a daemon" if is_held else f"from {start} to {end}"
+            with pytest.raises(psycopg.errors.CheckViolation, match=words):
                 move(sql, job_id, end)
         assert client.get(job_id).state == (end if end in ALLOWED[start] else start)
+
+
+@pytest.mark.parametrize("state", ["completed", "failed", "cancelled"])
+def test_a_second_outcome_is_refused(client, sql, state):
+    job_id = job_in(state, client, sql)
+    with pytest.raises(psycopg.errors.UniqueViolation):
+        finish(sql, [job_id], "cancelled")
+    assert client.get(job_id).state == state
+
+
+@pytest.mark.parametrize(
+    ("start", "claim", "end"),
+    [
+        ("pending", 0, "completed"),
+        ("running", 0, "completed"),
+        ("running", None, "failed"),
+        ("cancel_requested", 0, "cancelled"),
+        ("cancel_requested", None, "cancelled"),
+    ],
+)
+def test_an_outcome_without_its_claim_is_refused(client, sql, start, claim, end):
+    job_id = job_in(start, client, sql)
+    with pytest.raises(psycopg.errors.CheckViolation, match="cannot go from"):
+        sql(
+            "insert into queued.outcome (id, claim, finished_at, state, counts_attempt, name)"
+            " values (%s, %s, now(), %s, true, 'a')",
+            job_id,
+            claim,
+            end,
+        )
+    assert client.get(job_id).state == start
+
+
+@pytest.mark.parametrize("level", ["read committed", "serializable"])
+@pytest.mark.parametrize("state", ["running", "completed"])
+def test_a_claimed_or_finished_job_cannot_be_made_pending(client, sql, state, level):
+    job_id = job_in(state, client, sql)
+    sql(f"set default_transaction_isolation = '{level}'")
+    with pytest.raises(psycopg.errors.CheckViolation, match=f"Job {job_id}"):
+        make_pending(sql, job_id)
 
 
 @pytest.mark.parametrize(
@@ -108,12 +175,12 @@ def test_ten_first_migrations_at_once_all_succeed(empty_dsn):
 def test_an_upgrade_that_waits_for_a_lock_gives_way_to_producers_and_daemons(
     app, client, dsn, sql, tmp_path, monkeypatch
 ):
-    app.run("echo")
+    daemon = app.run("echo", daemon='stale_after = "5s"')
     (upgrade := tmp_path / "upgrade").mkdir()
-    (upgrade / "1.sql").write_text("alter table queued.live add column note text;")
+    (upgrade / "1.sql").write_text("alter table queued.job add column note text;")
     monkeypatch.setattr(migrate, "_MIGRATIONS", [*migrate._MIGRATIONS, upgrade])
     monkeypatch.setattr(migrate, "LATEST", migrate.LATEST + 1)
-    waiting = "select from pg_locks where relation = 'queued.live'::regclass and not granted"
+    waiting = "select from pg_locks where relation = 'queued.job'::regclass and not granted"
     with ThreadPoolExecutor(1) as thread, psycopg.connect(dsn) as transaction:
         held = client.enqueue("echo", connection=transaction)
         migration = thread.submit(install_schema, dsn)
@@ -121,9 +188,11 @@ def test_an_upgrade_that_waits_for_a_lock_gives_way_to_producers_and_daemons(
         assert client.wait(client.enqueue("echo"), 30).state == "completed"
         assert not migration.done()
     assert migration.result() == migrate.LATEST - 1
-    assert sql("select count(note) from queued.live") == [(0,)]
-    for job_id in (held, client.enqueue("echo")):
-        assert client.wait(job_id, 30).state == "completed"
+    assert sql("select count(note) from queued.job") == [(0,)]
+    app.until(lambda: "Upgrade queued on this host" in "".join(daemon.lines), "the advice")
+    daemon.wait_for("daemon.lease_lost")
+    later = client.enqueue("echo")
+    assert [client.get(held).name, client.get(later).state] == ["echo", "pending"]
 
 
 def test_an_unmigrated_or_newer_database_is_named(empty_dsn, dsn, sql):
@@ -144,7 +213,7 @@ def test_queues_in_two_schemas_are_apart(app, client, dsn):
     assert client.get(unserved).state == "pending"
 
 
-def test_folding_the_tally_keeps_its_sums(sql):
+def test_folding_job_stats_keeps_its_sums(sql):
     sql(
         "insert into queued.job_stats select date_trunc('minute', now()) - n * interval '37 min',"
         " 'a', 'completed', 0, writer, 1, 2, 3 from generate_series(0, 999) n,"
