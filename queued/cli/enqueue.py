@@ -12,6 +12,7 @@ from typing import IO, Any, Unpack
 
 import click
 
+from queued import current_job
 from queued.cli import payloads
 from queued.cli.exits import Exit
 from queued.cli.options import connect, json_option, parse_time
@@ -130,7 +131,8 @@ def _enqueue_file(client: Client, name: str, file: IO[bytes], options: Options) 
 
     try:
         with progress("Enqueuing", size) as advance, client.session.connection() as connection:
-            ids = drive(bulk.submit_all(name, batches(), texts), connection.run)
+            submit = bulk.submit_all(name, batches(), texts, current_job.find_id())
+            ids = drive(submit, connection.run)
     except KeyboardInterrupt:
         if committing:
             raise CommitUnknown(_INTERRUPTED) from None

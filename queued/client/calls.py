@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from math import isnan
 from typing import Any, Protocol, Unpack
 
+from queued import current_job
 from queued.errors import DatabaseUnavailable, InvalidValue, JobNotFound, WaitTimeout
 from queued.job import Job, State
 from queued.options import MAX_ID, OPTIONS, Options, as_text, checked_priority, checked_time
@@ -50,7 +51,9 @@ def enqueue_many(
 def submit(caller: Caller, name: str, encoded: list[str], options: Options) -> Operation[list[int]]:
     """Stores a job for each payload that is already encoded as JSON."""
     texts = as_text({**options, "connection": None})
-    return submit_text(caller, name, encoded, texts, options.get("connection"))
+    return submit_text(
+        caller, name, encoded, texts, current_job.find_id(), options.get("connection")
+    )
 
 
 def submit_text(
@@ -58,9 +61,13 @@ def submit_text(
     name: str,
     encoded: list[str],
     texts: Mapping[str, str],
+    from_job: int | None = None,
     connection: object = None,
 ) -> Operation[list[int]]:
-    """Like `submit`, for options that `as_text` has converted, perhaps in another process."""
+    """Like `submit`, for options that `as_text` has converted, perhaps in another process.
+
+    `from_job` is the running job that is enqueuing, if any.
+    """
     for option in texts:
         if option not in OPTIONS:
             raise InvalidValue(f"{option} is not an option of enqueue.", option)
@@ -70,7 +77,7 @@ def submit_text(
     checked_text(name, "name")
     if not encoded:
         return []
-    return (yield from store.submit(name, encoded, texts, connection))
+    return (yield from store.submit(name, encoded, texts, connection, from_job))
 
 
 def get(caller: Caller, job_id: int) -> Operation[Job]:

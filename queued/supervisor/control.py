@@ -78,5 +78,7 @@ class ControlServer:
             return await self._reload() if is_ours else {"other_config": True}
         options = request["options"]
         client = self._keyed_client if "unique_key" in options else self._plain_client
-        submit = calls.submit_text(client, request["enqueue"], request["payloads"], options)
+        submit = calls.submit_text(
+            client, request["enqueue"], request["payloads"], options, request.get("job")
+        )
         return {"ids": await client.session.perform(submit)}

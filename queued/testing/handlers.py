@@ -139,7 +139,9 @@ class _FakeDaemon:
     def report_progress(self, progress: JobProgressed) -> None:
         self.progress.append((progress.phase, progress.percent))
 
-    def enqueue(self, name: str, payloads: list[str], options: dict[str, Any]) -> list[int]:
+    def enqueue(
+        self, name: str, payloads: list[str], options: dict[str, Any], from_job: int
+    ) -> list[int]:
         as_text(options)
         added = [Enqueued(next(self._ids), name, json.loads(text), options) for text in payloads]
         self.enqueued += added

@@ -21,7 +21,9 @@ class DaemonHandle(Protocol):
     def cancel_file(self, job_id: int) -> str: ...
     def is_cancel_requested(self, job_id: int) -> bool: ...
     def report_progress(self, progress: JobProgressed) -> None: ...
-    def enqueue(self, name: str, payloads: list[str], options: dict[str, Any]) -> list[int]: ...
+    def enqueue(
+        self, name: str, payloads: list[str], options: dict[str, Any], from_job: int
+    ) -> list[int]: ...
 
 
 class _Log(logging.LoggerAdapter):  # type: ignore[type-arg]
@@ -97,8 +99,11 @@ class JobContext:
 
     def enqueue(self, name: str, payload: object = {}, **options: Any) -> int:
         """As Client.enqueue, through the daemon: the handler needs no driver and no password."""
-        return self._daemon.enqueue(checked_text(name, "name"), [encode(payload)], options)[0]
+        return self._enqueue(name, [encode(payload)], options)[0]
 
     def enqueue_many(self, name: str, payloads: Iterable[object], **options: Any) -> list[int]:
         """As Client.enqueue_many, through the daemon."""
-        return self._daemon.enqueue(checked_text(name, "name"), encode_each(payloads), options)
+        return self._enqueue(name, encode_each(payloads), options)
+
+    def _enqueue(self, name: str, encoded: list[str], options: dict[str, Any]) -> list[int]:
+        return self._daemon.enqueue(checked_text(name, "name"), encoded, options, self.id)

@@ -36,14 +36,21 @@ class PipeDaemonHandle:
     def report_progress(self, progress: JobProgressed) -> None:
         self._channel.send(progress)
 
-    def enqueue(self, name: str, payloads: list[str], options: dict[str, Any]) -> list[int]:
+    def enqueue(
+        self, name: str, payloads: list[str], options: dict[str, Any], from_job: int
+    ) -> list[int]:
         # Most workers never enqueue, and these imports would slow the start of each.
         from pathlib import Path
 
         from queued.options import as_text
         from queued.protocol import control
 
-        request = {"enqueue": name, "payloads": payloads, "options": as_text(options)}
+        request = {
+            "enqueue": name,
+            "payloads": payloads,
+            "options": as_text(options),
+            "job": from_job,
+        }
         try:
             answer = control.ask(Path(self._folder, control.SOCKET), request, _ENQUEUE_TIMEOUT_S)
         except QueuedError:

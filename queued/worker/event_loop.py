@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from queued.protocol.shared_state import BATCH_ON_LOOP, LOOP_STEPS
 from queued.system import processes
 from queued.worker.background import BackgroundWork, unexplained_work_since
-from queued.worker.execution import Execution, current_execution
+from queued.worker.execution import Execution, current_execution, executor_execution
 
 _MAX_REMEMBERED_CHILDREN = 1000
 _LoopBase = asyncio.BaseEventLoop if TYPE_CHECKING else object
@@ -102,16 +102,22 @@ class JobLoop(_LoopBase):  # type: ignore[misc,valid-type]
     def run_in_executor(self, executor: Any, func: Any, *arguments: Any) -> Any:
         executor = executor or self._executor
         if isinstance(executor, ThreadPoolExecutor):
-            func = partial(self._call_in_thread, func)
+            func = partial(self._call_in_thread, current_execution.get(), func)
         call = executor.submit(func, *arguments)
         if background := _background_of_current_job():
             background.executor_calls[call] = asyncio.current_task(self)
             call.add_done_callback(background.executor_calls.pop)
         return asyncio.wrap_future(call, loop=self)
 
-    def _call_in_thread(self, func: Callable[..., object], *arguments: object) -> object:
+    def _call_in_thread(
+        self, execution: Execution | None, func: Callable[..., object], *arguments: object
+    ) -> object:
         self._executor_threads.add(threading.get_native_id())
-        return func(*arguments)
+        token = executor_execution.set(execution)
+        try:
+            return func(*arguments)
+        finally:
+            executor_execution.reset(token)
 
     async def subprocess_exec(self, *arguments: Any, **options: Any) -> Any:
         return self._remember_child(await super().subprocess_exec(*arguments, **options))

@@ -37,6 +37,8 @@ class Execution:
 
 
 current_execution: ContextVar[Execution | None] = ContextVar("queued_execution", default=None)
+# In a thread of `run_in_executor`, which does not get the context of the job that called it.
+executor_execution: ContextVar[Execution | None] = ContextVar("queued_executor", default=None)
 
 
 async def execute(

@@ -25,14 +25,14 @@ class Retried:
 
 
 def submit_all(
-    name: str, batches: Iterable[Sequence[str]], options: Mapping[str, str]
+    name: str, batches: Iterable[Sequence[str]], options: Mapping[str, str], from_job: int | None
 ) -> Operation[Sequence[int]]:
     """Stores all the jobs or none. It needs one connection, which is closed if this raises."""
     ids = array("q")
     yield Statement("begin isolation level read committed")
     try:
         for batch in batches:
-            ids.extend((yield from submit(name, batch, options, None)))
+            ids.extend((yield from submit(name, batch, options, None, from_job)))
     except CommitUnknown:
         raise DatabaseUnavailable(
             "The connection to PostgreSQL was lost before the commit, so nothing was stored."

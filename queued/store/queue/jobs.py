@@ -16,6 +16,7 @@ from queued.store.driver.statement import Operation, Rows, Statement, execute, n
 
 _OPTION_TYPES = {name: option.value_type.sql_type for name, option in OPTIONS.items()}
 _OPTION_TYPES["confined"] = "boolean"  # set by a client that is confined to one owner
+_OPTION_TYPES["caller"] = "bigint"
 _CONDITIONS = {
     "ids": "id = any(%(ids)s::bigint[])",
     "state": "state = %(state)s::queued.state",
@@ -42,9 +43,15 @@ def _submit_sql(options: tuple[str, ...]) -> str:
 
 
 def submit(
-    name: str, payloads: Sequence[str], options: Mapping[str, str], connection: object
+    name: str,
+    payloads: Sequence[str],
+    options: Mapping[str, str],
+    connection: object,
+    from_job: int | None = None,
 ) -> Operation[list[int]]:
     """Stores jobs in one statement. It sends and returns only text, so any driver can run it."""
+    if from_job is not None and "unique_key" in options:
+        options = {**options, "caller": str(from_job)}
     [[ids]] = yield Statement(
         _submit_sql(tuple(options)),
         {"name": name, "payloads": "\n".join(payloads), **options},
