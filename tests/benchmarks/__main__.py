@@ -18,6 +18,7 @@ from . import (
     producers,
     reactions,
     side_by_side,
+    steady,
     web,
     workloads,
 )
@@ -38,6 +39,7 @@ MODULES = (
     command_line,
     web,
     features,
+    steady,
 )
 SECTIONS = {section.name: section for module in MODULES for section in module.SECTIONS}
 

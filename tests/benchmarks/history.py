@@ -21,4 +21,7 @@ def write(trial, jobs, name, failed="false", newest="0", span="0"):
     and the first one `span` before that.
     """
     statement = FINISHED_JOBS.format(name=name, failed=failed)
-    trial.sql.execute(statement, {"jobs": jobs, "newest": newest, "span": span})
+    with trial.sql.transaction():
+        # No daemon has claimed these jobs, so the trigger that ends a claim has nothing to do.
+        trial.sql.execute("set local session_replication_role = replica")
+        trial.sql.execute(statement, {"jobs": jobs, "newest": newest, "span": span})

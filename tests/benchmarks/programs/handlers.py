@@ -35,6 +35,12 @@ def fail_a_tenth(payload):
     (fail if payload["n"] % 10 == 0 else noop)(payload)
 
 
+def fail_at_first(payload, job):
+    tally.tick()
+    if job.attempt == 1:
+        raise ConnectionError("The server was not there")
+
+
 def sleep(payload):
     tally.tick()
     time.sleep(payload["seconds"])
