@@ -12,6 +12,7 @@ from queued.config import private
 from queued.config.files import TABLES, Mistakes, Table, beside, read_text, read_toml
 from queued.errors import ConfigError
 
+OLDEST_POSTGRESQL = 14
 SYSTEM_CONFIG = Path("/etc/queued/queued.toml")
 DEFAULT_DSN = "dbname=queued"
 DEFAULT_SCHEMA = "queued"

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from glob import glob
 from pathlib import Path
 
+from queued.config.locate import OLDEST_POSTGRESQL
 from queued.errors import QueuedError
 
-OLDEST_VERSION = 14
 _PACKAGED = ("/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin")
 # Where `make` puts conda-forge's build, for root and for others.
 _FROM_CONDA = ("/opt/queued-postgresql/bin", "~/.local/share/queued-postgresql/bin")
@@ -31,9 +31,9 @@ def find_programs(chosen: Path | None = None, version: int | None = None) -> Pat
         )
     for folder in folders:
         found = _version_in(folder)
-        if found == version or (version is None and found >= OLDEST_VERSION):
+        if found == version or (version is None and found >= OLDEST_POSTGRESQL):
             return folder
-    wanted = version or f"{OLDEST_VERSION} or later"
+    wanted = version or f"{OLDEST_POSTGRESQL} or later"
     raise QueuedError(
         f"The private database needs the server programs of PostgreSQL {wanted}; {fix}."
     )

@@ -12,7 +12,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from queued.config import private
-from queued.config.locate import Database
+from queued.config.locate import OLDEST_POSTGRESQL, Database
 from queued.errors import (
     CommitUnknown,
     ConfigError,
@@ -134,6 +134,15 @@ class _SharedConnection:
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         return super().wait(_until(self.deadline, gen), *args, **kwargs)  # type: ignore[misc]
 
+    def _require_supported_server(self) -> None:
+        found = self.pgconn.server_version // 10_000
+        if 0 < found < OLDEST_POSTGRESQL:  # A pooler may report no version.
+            self.pgconn.finish()
+            raise SchemaError(
+                f"The server runs PostgreSQL {found}, and queued needs {OLDEST_POSTGRESQL} or "
+                "later. Upgrade it, or name a newer server in database.dsn or $QUEUED_DSN."
+            )
+
     def _prepare_if_direct(self, backend: Rows) -> None:
         """Enables prepared statements unless there is a pooler, which reports a made-up pid."""
         self.is_direct = backend[0][0] == self.pgconn.backend_pid
@@ -174,6 +183,7 @@ class Connection(_SharedConnection, psycopg.Connection[Any]):
         except hosts.AllHostsFailed as failure:
             raise _not_connected(failure.errors, database) from None
         connection.database = database
+        connection._require_supported_server()
         connection._prepare_if_direct(connection.run(_BACKEND))
         if not connection._has_iso_dates():
             connection.run(_ISO_DATES)
@@ -202,6 +212,7 @@ class AsyncConnection(_SharedConnection, psycopg.AsyncConnection[Any]):
         except hosts.AllHostsFailed as failure:
             raise _not_connected(failure.errors, database) from None
         connection.database = database
+        connection._require_supported_server()
         connection._prepare_if_direct(await connection.run(_BACKEND))
         if not connection._has_iso_dates():
             await connection.run(_ISO_DATES)
