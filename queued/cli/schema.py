@@ -7,7 +7,7 @@ import os
 import click
 
 from queued.cli.options import connect, named_config
-from queued.cli.terminal import say
+from queued.cli.terminal import complain, say
 from queued.config.locate import find_config, find_database
 from queued.store.admin import grants, integrity
 from queued.store.admin import migrate as migrations
@@ -30,7 +30,7 @@ def migrate(sql: bool) -> None:
         is_latest = drive(migrations.version(schema), connection.run) == migrations.LATEST
         damage = drive(integrity.damage(), connection.run) if is_latest else []
         was_current = is_latest and drive(migrations.is_up_to_date(), connection.run)
-        drive(migrations.migrate(schema), connection.run)
+        drive(migrations.migrate(schema, complain), connection.run)
     for phrase in damage:
         say(f"Repaired: {phrase}.")
     done = "is up to date," if was_current else "is now"

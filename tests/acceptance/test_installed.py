@@ -55,12 +55,13 @@ def test_ten_thousand_checksums_survive_a_sigkill_of_the_daemon(tmp_path, app, c
     run(queued, "enqueue", "checksum", "--from", "-", input=lines, cwd=app.folder)
 
     app.daemons.append(first := Daemon([queued, "run"], cwd=app.folder))
-    app.until(lambda: sql("select from queued.history offset 1000 limit 1"))
+    app.until(lambda: sql("select from queued.outcome offset 1000 limit 1"))
     first.kill()
     assert sql("select from queued.jobs where state = 'running' limit 1")
     app.daemons.append(second := Daemon([queued, "run"], cwd=app.folder))
     second.wait_for("job.recovered")
-    app.until(lambda: not sql("select from queued.live limit 1"), timeout=300)
+    unfinished = "select from queued.jobs where finished_at is null limit 1"
+    app.until(lambda: not sql(unfinished), timeout=300)
 
     sums = run("xargs", "-0", "sha256sum", "--zero", input="\0".join(paths)).split("\0")[:-1]
     jobs = client.jobs(limit=20_000)[::-1]

@@ -40,7 +40,10 @@ def box(installed):
         systemctl daemon-reload
         systemctl reset-failed
         systemctl start postgresql@15-main""")
-    installed.sql("truncate queued.live, queued.history cascade")
+    installed.sql(
+        "truncate queued.job, queued.pending, queued.claimed, queued.outcome, queued.job_state,"
+        " queued.unique_lock, queued.serial_line, queued.dependency, queued.recheck"
+    )
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import pytest
 import queued
 from queued.devdb.programs import find_programs
 from queued.store.admin import integrity
-from tests.store.test_upgrades import MANIFEST, SCHEMA_1, run
+from tests.store.test_upgrades import MANIFEST, run
 from tests.support.database import install_schema
 
-WIND_BACK = "alter sequence queued.live_id_seq restart"
+WIND_BACK = "alter sequence queued.job_id restart"
 
 
 def damage(dsn, schema="queued"):
@@ -35,7 +35,7 @@ def test_a_restore_is_damage_until_it_has_finished(dsn, empty_dsn, tmp_path):
     restore(backup, empty_dsn, "--section=pre-data")
     assert damage(empty_dsn) == ["the table schema_manifest is empty"]
     restore(backup, empty_dsn, "--section=data")
-    assert "the constraint live.live_pkey is missing" in damage(empty_dsn)
+    assert "the constraint pending.pending_pkey is missing" in damage(empty_dsn)
     restore(backup, empty_dsn, "--section=post-data")
     assert damage(empty_dsn) == []
 
@@ -61,19 +61,20 @@ def test_migrate_repairs_everything_but_a_lost_table(empty_dsn, schema):
     install_schema(empty_dsn, schema)
     manifest = sql(MANIFEST)
     sql(
-        "drop index queued.live_ready; drop view queued.jobs; drop function queued.promote;"
+        "drop index queued.pending_ready; drop view queued.jobs; drop function queued.promote;"
         "alter table queued.token drop constraint token_pkey cascade;"
-        "alter table queued.live disable trigger moves; drop trigger finishes on queued.history;"
-        "update pg_index set indisvalid = false where indexrelid = 'queued.live_owner'::regclass"
+        "alter table queued.pending disable trigger has_one_stage;"
+        "drop trigger stays_final on queued.outcome;"
+        "update pg_index set indisvalid = false where indexrelid = 'queued.job_owner'::regclass"
     )
     assert sorted(damage(empty_dsn, schema)) == [
         "the constraint sign_in.sign_in_token_id_fkey is missing",
         "the constraint token.token_pkey is missing",
         "the function promote(int4) is missing",
-        "the index live_owner is invalid",
-        "the index live_ready is missing",
-        "the trigger history.finishes is missing",
-        "the trigger live.moves is disabled",
+        "the index job_owner is invalid",
+        "the index pending_ready is missing",
+        "the trigger outcome.stays_final is missing",
+        "the trigger pending.has_one_stage is disabled",
         "the view jobs is missing",
     ]
     for harm in ("select", "delete from queued.schema_manifest"):
@@ -86,13 +87,16 @@ def test_migrate_repairs_everything_but_a_lost_table(empty_dsn, schema):
 
 
 def test_a_backup_of_schema_1_restored_over_a_later_schema_can_be_upgraded(
-    dsn, empty_dsn, tmp_path
+    dsn, empty_dsn, tmp_path, released
 ):
-    run(empty_dsn, SCHEMA_1)
+    run(empty_dsn, released.schema_1)
+    run(empty_dsn, "select queued.enqueue('in the backup')")
+    run(dsn, "select queued.enqueue('replaced')")
     # It cannot drop the schema, which still holds the later objects, and reports that.
     restore(dump(empty_dsn, tmp_path / "dump"), dsn, "--clean", check=False)
     assert install_schema(dsn) == 1
     assert damage(dsn) == []
+    assert run(dsn, "select name from queued.jobs") == [("in the backup",)]
 
 
 @pytest.mark.parametrize("options", [{}, {"unique_key": "k"}])

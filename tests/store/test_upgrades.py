@@ -2,7 +2,6 @@
 
 import shutil
 import uuid
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -12,7 +11,6 @@ import queued
 from queued.store.admin import definitions, migrate
 from tests.support.database import install_schema
 
-SCHEMA_1 = Path(__file__).with_name("schema_1.sql").read_text()
 FUNCTIONS = (
     "select oid::regprocedure::text, prosrc, prosecdef, has_function_privilege('public', oid,"
     " 'execute') from pg_proc where pronamespace = 'queued'::regnamespace order by 1"
@@ -49,8 +47,10 @@ def edit(tmp_path, monkeypatch):
     definitions.current.cache_clear()
 
 
-def test_an_upgrade_from_schema_1_equals_a_new_schema_and_keeps_jobs_and_grants(empty_dsn, dsn):
-    run(empty_dsn, SCHEMA_1)
+def test_an_upgrade_from_schema_1_equals_a_new_schema_and_keeps_jobs_and_grants(
+    empty_dsn, dsn, released
+):
+    run(empty_dsn, released.schema_1)
     role = new_role(dsn)
     run(empty_dsn, f"select queued.grant_to('{role}'), queued.enqueue('old')")
     run(empty_dsn, "create view mine as select id, name, queued.cancel(-1) from queued.jobs")
@@ -62,10 +62,10 @@ def test_an_upgrade_from_schema_1_equals_a_new_schema_and_keeps_jobs_and_grants(
     assert run(as_role, "select queued.cancel(queued.enqueue('new'))") == [(True,)]
 
 
-def test_an_administrators_upgrade_leaves_everything_to_the_queues_owner(empty_dsn):
+def test_an_administrators_upgrade_leaves_everything_to_the_queues_owner(empty_dsn, released):
     role = new_role(empty_dsn)
     run(empty_dsn, f"create schema queued authorization {role}")
-    run(make_conninfo(empty_dsn, user=role), SCHEMA_1)
+    run(make_conninfo(empty_dsn, user=role), released.schema_1)
     install_schema(empty_dsn)
     assert run(
         empty_dsn,
@@ -79,7 +79,7 @@ def test_changed_definitions_replace_ours_and_no_others(dsn, client, sql, edit):
     sql(f"select queued.grant_to('{role}')")
     sql("create function queued.purge(text) returns int language sql return 7")
     sql("create function queued.cancel(text) returns int language sql return 8")
-    sql("create index mine on queued.history (finished_at)")
+    sql("create index mine on queued.outcome (finished_at)")
     template = "create function queued.{} language sql return {};"
     edit("maintenance/purge.sql", None)
     edit("maintenance/promote.sql", template.format("promote(most integer) returns text", "'a'"))
@@ -94,7 +94,7 @@ def test_changed_definitions_replace_ours_and_no_others(dsn, client, sql, edit):
     calls = "select queued.running_ids(), queued.cancel(1), queued.added()"
     assert run(make_conninfo(dsn, user=role), calls) == [("b", 3, 4)]
     assert sql("select queued.promote(1), queued.purge('x'), queued.cancel('x')") == [("a", 7, 8)]
-    assert sql("select to_regprocedure('queued.purge(bigint[])')") == [(None,)]
+    assert sql("select to_regprocedure('queued.purge(bigint[], boolean)')") == [(None,)]
     assert not sql("select from queued.schema_manifest where name in ('mine', 'cancel(text)')")
 
 

@@ -124,9 +124,7 @@ def removal(installed: str) -> str:
     )), '[]')::text, true)
     from {OBJECTS} o join pg_proc p using (oid), aclexplode(proacl)
     where kind = 'function' and kind || ' ' || name = any({_OLD}) and grantee <> proowner;
-    -- Readers lock the view and then its tables. The same order here avoids a deadlock.
     if 'view jobs' = any({_OLD}) and to_regclass('queued.jobs') is not null then
-        lock table queued.jobs;
         -- Users' views may depend on it, so it stays, but lets go of the tables for now.
         execute (
             select 'create or replace view queued.jobs as select ' || string_agg(format(
@@ -147,7 +145,7 @@ declare
 {definition.sql}$definition$;
     old text := (select address from {OBJECTS} o
                  where short_name = '{name}' and kind = '{kind}'
-                     and kind || ' ' || name = any({_OLD}));
+                     and kind || ' ' || name = any({_OLD}) order by oid desc limit 1);
 begin
     if old is null then
         execute definition;

@@ -7,12 +7,13 @@ installed from their current files: see `definitions`.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from psycopg.sql import Identifier, Literal
 
 from queued.errors import DatabaseError, SchemaError
-from queued.store.admin import definitions, integrity
+from queued.store.admin import definitions, integrity, locks, preconditions
 from queued.store.admin.catalog import OBJECTS
 from queued.store.driver.connection import LockBusy
 from queued.store.driver.statement import Operation, Pause, Statement, execute, in_schema
@@ -20,9 +21,11 @@ from queued.store.driver.statement import Operation, Pause, Statement, execute, 
 _MIGRATIONS = sorted((Path(__file__).parents[1] / "migrations").glob("[0-9]*"))
 LATEST = len(_MIGRATIONS)
 _TRIES = 60
-# Producers queue up behind a migration that waits for a lock, so it gives way soon. That is also
-# before PostgreSQL's default deadlock_timeout would end the other transaction.
-_GIVE_WAY = "set local lock_timeout = '500ms';"
+_MIGRATION_SETTINGS = (
+    "set local statement_timeout = 0; set local maintenance_work_mem = '256MB';"
+    # If this process is frozen or cut off between two steps, producers must not wait for ever.
+    " set local idle_in_transaction_session_timeout = '20s';"
+)
 # An administrator may run the upgrade, but what it creates must belong to the queue's owner.
 _BECOME_OWNER = (
     "select set_config('role', pg_get_userbyid(relowner), true) from pg_class"
@@ -83,13 +86,16 @@ def _installed_definitions(found: int, *, has_manifest: bool) -> str:
     return f"{unrecorded} || {definitions.recorded()}" if has_manifest else unrecorded
 
 
+def _created_names() -> list[str]:
+    """The names of the tables, sequences, indexes and constraints in the migrations."""
+    sql = "\n".join(map(_sql_of, _MIGRATIONS))
+    created = r"(?:create (?:(?:unlogged )?table|sequence|(?:unique )?index)|constraint|rename to) "
+    return ["migration", *re.findall(created + r"(?:if not exists )?(?:queued\.)?(\w+)", sql)]
+
+
 def _recording() -> str:
     """Records the tables that the migrations name, with their indexes and constraints."""
-    sql = "\n".join(map(_sql_of, _MIGRATIONS))
-    created = r"(?:create (?:table|sequence|(?:unique )?index)|constraint|rename to) "
-    names = definitions.text_array(
-        ["migration", *re.findall(created + r"(?:if not exists )?(?:queued\.)?(\w+)", sql)]
-    )
+    names = definitions.text_array(_created_names())
     # With this search_path, the statements that PostgreSQL writes name the schema of every object.
     return f"""set local search_path = pg_catalog;
 delete from queued.schema_manifest where kind not in {definitions.KINDS};
@@ -103,26 +109,34 @@ where kind not in {definitions.KINDS} and coalesce(parent, name) = any(ours)
     and (short_name = any(ours) or kind = 'constraint' and short_name ~ '_(p?key|fkey|check)$');"""
 
 
-def _steps(schema: str, after: int, *, has_manifest: bool = False) -> str:
+def _steps(schema: str, after: int, *, has_manifest: bool = False) -> list[tuple[str, str]]:
+    """The parts of the migration's one transaction, each as a title and its SQL."""
     name = Identifier(schema).as_string()
-    parts = [_GIVE_WAY]
+    first = [locks.GIVE_WAY]
     if after == 0:
-        parts.append(
+        first.append(
             # `create schema if not exists` needs a right on the database even where it exists.
             f"do $$ begin if to_regnamespace({Literal(name).as_string()}) is null then"
             f" create schema {name}; end if; end $$;\n"
             "create table queued.migration (\n"
             "    version integer primary key, applied_at timestamptz not null default now());"
         )
-    parts.append(definitions.removal(_installed_definitions(after, has_manifest=has_manifest)))
+    first.append(definitions.removal(_installed_definitions(after, has_manifest=has_manifest)))
+    steps = [("old functions", "\n".join(first))]
+    last = []
     for number, folder in enumerate(_MIGRATIONS[after:], after + 1):
-        parts += [_sql_of(folder), f"insert into queued.migration (version) values ({number});"]
-    return "\n".join([*parts, definitions.installation(is_upgrade=after > 0), _recording()])
+        for file in sorted(folder.glob("*.sql")):
+            steps.append((" ".join(file.stem.split("_")[1:]), file.read_text("utf-8")))
+        last.append(f"insert into queued.migration (version) values ({number});")
+    last += [definitions.installation(is_upgrade=after > 0), _recording()]
+    return [*steps, ("new functions", "\n".join(last))]
 
 
 def script(schema: str) -> str:
     """The SQL that creates the schema, for those who apply changes with their own tools."""
-    return in_schema(f"begin;\n{_steps(schema, 0)}\ncommit;\n", schema)
+    return in_schema(
+        "\n".join(["begin;", *(sql for _, sql in _steps(schema, 0)), "commit;\n"]), schema
+    )
 
 
 def is_up_to_date() -> Operation[bool]:
@@ -130,38 +144,74 @@ def is_up_to_date() -> Operation[bool]:
     return not (yield from integrity.damage()) and (yield from _has_current_definitions())
 
 
-def _upgrade(schema: str, found: int) -> Operation[None]:
-    if found:
-        yield Statement(_GIVE_WAY + _BECOME_OWNER)
-    if found > 1:
-        yield from integrity.repair_tables()
+def _begin(schema: str) -> Operation[int]:
+    """Begins a transaction that excludes other migrations, and returns the schema's version."""
+    yield Statement("begin isolation level read committed")
+    yield Statement(
+        "select pg_advisory_xact_lock(hashtext(%(lock)s))", {"lock": schema}, timeout_s=3600
+    )
+    return (yield from version(schema))
+
+
+def _prepare_schema_1(schema: str) -> Operation[None]:
+    """Commits the step that lets schema 1's producers wait for the migration."""
+    if (yield from _begin(schema)) == 1:
+        yield Statement(_BECOME_OWNER + _sql_of(_MIGRATIONS[1] / "before"))
+    yield Statement("commit")
+    yield from locks.wait_for_older_transactions()
+
+
+def _upgrade(schema: str, found: int, report: Callable[[str], None]) -> Operation[None]:
+    yield Statement(_MIGRATION_SETTINGS + locks.GIVE_WAY)
+    if found == 0:
+        yield from preconditions.require_right_to_create(schema)
+    else:
+        yield Statement(_BECOME_OWNER)
+        if found == 1:
+            yield from preconditions.require_distinct_ids(schema)
+        else:
+            yield from integrity.repair_tables()
+        yield from locks.lock_queue(_created_names())
     has_manifest = bool(found) and (yield from integrity.has_manifest())
-    yield Statement(_steps(schema, found, has_manifest=has_manifest), timeout_s=3600)
+    steps = _steps(schema, found, has_manifest=has_manifest)
+    for number, (title, sql) in enumerate(steps, 1):
+        if 0 < found < LATEST:
+            report(f"Step {number} of {len(steps)}: {title}.")
+        yield Statement(sql, timeout_s=3600)
 
 
-def migrate(schema: str) -> Operation[int]:
+def _analyze() -> Operation[None]:
+    [[tables]] = yield from execute(
+        "select string_agg('queued.' || name, ', ') from queued.schema_manifest"
+        " where kind = 'table'"
+    )
+    yield Statement(f"analyze (skip_locked) {tables}", timeout_s=3600, is_in_schema=True)
+
+
+def migrate(schema: str, report: Callable[[str], None] = lambda _: None) -> Operation[int]:
     """Creates, upgrades or repairs the schema, and returns the version that it found.
 
-    All its statements must go over one connection.
+    All its statements must go over one connection. `report` gets a line for each step of an
+    upgrade.
     """
-    [[encoding]] = yield from execute("show server_encoding")
-    if encoding != "UTF8":
-        raise SchemaError(
-            f"The database's encoding is {encoding}, which cannot hold every payload. "
-            "Create one with `createdb --encoding=UTF8 --template=template0`."
-        )
-    for _ in range(_TRIES):
-        yield Statement("begin isolation level read committed")
+    yield from preconditions.require_utf8()
+    if (yield from version(schema)) == 1:
+        yield from _prepare_schema_1(schema)
+    for tries in range(_TRIES):
         try:
-            yield from execute("select pg_advisory_xact_lock(hashtext(%(lock)s))", lock=schema)
-            found = yield from version(schema)
+            found = yield from _begin(schema)
             if found < LATEST or (found == LATEST and not (yield from is_up_to_date())):
-                yield from _upgrade(schema, found)
+                yield from _upgrade(schema, found, report)
             yield Statement("commit")
         except LockBusy:
             yield Statement("rollback")
+            if tries == 0:
+                report("Waiting for a transaction that holds the queue's tables.")
             yield Pause(1)
         else:
             require_current(max(found, LATEST))
+            if 0 < found < LATEST:
+                report("Committed. Analyzing the tables.")
+                yield from _analyze()
             return found
     raise DatabaseError("A long transaction holds the queue's tables. End it and migrate again.")

@@ -10,3 +10,14 @@ create table if not exists queued.schema_manifest (
 
 -- One row: the digest of the function, view and trigger definitions that are installed.
 create table if not exists queued.schema_digest (digest text primary key);
+
+-- Such a restore has replaced the queue, but could not drop the tables that its backup lacks.
+do $$
+begin
+    if exists (select from queued.schema_manifest where kind = 'table' and name = 'outcome') then
+        drop table if exists queued.job, queued.pending, queued.claimed, queued.outcome,
+            queued.job_state, queued.unique_lock, queued.serial_line, queued.dependency,
+            queued.recheck, queued.deferred_wake, queued.job_stats;
+        drop type if exists queued.wait_state;
+    end if;
+end $$;

@@ -49,8 +49,8 @@ insert into queued.outcome (id, claim, started_at, finished_at, retried_as, canc
 select id, claim, started_at, finished_at, retried_as,
     case when state = 'cancelled' and after is not null and cancel_requested_at is null
         then substring(message from '^Job (\d+), which this job waited for')::bigint end,
-    state, duration_ms, case when attempts = 1 then max_attempts end, attempts > 0, name, host,
-    message, result
+    state, duration_ms, case when attempts = 1 and own_max_attempts is null then max_attempts end,
+    attempts > 0, name, host, message, result
 from queued.history;
 
 insert into queued.job_state (id, cancel_requested_at, percent, attempts, max_attempts,
@@ -59,4 +59,4 @@ select id, cancel_requested_at, percent, greatest(attempts - 1, 0), max_attempts
     cancel_requested_by, phase
 from queued.history
 where attempts > 1 or num_nonnulls(cancel_requested_at, percent, phase) > 0
-    or attempts = 0 and max_attempts is distinct from own_max_attempts;
+    or max_attempts <> own_max_attempts or attempts = 0 and max_attempts is not null;

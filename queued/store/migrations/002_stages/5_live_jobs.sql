@@ -94,21 +94,26 @@ from queued.live;
 
 insert into queued.job_state (id, started_at, cancel_requested_at, percent, attempts, max_attempts,
     isolated, forced, cancel_requested_by, phase, message, result)
-select id, started_at, cancel_requested_at, percent, attempts - (claim is not null)::integer,
+select id, case when claim is null then started_at
+        else (select max(a.started_at) from queued.attempt a where a.job_id = live.id) end,
+    cancel_requested_at, percent, attempts - (claim is not null)::integer,
     max_attempts, solo, forced, cancel_requested_by, phase, message, result
-from queued.live where max_attempts is distinct from own_max_attempts or started_at is not null;
+from queued.live
+where max_attempts is distinct from own_max_attempts or started_at is not null or solo;
 
 insert into queued.pending (id, due_at, wait_state, rank, bytes, may_prefetch, has_state, name)
 select id, greatest(run_at, created_at),
     case when gate < 'scheduled' then 'blocked' else gate::text end::queued.wait_state,
-    -priority, bytes, not solo and own_max_attempts is distinct from 1, started_at is not null, name
+    -priority, bytes, not solo and own_max_attempts is distinct from 1,
+    exists (select from queued.job_state s where s.id = live.id), name
 from queued.live where claim is null;
 
 insert into queued.claimed (token, daemon_id, started_at, max_attempts, at_most_once, name, host,
     ids, started, undated)
 select claim, min(daemon_id), min(started_at),
     coalesce(min(max_attempts) filter (where own_max_attempts is null), 1), bool_or(at_most_once),
-    name, min(host), array_agg(id), coalesce(array_agg(id) filter (where not ahead), '{}'),
+    name, min(host), array_agg(id order by id),
+    coalesce(array_agg(id) filter (where not ahead), '{}'),
     array_agg(id) filter (where (id, claim) in (
         select job_id, claim from queued.permit where started_by = 'infinity'))
 from queued.live where claim is not null group by claim, name;
@@ -121,6 +126,10 @@ insert into queued.dependency (child_id, parent_id)
 select id, unnest(after) from queued.live where gate in ('unchecked', 'after');
 insert into queued.recheck (job_id)
 select id from queued.live where gate < 'scheduled' union select parent_id from queued.dependency;
+
+-- A start that was never dated, of a job that is no longer claimed, was no later than now.
+update queued.permit p set started_by = now() where started_by = 'infinity'
+    and not exists (select from queued.live where id = p.job_id and claim = p.claim);
 
 drop table queued.live, queued.blocker, queued.ended;
 drop type queued.gate;

@@ -8,7 +8,7 @@ declare
     asked bigint[];
     waiting bigint[];
 begin
-    perform queued.check_text('by', "by", 200);
+    perform queued.check_text('by', "by", 200), queued.require_recent_snapshot();
     asked := array(
         select id from queued.job j
         where id = any(ids) and (select true from queued.outcome where id = j.id) is null

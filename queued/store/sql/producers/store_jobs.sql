@@ -32,6 +32,7 @@ begin
             queued.check_text('serial_key', serial_key, 200);
     end if;
     if after is not null then
+        perform queued.require_recent_snapshot();
         new.after := queued.checked_parents(after, case when confined then owner end);
     end if;
     new.name := name;

@@ -1,0 +1,29 @@
+"""The last release, taken from this repository's history. It has schema 1."""
+
+import os
+import subprocess
+import sys
+from functools import cached_property
+from pathlib import Path
+
+COMMIT = "f3ef71e"
+
+
+class Released:
+    def __init__(self, folder):
+        self.folder = folder
+        self.env = {"PYTHONPATH": str(folder)}  # makes `python -m queued` run the release
+        archive = subprocess.check_output(
+            ["git", "archive", COMMIT, "queued"], cwd=Path(__file__).parents[2]
+        )
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+
+    @cached_property
+    def schema_1(self):
+        """The SQL that creates the release's schema."""
+        return subprocess.check_output(
+            [sys.executable, "-m", "queued", "migrate", "--sql"],
+            cwd=self.folder,
+            env={**os.environ, **self.env, "QUEUED_DSN": "dbname=unused"},
+            text=True,
+        )
