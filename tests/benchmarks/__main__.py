@@ -19,6 +19,7 @@ from . import (
     reactions,
     side_by_side,
     steady,
+    upgrade,
     web,
     workloads,
 )
@@ -40,6 +41,7 @@ MODULES = (
     web,
     features,
     steady,
+    upgrade,
 )
 SECTIONS = {section.name: section for module in MODULES for section in module.SECTIONS}
 
