@@ -180,7 +180,7 @@ def test_an_upgrade_that_waits_for_a_lock_gives_way_to_producers_and_daemons(
     (upgrade / "1.sql").write_text("alter table queued.job add column note text;")
     monkeypatch.setattr(migrate, "_MIGRATIONS", [*migrate._MIGRATIONS, upgrade])
     monkeypatch.setattr(migrate, "LATEST", migrate.LATEST + 1)
-    waiting = "select from pg_locks where relation = 'queued.job'::regclass and not granted"
+    waiting = "select from pg_locks where relation = 'queued.migration'::regclass and not granted"
     with ThreadPoolExecutor(1) as thread, psycopg.connect(dsn) as transaction:
         held = client.enqueue("echo", connection=transaction)
         migration = thread.submit(install_schema, dsn)
