@@ -92,6 +92,8 @@ def test_a_backup_of_schema_1_restored_over_a_later_schema_can_be_upgraded(
     run(empty_dsn, released.schema_1)
     run(empty_dsn, "select queued.enqueue('in the backup')")
     run(dsn, "select queued.enqueue('replaced')")
+    for each in (dsn, empty_dsn):
+        run(each, "insert into queued.throttle values ('limited')")
     manifest = run(dsn, MANIFEST)
     # It cannot drop the schema, which still holds the later objects, and reports that.
     restore(dump(empty_dsn, tmp_path / "dump"), dsn, "--clean", check=False)

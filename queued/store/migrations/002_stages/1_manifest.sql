@@ -19,10 +19,14 @@ begin
             queued.job_state, queued.unique_lock, queued.serial_line, queued.dependency,
             queued.recheck, queued.deferred_wake, queued.job_stats;
         drop type if exists queued.wait_state;
-        -- A later view kept this table from being dropped, so the backup's rows were added to it.
+        -- Later views kept these two from being dropped, so the backup's rows were added to them.
         alter table queued.daemon drop if exists broken, drop if exists schema_version,
             drop constraint if exists daemon_pkey;
         delete from queued.daemon a using queued.daemon b where a.id = b.id and a.ctid < b.ctid;
         alter table queued.daemon add primary key (id);
+        alter table queued.throttle drop constraint if exists throttle_pkey;
+        delete from queued.throttle;
+        insert into queued.throttle select name, count(*) from queued.permit group by name;
+        alter table queued.throttle add primary key (name);
     end if;
 end $$;
