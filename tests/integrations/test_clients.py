@@ -14,6 +14,7 @@ import queued
 from queued.devdb import PrivatePostgres
 from tests.support.app import App
 from tests.support.database import install_schema
+from tests.support.stages import delete_all_jobs
 
 
 class Either:
@@ -54,7 +55,7 @@ def served(shared_dsn, tmp_path_factory):
 @pytest.fixture
 def dsn(served):
     with psycopg.connect(served.dsn) as connection:
-        connection.execute("delete from queued.live; delete from queued.history")
+        delete_all_jobs(connection.execute)
     return served.dsn
 
 

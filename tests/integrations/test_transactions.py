@@ -13,6 +13,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 import queued
 from tests.integrations.callers import CALLERS, SqlAlchemy
 from tests.support.database import install_schema
+from tests.support.stages import delete_all_jobs
 
 SECRET = {"card": "4111-secret"}
 
@@ -28,7 +29,8 @@ def other_dsn(lasting_database):
 def dsn(shared_dsn):
     with psycopg.connect(shared_dsn) as connection:
         connection.execute("create table if not exists orders (id int)")
-        connection.execute("delete from queued.live; delete from orders")
+        connection.execute("delete from orders")
+        delete_all_jobs(connection.execute)
     return shared_dsn
 
 

@@ -37,3 +37,9 @@ def unblock_all(sql):
     """Does what a daemon does for blocked jobs, until no more can be done."""
     while sql("select done from queued.unblock(1000)") != [(0,)]:
         pass
+
+
+def delete_all_jobs(sql):
+    """Empties the queue, for tests that share a database."""
+    tables = "claimed pending outcome job_state unique_lock serial_line dependency recheck job"
+    sql("; ".join(f"delete from queued.{table}" for table in tables.split()))

@@ -13,6 +13,12 @@ from queued.store.queue.jobs import Selection, submit
 
 # Few enough that a daemon which needs one of the rows waits less than its lock_timeout.
 BATCH = 500
+_STAGES = {  # each one's condition, and whether it is final
+    "state = 'pending'": False,
+    "state = 'running'": False,
+    "state = 'cancel_requested'": False,
+    "finished_at is not null": True,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +50,17 @@ def submit_all(
 def matching(selection: Selection) -> Operation[Sequence[int]]:
     """Returns the ids in ascending order, so that parents come before their dependants."""
     where, params = selection.where()
+    # Given all stages at once, PostgreSQL may read every claim again for each job of an owner.
+    stages = ["true"]
+    if selection.state is None:
+        stages = [stage for stage, final in _STAGES.items() if not selection.finality - {final}]
+    searches = [
+        f"(select id from queued.jobs where {where} and {stage} order by id)" for stage in stages
+    ]
     # Packed, since millions of rows would take seconds and gigabytes.
     [[packed]] = yield Statement(
-        f"select string_agg(int8send(id), '' order by id) from queued.jobs where {where}",
+        "select string_agg(int8send(id), '')"
+        f" from (select id from ({' union all '.join(searches)}) found order by id) ascending",
         params,
         timeout_s=600,
     )

@@ -91,15 +91,13 @@ class Selection:
             params["ids"] = number_array(self.ids)
         if self.state is not None:
             params["state"] = self.state.value
-        # PostgreSQL sees from this that one of the view's two tables need not be read.
+        # PostgreSQL sees from this which of the view's stages need not be read.
         conditions += [f"finished_at is {'not ' if final else ''}null" for final in self.finality]
         if self.since is not None:
             # A plain column where that will do, since PostgreSQL has statistics for it.
             columns = ["finished_at" if final else "created_at" for final in self.finality]
             conditions.append(f"{min(columns, default=_LAST_NEWS)} >= %(since)s")
-        # These conditions are redundant too, but let PostgreSQL use a small index.
-        if self.ids is None and self.state in (State.RUNNING, State.CANCEL_REQUESTED):
-            conditions.append("id = any((select queued.running_ids())::bigint[])")
+        # This condition is redundant too, but spares PostgreSQL a look at every job's attempts.
         if self.ids is None and self.error is not None:
             conditions.append(
                 "id = any(array(select job_id from queued.attempt"
@@ -115,9 +113,12 @@ def find(selection: Selection, limit: int, *, diagnostics: bool) -> Operation[li
 
 
 def newest(columns: str, selection: Selection, limit: int) -> Operation[Rows]:
-    if selection.ids is None and (selection.since or selection.name):
-        selection = replace(selection, ids=(yield from newest_ids(selection, limit)))
-    where, params = selection.where()
+    """Finds the ids first, so that the search reads only the tables that its filter needs."""
+    ids = selection.ids
+    if ids is None:
+        search = _newest_ids_since if selection.since else _newest_ids
+        ids = yield from search(selection, limit)
+    where, params = replace(selection, ids=ids).where()
     return (
         yield from execute(
             f"select {columns} from queued.jobs where {where} order by id desc limit %(limit)s",
@@ -127,8 +128,31 @@ def newest(columns: str, selection: Selection, limit: int) -> Operation[Rows]:
     )
 
 
-def newest_ids(selection: Selection, limit: int) -> Operation[list[int]]:
-    """Finds jobs by a condition that has no index: a time, or the name of a live job.
+def narrowed(selection: Selection, limit: int) -> Operation[Selection]:
+    """Finds the newest jobs by index alone, if the filter does not depend on their stage.
+
+    The client cannot use this, because a granted role may read only the view.
+    """
+    plain = Selection(name=selection.name, owner=selection.owner, before=selection.before)
+    if selection != plain:
+        return selection
+    return replace(selection, ids=(yield from _newest_ids(selection, limit, "queued.job")))
+
+
+def _newest_ids(
+    selection: Selection, limit: int, source: str = "queued.jobs"
+) -> Operation[list[int]]:
+    where, params = selection.where()
+    rows = yield from execute(
+        f"select id from {source} where {where} order by id desc limit %(limit)s",
+        limit=limit,
+        **params,
+    )
+    return [job_id for [job_id] in rows]
+
+
+def _newest_ids_since(selection: Selection, limit: int) -> Operation[list[int]]:
+    """Finds jobs by a time, which has no index.
 
     PostgreSQL would scan the primary key backwards until it has enough jobs. If few match, that is
     several times slower than reading the table, so that scan is kept short.
@@ -138,17 +162,20 @@ def newest_ids(selection: Selection, limit: int) -> Operation[list[int]]:
     for final in (False, True):
         if selection.finality - {final}:
             continue
+        top = yield from _newest_ids(Selection(before=selection.before, final=final), 1)
+        floor = found[-1] if len(found) == limit else 0
+        if not top or top[0] <= floor:
+            continue
         where, params = replace(selection, final=final).where()
-        table, _ = Selection(before=selection.before, final=final).where()
         search = f"select id from queued.jobs where {where} and id > %(floor)s::bigint"
-        params |= {"floor": found[-1] if len(found) == limit else 0, "limit": limit}
-        is_indexed = final and selection.since is None
-        near = f"and id > (select max(id) from queued.jobs where {table}) - {_SHORT_WALK}"
+        near = max(floor, top[0] - _SHORT_WALK)
         rows = yield from execute(
-            f"{search} {'' if is_indexed else near} order by id desc limit %(limit)s", **params
+            f"{search} order by id desc limit %(limit)s", floor=near, limit=limit, **params
         )
-        if len(rows) < limit and not is_indexed:
-            rows = yield from execute(f"{search} order by -id limit %(limit)s", **params)
+        if len(rows) < limit and near > floor:
+            rows = yield from execute(
+                f"{search} order by -id limit %(limit)s", floor=floor, limit=limit, **params
+            )
         found = sorted({*found, *(job_id for [job_id] in rows)}, reverse=True)[:limit]
     return found
 

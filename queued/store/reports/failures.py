@@ -29,7 +29,8 @@ def by_error(selection: Selection, limit: int) -> Operation[list[FailureGroup]]:
     rows = yield from execute(
         "select name, coalesce(last_error, message), count(*),"
         " count(*) filter (where retried_as is null), max(id), min(finished_at), max(finished_at)"
-        f" from queued.jobs where {where} group by 1, 2 order by 3 desc, 5 desc limit %(limit)s",
+        f" from queued.failed_jobs where {where}"
+        " group by 1, 2 order by 3 desc, 5 desc limit %(limit)s",
         limit=limit,
         **params,
     )

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from queued.job import State
 from queued.store.driver.statement import Operation, execute, number_array
-from queued.store.queue.jobs import Selection, newest
+from queued.store.queue.jobs import Selection, narrowed, newest
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ def summaries(selection: Selection, limit: int) -> Operation[list[Summary]]:
         coalesce(finished_at, started_at, created_at), left(coalesce(
             case when state in ('failed', 'pending') then last_error
                 when finished_at is null then phase end, message), 300)""",
-        selection,
+        (yield from narrowed(selection, limit)),
         limit,
     )
     return [Summary(job_id, name, State(state), *rest) for job_id, name, state, *rest in rows]
@@ -43,7 +43,7 @@ def summaries(selection: Selection, limit: int) -> Operation[list[Summary]]:
 def sizes(selection: Selection, limit: int) -> Operation[dict[int, int]]:
     """The bytes of each job's payload and result, the newest first."""
     columns = "id, octet_length(payload::text) + coalesce(octet_length(result::text), 0)"
-    rows = yield from newest(columns, selection, limit)
+    rows = yield from newest(columns, (yield from narrowed(selection, limit)), limit)
     return {job_id: int(size) for job_id, size in rows}
 
 

@@ -108,5 +108,7 @@ def backlogs() -> Operation[dict[str, Backlog]]:
 
 def unretried_failures() -> Operation[dict[str, int]]:
     """Counts each handler's failed jobs that were not retried."""
-    rows = yield from execute("select name, jobs from queued.unretried_failures")
+    rows = yield from execute(
+        "select name, count(*) from queued.failed_jobs where retried_as is null group by name"
+    )
     return {name: int(count) for name, count in rows}

@@ -1,8 +1,15 @@
 -- last_error and history are for operators: they are NULL to a role that cannot read attempts.
--- The stages are a union of plain tables, so PostgreSQL skips those that a condition on `state` or
--- `finished_at` rules out, and merges them by id for "newest first".
+--
+-- The shape is chosen for its plans:
+-- * Each stage has its own branch, so PostgreSQL skips those that a condition on `state` or
+--   `finished_at` rules out, and merges them by id for "newest first". A branch with a WHERE
+--   clause could not be merged, so the column `applies` stands in for one.
+-- * `id` is the stage's, so a list or a range of ids searches the claims once, not once for each id.
+-- * Every stage has its job. The join is outer so that it is dropped when no column needs it.
+-- * Requests to cancel are looked up once for all claims. A lookup for each job would raise the
+--   estimated cost of small queries enough to turn on JIT compilation.
 create view queued.jobs as
-select j.id, j.name, stage.state, j.payload, j.priority, j.owner, counted.attempts,
+select stage.id, j.name, stage.state, j.payload, j.priority, j.owner, counted.attempts,
     case when stage.handler_max_attempts is null then coalesce(s.max_attempts, j.max_attempts)
         else greatest(counted.attempts, coalesce(j.max_attempts, stage.handler_max_attempts))
     end as max_attempts,
@@ -14,14 +21,14 @@ select j.id, j.name, stage.state, j.payload, j.priority, j.owner, counted.attemp
     queued.bare_key(j.unique_key) as unique_key, queued.bare_key(j.serial_key) as serial_key,
     j.after,
     case when has_table_privilege('queued.attempt'::regclass, 'select') then (
-        select a.error from queued.attempt a where a.job_id = j.id and a.error is not null
+        select a.error from queued.attempt a where a.job_id = stage.id and a.error is not null
         order by a.claim desc limit 1
     ) end as last_error,
     case when has_table_privilege('queued.attempt'::regclass, 'select') then (
         select coalesce(json_agg(to_jsonb(entry) - 'claim' order by claim), '[]') from (
             select a.claim, a.number as attempt, a.started_at, a.finished_at, a.duration_ms,
                 a.host, a.outcome, a.message, a.error, a.diagnostics
-            from queued.attempt a where a.job_id = j.id
+            from queued.attempt a where a.job_id = stage.id
             union all
             select stage.claim, counted.attempts, stage.started_at, stage.finished_at,
                 stage.duration_ms, stage.host,
@@ -30,20 +37,30 @@ select j.id, j.name, stage.state, j.payload, j.priority, j.owner, counted.attemp
             where stage.state in ('running', 'cancel_requested', 'completed')
         ) entry
     ) end as history
-from queued.job j
-join (
+from (
     select id, state, claim, started_at, finished_at, duration_ms, host, handler_max_attempts,
-        counts_attempt, message, result, retried_as
+        counts_attempt, message, result, retried_as, true as applies
     from queued.outcome
     union all
     select id, 'pending'::queued.state, null::bigint, null::timestamptz, null::timestamptz,
-        null::real, null::text, null::integer, false, null::text, null::json, null::bigint
+        null::real, null::text, null::integer, false, null::text, null::json, null::bigint, true
     from queued.pending
     union all
-    select id, case when (select cancel_requested_at from queued.job_state where id = c.id) is null
-            then 'running' else 'cancel_requested' end::queued.state,
-        token, started_at, null, null, host, max_attempts, true, null, null, null
+    select id, 'running'::queued.state, token, started_at, null::timestamptz, null::real, host,
+        max_attempts, true, null::text, null::json, null::bigint,
+        id not in (
+            select id from queued.job_state where cancel_requested_at is not null
+                and id = any(array(select unnest(ids) from queued.claimed)))
     from (select unnest(ids) as id, token, started_at, host, max_attempts from queued.claimed) c
-) stage on stage.id = j.id
-left join queued.job_state s on s.id = j.id
-cross join lateral (select coalesce(s.attempts, 0) + stage.counts_attempt::integer) counted(attempts);
+    union all
+    select id, 'cancel_requested'::queued.state, token, started_at, null::timestamptz, null::real,
+        host, max_attempts, true, null::text, null::json, null::bigint,
+        id in (
+            select id from queued.job_state where cancel_requested_at is not null
+                and id = any(array(select unnest(ids) from queued.claimed)))
+    from (select unnest(ids) as id, token, started_at, host, max_attempts from queued.claimed) c
+) stage
+left join queued.job j on j.id = stage.id
+left join queued.job_state s on s.id = stage.id
+cross join lateral (select coalesce(s.attempts, 0) + stage.counts_attempt::integer) counted(attempts)
+where stage.applies;
