@@ -6,7 +6,7 @@ create index outcome_unhappy on queued.outcome (state, id) where state <> 'compl
 -- The finished jobs stay where they are, so that no payload is copied.
 alter table queued.history rename to job;
 alter index queued.history_pkey rename to job_pkey;
-alter index queued.history_name rename to job_name;
+drop index queued.history_name;
 alter index queued.history_owner rename to job_owner;
 alter table queued.job
     drop started_at, drop finished_at, drop cancel_requested_at, drop claim, drop retried_as,
@@ -21,5 +21,8 @@ alter table queued.job rename own_max_attempts to max_attempts;  -- NULL means t
 create sequence queued.job_id owned by queued.job.id;
 select setval('queued.job_id', last_value, is_called) from queued.live_id_seq;
 alter table queued.job alter id set default nextval('queued.job_id');
+-- The condition is always true. It keeps a lookup by id alone from reading this whole index, which
+-- PostgreSQL finds as cheap as the primary key while its statistics call the table empty.
+create index job_name on queued.job (name, id) where name is not null;
 create index job_after on queued.job using gin (after) with (fastupdate = off)
     where after is not null;

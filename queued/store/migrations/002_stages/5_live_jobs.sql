@@ -60,7 +60,8 @@ create table queued.serial_line (
     has_turn boolean not null default false,
     key text collate "C" not null
 );
-create index serial_line_order on queued.serial_line (key, job_id);
+-- The condition keeps lookups by job_id off this index, as with job_name.
+create index serial_line_order on queued.serial_line (key, job_id) where key is not null;
 create unique index serial_line_turn on queued.serial_line (key) where has_turn;
 
 -- A row says that the child still waits for the parent, or must be cancelled because of it.

@@ -11,15 +11,14 @@ declare
     parents bigint[];
     purged bigint[];
 begin
-    if exists (select from queued.job where after && locked and after is not null) then
-        parents := array(
-            select p.id from queued.outcome p where p.id = any(locked) and (
-                select true from queued.job j
-                left join lateral (select * from queued.outcome where id = j.id offset 0) o on true
-                where after @> array[p.id] and after is not null and (o.id is null or keeps_chains
-                    and p.state = 'completed' and o.state <> 'completed' and o.retried_as is null)
-                limit 1));
-    end if;
+    -- One probe for each job, since `after && locked` costs the jobs times all their dependants.
+    parents := array(
+        select p.id from queued.outcome p where p.id = any(locked) and (
+            select true from queued.job j
+            left join lateral (select * from queued.outcome where id = j.id offset 0) o on true
+            where after @> array[p.id] and after is not null and (o.id is null or keeps_chains
+                and p.state = 'completed' and o.state <> 'completed' and o.retried_as is null)
+            limit 1));
     with gone as (
         delete from queued.outcome o where id = any(locked)
             and id not in (select unnest(parents))
