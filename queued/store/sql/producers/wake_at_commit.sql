@@ -4,7 +4,8 @@ create function queued.wake_at_commit() returns trigger language plpgsql securit
 set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 begin
     delete from queued.deferred_wake where ctid = new.ctid;
-    if current_query() !~* '\mprepare\s+transaction\M' then
+    -- There is no current query when a statement of the extended protocol commits by itself.
+    if coalesce(current_query(), '') !~* '\mprepare\s+transaction\M' then
         perform pg_notify(left('queued.wake', 63), new.name);
     end if;
     return null;
