@@ -6,6 +6,9 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+import queued
+from queued.devdb import PrivatePostgres
+from tests.support.app import App
 from tests.support.stages import make_pending
 
 GATED = {"gate": "gate"}
@@ -99,3 +102,40 @@ def test_a_pass_that_keeps_failing_backs_off_and_then_recovers(app, client, sql)
     assert later - earlier > timedelta(seconds=1)
     sql("alter table queued.claimed drop constraint still")
     assert client.wait(job_id, 30).attempts == 1
+
+
+def test_a_new_output_column_of_claim_does_not_disturb_a_running_daemon(app, client, sql):
+    daemon = app.run("echo")
+    for _ in range(10):  # By now the statement is prepared.
+        client.wait(client.enqueue("echo"), 30)
+    [[old]] = sql("select pg_get_functiondef('queued.claim'::regproc)")
+    new = old.replace("OUT token", "OUT added text, OUT token")
+    assert new != old
+    sql(f"drop function queued.claim; {new}")
+    assert client.wait(client.enqueue("echo", 7), 30).result == 7
+    assert "cached plan" not in "".join(daemon.lines)
+
+
+def test_a_two_phase_transaction_can_enqueue_while_a_daemon_is_idle(tmp_path):
+    settings = {"fsync": "off", "max_prepared_transactions": "2"}
+    with (
+        PrivatePostgres(tmp_path / "postgres", settings) as server,
+        App(tmp_path / "app", server.dsn) as app,
+        queued.Client(server.dsn) as client,
+        psycopg.connect(server.dsn, autocommit=True) as listener,
+        psycopg.connect(server.dsn) as connection,
+    ):
+        app.run("echo")
+        is_idle = "select last_value > date_part('epoch', now()) * 1000 from queued.notify_until"
+        app.until(lambda: listener.execute(is_idle).fetchone()[0], "the daemon to listen")
+        connection.tpc_begin("two-phase")
+        job_id = client.enqueue("echo", connection=connection)
+        connection.tpc_prepare()
+        connection.tpc_commit()
+        assert client.wait(job_id, 30).state == "completed"
+
+        # An ordinary transaction on such a server still wakes the daemons.
+        listener.execute('''listen """queued"".wake"''')
+        client.enqueue("ordinary")
+        assert "ordinary" in (notice.payload for notice in listener.notifies(timeout=10))
+        assert listener.execute("select from queued.deferred_wake").fetchall() == []

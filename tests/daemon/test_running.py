@@ -87,7 +87,8 @@ def test_a_backlog_goes_through_in_batches_with_a_folded_log(app, client, sql):
     assert daemon.wait() == 0
     [[right, claims]] = sql(
         "select count(*) filter (where result::text = payload::text and attempts = 1),"
-        " count(distinct claim) from queued.outcome"
+        " count(distinct claim) from queued.jobs"
+        " join (select id, claim from queued.outcome) stored using (id)"
     )
     assert right == 20_000
     assert claims < 2000

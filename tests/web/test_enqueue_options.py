@@ -80,6 +80,7 @@ def test_every_option_is_in_the_openapi_schema_and_the_manual(operator):
     [
         ({"priorty": None}, "priorty is not an option of enqueue. These are: max_attempts, "),
         ({"confined": True}, "confined is not an option"),
+        ({"caller": 1}, "caller is not an option"),
         ({"connection": object()}, "job.enqueue cannot use a connection"),
         ({"run_at": RUN_AT, "delay": timedelta(0)}, "not both"),
     ],
@@ -91,7 +92,13 @@ def test_as_text_refuses(options, message):
 
 def test_submit_text_keeps_a_confined_client_to_its_owner(client):
     ana = client.as_owner("ana")
-    for texts in ({"owner": "bob"}, {"confined": "false"}):
+    for texts in ({"owner": "bob"}, {"confined": "false"}, {"caller": "1"}):
         with pytest.raises(InvalidValue):
             ana.session.perform(calls.submit_text(ana, "work", ["{}"], texts))
     assert client.jobs() == []
+
+
+def test_a_request_cannot_claim_to_come_from_a_job(operator, client):
+    job_id = client.enqueue("work", unique_key="k")
+    answer = operator.post("/api/jobs", json={"name": "work", "unique_key": "k", "caller": job_id})
+    assert answer.is_client_error and "caller" in answer.text

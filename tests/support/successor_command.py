@@ -1,0 +1,25 @@
+"""A command that enqueues its successor under its own unique key, by the route that it is named."""
+
+import os
+import subprocess
+import sys
+
+import psycopg
+
+import queued
+
+if __name__ == "__main__" and (left := int(input())):
+    name, payload = os.environ["QUEUED_JOB_NAME"], str(left - 1)
+    command = [sys.executable, "-m", "queued", "enqueue", name, "--unique-key", "k"]
+    if name == "cli":
+        subprocess.run([*command, payload], check=True)
+    elif name == "cli_file":
+        subprocess.run([*command, "--from", "-"], input=payload, text=True, check=True)
+    elif name == "client":
+        queued.Client().enqueue(name, left - 1, unique_key="k")
+    else:
+        with psycopg.connect(sys.argv[1]) as connection:
+            connection.execute(
+                "select queued.submit(%s, array[%s], unique_key => 'k', caller => %s)",
+                [name, payload, os.environ["QUEUED_JOB_ID"]],
+            )
