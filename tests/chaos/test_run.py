@@ -46,8 +46,9 @@ def test_a_timeout_in_a_thread_neither_overlaps_its_retry_nor_stops_a_neighbour(
 
 
 def copy_without(folder, file, *edits):
-    """A copy of the product in which each of these texts is replaced."""
-    shutil.copytree(Path(queued.__file__).parent, folder / "queued")
+    """A copy of the product in which each of these texts is replaced. A later call adds to it."""
+    if not folder.exists():
+        shutil.copytree(Path(queued.__file__).parent, folder / "queued")
     path = folder / "queued" / file
     text = path.read_text()
     for old, new in edits:
@@ -65,6 +66,17 @@ def test_the_checker_catches_a_product_without_the_ownership_check(tmp_path):
         (" where token = any(tokens)", ""),
         ("select id, token, started_at", "select id, held.token, started_at"),
         ("using (id, token)", "using (id)"),
+    )
+    # A daemon that has noticed the end of its lease stores a completion this way.
+    copy_without(
+        product,
+        "store/sql/outcomes/record_attempts.sql",
+        (
+            "select r from json_populate_recordset",
+            "select json_populate_record(r, json_build_object('claim', coalesce((select token"
+            " from queued.claimed where r.id = any(ids) and r.state = 'completed'), r.claim)))"
+            " from json_populate_recordset",
+        ),
     )
     deck = [faults.freeze_while_finishing]
     report = run(tmp_path, seed=1, jobs=0, faults=2, deck=deck, product=product)
