@@ -1,0 +1,48 @@
+"""Of the blocked jobs of one call, only the first is rechecked. The others must not be forgotten."""
+
+import psycopg
+import pytest
+
+from tests.support.stages import claim_all, finish, unblock_all
+
+
+def ready(sql):
+    unblock_all(sql)
+    rows = sql("select id from queued.pending where wait_state = 'ready' order by id")
+    return [job_id for [job_id] in rows]
+
+
+@pytest.mark.parametrize("serial_key", [None, "k"])
+@pytest.mark.parametrize("ends", ["before the call", "before the commit", "after the commit"])
+@pytest.mark.parametrize("state", ["completed", "failed"])
+def test_the_others_go_on_when_the_first_is_cancelled(client, dsn, sql, serial_key, ends, state):
+    def end_parent(now):
+        if now == ends:
+            finish(sql, [parent], state)
+        unblock_all(sql)
+
+    parent = client.enqueue("a")
+    claim_all(sql)
+    end_parent("before the call")
+    with psycopg.connect(dsn) as transaction:
+        first, *others = client.enqueue_many(
+            "a", [1, 2, 3], after=[parent], serial_key=serial_key, connection=transaction
+        )
+        transaction.execute("select queued.cancel(%s)", [first])
+        end_parent("before the commit")
+    unblock_all(sql)
+    end_parent("after the commit")
+    if state == "failed":
+        assert {client.get(job_id).state for job_id in others} == {"cancelled"}
+    else:
+        assert ready(sql) == (others[:1] if serial_key else others)
+
+
+def test_an_old_snapshot_cannot_enqueue_the_key_of_a_job_that_has_started_since(client, dsn, sql):
+    client.enqueue("a", unique_key="k")
+    with psycopg.connect(dsn) as transaction:
+        transaction.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        transaction.execute("select 1")
+        claim_all(sql)
+        with pytest.raises(psycopg.errors.SerializationFailure):
+            transaction.execute("select queued.enqueue('a', unique_key => 'k')")
