@@ -1,4 +1,4 @@
-"""Of the blocked jobs of one call, only the first is rechecked. The others must not be forgotten."""
+"""Only the first blocked job of a call is rechecked. The others must not be forgotten."""
 
 import psycopg
 import pytest
