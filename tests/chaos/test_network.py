@@ -8,6 +8,7 @@ import pytest
 
 import queued
 from tests.support.processes import is_dead
+from tests.support.stages import claim_all, finish
 
 BIG = "x" * 4_000_000  # more than the sockets between a server and its client can hold
 
@@ -153,15 +154,31 @@ def test_a_job_that_waits_for_a_worker_is_dropped_when_its_daemon_is_given_up(ap
     assert len(app.trace("start", id=job_id)) == 1
 
 
+@pytest.fixture(params=["in the claim", "after the claim"])
+def large_job(request, client, sql):
+    """The statement with a large reply, and the options of a job that causes it.
+
+    A claim carries the results of a job's parents. A large payload is read after its commit.
+    """
+    if request.param == "after the claim":
+        return "j.payload::text", {"payload": {"filler": BIG}}
+    parent = client.enqueue("parent")
+    claim_all(sql)
+    finish(sql, [parent], "completed")
+    sql("update queued.outcome set result = to_json(%s::text)", BIG)
+    return ".claim(", {"after": [parent]}
+
+
 @pytest.mark.parametrize("limit", ["", "max_running = 5"])
 def test_a_daemon_that_freezes_while_a_claim_is_being_sent_holds_up_no_other(
-    app, far_app, proxy, client, limit
+    app, far_app, proxy, client, limit, large_job
 ):
+    statement, options = large_job
     daemon = far_app.run(f"work\n{limit}", daemon='stale_after = "3s"')
     running = client.enqueue("work", {"gate": "gate"})
     far_app.wait_for_trace("start")
-    trap = proxy.choke_reply(".claim(", "xxxx")
-    in_transit = client.enqueue("work", {"filler": BIG})
+    trap = proxy.choke_reply(statement, "xxxx")
+    in_transit = client.enqueue("work", **options)
     far_app.until(trap.sprung.is_set)
     daemon.signal(signal.SIGSTOP)
     app.open_gate()
@@ -169,10 +186,13 @@ def test_a_daemon_that_freezes_while_a_claim_is_being_sent_holds_up_no_other(
     assert [client.wait(job_id, 30).state for job_id in (running, in_transit)] == ["completed"] * 2
 
 
-def test_a_claim_stuck_in_a_dead_connection_is_cleared_by_its_own_daemon(far_app, proxy, client):
+def test_a_claim_stuck_in_a_dead_connection_is_cleared_by_its_own_daemon(
+    far_app, proxy, client, large_job
+):
+    statement, options = large_job
     daemon = far_app.run("work", daemon='stale_after = "3s"')
-    trap = proxy.choke_reply(".claim(", "xxxx")
-    job_id = client.enqueue("work", {"filler": BIG})
+    trap = proxy.choke_reply(statement, "xxxx")
+    job_id = client.enqueue("work", **options)
     far_app.until(trap.sprung.is_set)
     proxy.stall()
     daemon.wait_for("database.lost")
