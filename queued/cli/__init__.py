@@ -27,6 +27,7 @@ COMMANDS = {
     "status": ("status", "Show the backlog, the failures and the daemons."),
     "jobs": ("jobs", "List jobs, the newest first."),
     "show": ("show", "Show one job, its attempts and what it waits for."),
+    "logs": ("output", "Show what a job has printed and logged, by attempt."),
     "cancel": ("changes", "Cancel pending jobs, and ask running ones to stop."),
     "retry": ("changes", "Run failed or cancelled jobs again."),
     "purge": ("changes", "Delete finished jobs."),

@@ -12,9 +12,11 @@ from queued.cli.jobs import attempts, progress_of
 from queued.cli.options import connect, json_option
 from queued.cli.terminal import local_time, print_json, say, span_ms
 from queued.job import Attempt, Job, State
+from queued.store.reports import output
 from queued.store.reports.waiting import Wait, waits_for
 
 _MAX_VALUE_LENGTH = 2000
+_OUTPUT_LINES = 10
 
 
 @click.command()
@@ -36,6 +38,11 @@ def show(job_id: int, as_json: bool) -> None:
             say(f"{label:<12}{_moment(value) if isinstance(value, datetime) else value}")
     for attempt in job.history or ():
         _show_attempt(attempt)
+    if is_operator and (lines := client.session.perform(output.tail(job_id, _OUTPUT_LINES))):
+        say()
+        say(f"The end of its output (`queued logs {job_id}` has more):")
+        for line in lines:
+            say(f"    {_cut(line.expandtabs())}")
 
 
 def _facts(job: Job, waits: list[Wait]) -> Iterator[tuple[str, object]]:

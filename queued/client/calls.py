@@ -15,6 +15,7 @@ from queued.options import MAX_ID, OPTIONS, Options, as_text, checked_priority, 
 from queued.store.driver.statement import Operation, Pause
 from queued.store.queue import jobs as store
 from queued.store.queue.jobs import Selection
+from queued.store.reports import output as job_output
 from queued.values import checked_delay, checked_integer, checked_text, encode, encode_each
 
 _NO_PAYLOAD: Any = {}
@@ -85,6 +86,13 @@ def get(caller: Caller, job_id: int) -> Operation[Job]:
     selection = Selection(ids=[_checked_id(job_id)], owner=caller.owner)
     for job in (yield from store.find(selection, 1, diagnostics=caller.owner is None)):
         return job
+    raise _not_found(job_id)
+
+
+def output(job_id: int, after: str) -> Operation[job_output.OutputPage]:
+    """Returns the job's output after a cursor. The caller checks that an operator is asking."""
+    if page := (yield from job_output.read(_checked_id(job_id), after)):
+        return page
     raise _not_found(job_id)
 
 

@@ -113,6 +113,13 @@ def memory_size(value: object) -> int:
     return size
 
 
+def output_size(value: object) -> int:
+    size = value if type(value) is int else parse_size(text(value))
+    if not 2**10 <= size <= 2**24:
+        raise ValueError('must be from 1K to 16M, such as "64K", or "none".')
+    return size
+
+
 def rate_limit(value: object) -> RateLimit:
     if isinstance(value, RateLimit):
         return value

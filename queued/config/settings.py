@@ -93,7 +93,9 @@ class Log(Settings):
     level: Annotated[str, plain(one_of("debug", "info", "warning", "error"))] = _setting(
         "info", "`debug`, `info`, `warning` or `error`."
     )
-    handler_output: _Flag = _setting(True, "`false` keeps what handlers print out of the log.")
+    handler_output: _Flag = _setting(
+        True, "`false` keeps what handlers print out of the log and the database."
+    )
 
 
 class Retention(Settings):
@@ -142,6 +144,9 @@ class Handler(Settings):
     )
     memory_limit: Annotated[int | None, plain(checks.memory_size, off="none")] = _setting(
         "none", 'The most memory that an attempt may use: `"512M"`.'
+    )
+    keep_output: Annotated[int | None, plain(checks.output_size, off="none")] = _setting(
+        "64K", 'The most output stored for an attempt: its start and its end. Or `"none"`.'
     )
     recover: Annotated[Literal["retry", "fail"], plain(one_of("retry", "fail"))] = _setting(
         "retry", '`"fail"` never runs an interrupted job again, and leaves it for review.'

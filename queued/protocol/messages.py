@@ -14,10 +14,11 @@ from __future__ import annotations
 import json
 import pickle
 from collections.abc import Sequence
-from typing import NamedTuple, Union
+from typing import Any, NamedTuple, Union
 
 from queued.outcome import Kind, Outcome
 from queued.protocol.jobs import JobList
+from queued.protocol.output import Destination
 
 _LENGTH_BYTES = 8
 _PICKLE_PROTOCOL = 5  # The worker's Python may be older than the supervisor's.
@@ -73,12 +74,23 @@ class JobProgressed(NamedTuple):
     percent: float | None
 
 
+class LogDetails(NamedTuple):
+    """What a log record has beside its level and its message."""
+
+    logger: str
+    extra: dict[str, Any]
+    named: dict[str, Any]  # the values given to `job.log`, which the message shows too
+    traceback: str
+
+
 class JobOutput(NamedTuple):
     batch: int | None  # None where no job is known to have written it
     position: int
     stream: str
     level: str
     line: str
+    destination: Destination = "both"
+    details: LogDetails | None = None
 
 
 class JobEnded(NamedTuple):

@@ -176,6 +176,7 @@ class Daemon:
         await server.listen()
         self._spawn(server.keep_listening())
         self._spawn(self._writer.run())
+        self._spawn(self._writer.output.run(self._dispatcher.slots.batches))
         self._spawn(monitor_jobs(self._dispatcher, self._for_outcomes))
         self._notifier.status(self._status())
         self._notifier.ready()

@@ -90,6 +90,8 @@ class Dispatcher:
             case commands.LogOutput():
                 if self.log_output:
                     job_log.output(command.job and command.job.record, command.output)
+                    if command.job:
+                        self._writer.output.add(command.job, command.output)
             case commands.LogLingering():
                 fields = job_log.fields(command.job.record)
                 log.warning("job.lingering", **fields, error=command.reason.error)

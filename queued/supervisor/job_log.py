@@ -18,6 +18,11 @@ from queued.store.queue.leases import HeldJob
 from queued.supervisor.claimed import Claim
 
 _RECOVERED = (Kind.CRASHED, Kind.ABANDONED, Kind.INTERRUPTED)
+# A handler's fields cannot take these names, even on a line that lacks them.
+_RESERVED_FIELDS = frozenset(
+    {"timestamp", "level", "event", "job_id", "handler", "attempt", "max_attempts", "meta"}
+    | {"traceback", "exception", "exc_info", "self", "method_name"}  # structlog uses the last four.
+)
 _UNREQUESTED_CANCELLATION = {  # The store uses the same words.
     "message": "The job failed.",
     "error": "The handler stopped as if cancelled, but nobody had asked it to",
@@ -34,8 +39,18 @@ def fields(job: JobRecord | HeldJob) -> dict[str, object]:
 
 
 def output(job: JobRecord | None, written: JobOutput) -> None:
-    write = getattr(log, written.level)
-    write("job.output", **(fields(job) if job else {}), stream=written.stream, line=written.line)
+    if written.destination == "store":
+        return
+    event = {**(fields(job) if job else {}), "stream": written.stream, "line": written.line}
+    if details := written.details:
+        event["logger"] = details.logger
+        if details.traceback:
+            event["traceback"] = details.traceback
+        for name, value in (details.extra | details.named).items():
+            while name in event or name in _RESERVED_FIELDS:
+                name = f"extra_{name}"
+            event[name] = value
+    getattr(log, written.level)("job.output", **event)
 
 
 def cancelled_by_parents(jobs: list[dict[str, Any]] | None) -> None:

@@ -23,6 +23,7 @@ from queued.supervisor import job_log
 from queued.supervisor.claimed import ClaimedJob
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.commands import RecordCompletions, RecordOutcome, ReturnJobs
+from queued.supervisor.output_writer import OutputWriter
 from queued.supervisor.polling import CompletionsStored, Notified, PassEvent, ResultsStored
 from queued.system.inbox import Inbox, Wakeup
 
@@ -53,6 +54,7 @@ class OutcomeWriter:
         self._claim_inbox = claim_inbox
         self._wakeup = Wakeup()
         self.completion_log = job_log.CompletionLog()
+        self.output = OutputWriter(connection)  # A job's output is stored before its outcome.
         # An outcome stays in one of these until it is stored.
         self._completions: list[RecordCompletions] = []
         self._being_written: list[RecordCompletions] = []
@@ -90,8 +92,7 @@ class OutcomeWriter:
         return self._results + [entry for _, entry in self._postponed]
 
     def held(self) -> Iterator[tuple[int, int]]:
-        for completions in self._completions + self._being_written:
-            yield from zip(completions.jobs.ids, repeat(completions.claim.token))
+        yield from _attempts_of(self._completions + self._being_written)
         yield from ((job.record.id, job.token) for job, _ in self._entries())
 
     @property
@@ -111,6 +112,7 @@ class OutcomeWriter:
         return (
             sum(jobs for jobs, _ in sizes) > 3 * _MAX_JOBS_PER_WRITE
             or sum(characters for _, characters in sizes) > 4 * _MAX_CHARACTERS_PER_WRITE
+            or (bool(sizes) and self.output.is_behind)
             or not all(result.outcome for _, result in self._results)
         )
 
@@ -139,7 +141,10 @@ class OutcomeWriter:
 
     async def _store_completions(self) -> bool:
         """Returns whether they look like part of a flood for which no other job is waiting."""
-        with self._writing(_first_write(map(_size_of_completions, self._completions))) as write:
+        count = _first_write(map(_size_of_completions, self._completions))
+        with_output = self.output.unstored_among(_attempts_of(self._completions[:count]))
+        with self._writing(count) as write:
+            await self.output.store(with_output)
             write.answer = await self._connection.perform(attempts.complete(write.batches))
         if not write.answer:
             return False
@@ -148,6 +153,8 @@ class OutcomeWriter:
 
     def offer(self) -> AbstractContextManager[Write]:
         """The few completions that a claim should store on its way, if there are any."""
+        if self._offered_until and self.output.unstored_among(_attempts_of(self._completions)):
+            self._offered_until = 0
         return self._writing(len(self._completions) if self._offered_until else 0)
 
     @contextmanager
@@ -215,6 +222,7 @@ class OutcomeWriter:
 
     async def _store_first(self, count: int) -> None:
         entries = self._results[:count]
+        await self.output.store(self.output.unstored_among((r.id, r.claim) for _, r in entries))
         answers = await self._connection.perform(attempts.record([r for _, r in entries]))
         del self._results[:count]
         ready_queues = set()
@@ -247,6 +255,11 @@ def _result(job: ClaimedJob, outcome: Outcome, duration_ms: float | None) -> Att
         max_backoff_s=handler.max_backoff.total_seconds(),
     )
     return AttemptResult.of(record.id, job.token, rules, outcome, duration_ms)
+
+
+def _attempts_of(completions: list[RecordCompletions]) -> Iterator[tuple[int, int]]:
+    for each in completions:
+        yield from zip(each.jobs.ids, repeat(each.claim.token))
 
 
 def _size_of_completions(completions: RecordCompletions) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import accumulate
 from typing import Annotated, Any
 
@@ -16,7 +16,7 @@ from queued.client import calls
 from queued.errors import InvalidValue, QueuedError, WrongState
 from queued.job import Job, State
 from queued.store.queue import jobs
-from queued.store.reports import job_summaries
+from queued.store.reports import job_summaries, output
 from queued.values import MAX_BYTES, MAX_DEPTH
 from queued.web.access import Calling
 from queued.web.limits import read_body
@@ -122,6 +122,17 @@ async def get_job(id: int, caller: Calling, services: Shared) -> Response:
     """Only operators get `last_error` and `history`."""
     services.polls.spend(caller.token.id)
     return json_response((await caller.client.get(id)).to_dict())
+
+
+@router.get("/{id}/output", response_model=output.OutputPage, responses=_errors(404, 429))
+async def get_output(
+    id: int, caller: Calling, services: Shared, after: str = output.START
+) -> Response:
+    """What the job has printed and logged, for operators. Pass `cursor` as `after` to go on."""
+    services.polls.spend(caller.token.id)
+    if caller.client.owner is not None:
+        raise HTTPException(403, "Only operators can read a job's output.")
+    return json_response(asdict(await services.perform(calls.output(id, after))))
 
 
 @router.get(

@@ -9,16 +9,17 @@ import sys
 from typing import Any
 
 from queued.protocol.messages import JobOutput
-from queued.protocol.output import Lines
+from queued.protocol.output import Lines, Text
+from queued.worker import log_records
 from queued.worker.channel import Channel
-from queued.worker.execution import Execution, current_execution
+from queued.worker.execution import Execution
+from queued.worker.running_job import RunningJob
 
 
 class Capture:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        # The threads that a sync job starts do not see its context variables.
-        self.sync_execution: Execution | None = None
+        self.running_job = RunningJob()
         self.partial_lines: dict[Execution | None, dict[tuple[str, str], Lines]] = {}
 
     def redirect_streams(self) -> None:
@@ -35,25 +36,42 @@ class Capture:
         own.handlers, own.propagate, own.disabled = [handler], False, False
         own.setLevel(logging.DEBUG)
 
-    def write(self, data: bytes, stream: str, level: str = "info") -> None:
+    def write(self, data: bytes, stream: str) -> None:
         if self._channel.forked:
             os.write(1, data)
             return
-        execution = current_execution.get() or self.sync_execution
+        execution = self.running_job.find()
+        self._send(execution, stream, "info", self._lines(execution, stream, "info").feed(data))
+
+    def write_record(self, record: logging.LogRecord) -> None:
+        level, message, details = log_records.describe(record)
+        if self._channel.forked:
+            os.write(1, f"{message}\n{details.traceback}".rstrip().encode() + b"\n")
+            return
+        execution = self.running_job.find()
+        granted, notice = self._lines(execution, "log", level).admit(1)
+        self._send(execution, "log", level, notice)
+        text = Text(message, "both" if granted else "store")
+        self._channel.send(JobOutput(*_place(execution), "log", level, *text, details))
+
+    def _lines(self, execution: Execution | None, stream: str, level: str) -> Lines:
         streams = self.partial_lines.setdefault(execution, {})
-        if (stream, level) not in streams:
-            streams[stream, level] = Lines()
-        self._send(execution, stream, level, streams[stream, level].feed(data))
+        return streams.get((stream, level)) or streams.setdefault((stream, level), Lines())
 
     def flush(self, execution: Execution | None) -> None:
         """Sends the lines that a job has left without an end."""
         for (stream, level), lines in self.partial_lines.pop(execution, {}).items():
             self._send(execution, stream, level, lines.close())
 
-    def _send(self, execution: Execution | None, stream: str, level: str, lines: list[str]) -> None:
-        batch, position = (execution.batch, execution.position) if execution else (None, 0)
-        for line in lines:
-            self._channel.send(JobOutput(batch, position, stream, level, line))
+    def _send(
+        self, execution: Execution | None, stream: str, level: str, texts: list[Text]
+    ) -> None:
+        for text in texts:
+            self._channel.send(JobOutput(*_place(execution), stream, level, *text))
+
+
+def _place(execution: Execution | None) -> tuple[int | None, int]:
+    return (execution.batch, execution.position) if execution else (None, 0)
 
 
 class _Stream(io.RawIOBase):
@@ -84,9 +102,6 @@ class _LogHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            text = self.format(record)
+            self._capture.write_record(record)
         except Exception:
             self.handleError(record)
-            return
-        level = ("debug", "info", "warning", "error")[min(max(record.levelno // 10, 1), 4) - 1]
-        self._capture.write(text.encode(errors="backslashreplace") + b"\n", "log", level)

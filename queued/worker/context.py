@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable
 from datetime import datetime, timezone
 from functools import cached_property
 from typing import Any, Protocol
@@ -13,6 +13,7 @@ from queued.errors import InvalidValue, JobCancelled, QueuedError
 from queued.protocol.jobs import JobRecord
 from queued.protocol.messages import JobProgressed
 from queued.values import checked_text, encode, encode_each, storable
+from queued.worker.log_records import JobLogger
 
 
 class DaemonHandle(Protocol):
@@ -26,19 +27,10 @@ class DaemonHandle(Protocol):
     ) -> list[int]: ...
 
 
-class _Log(logging.LoggerAdapter):  # type: ignore[type-arg]
-    """A standard logger that also takes values by name: `job.log.info("imported", rows=3)`."""
-
-    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> Any:
-        standard = ("exc_info", "stack_info", "stacklevel", "extra")
-        values = [f" {name}={kwargs.pop(name)!r}" for name in list(kwargs) if name not in standard]
-        return f"{msg}{''.join(values)}", kwargs
-
-
 class JobContext:
     """The running job, as its handler sees it."""
 
-    log = _Log(logging.getLogger("queued.job"), {})
+    log = JobLogger(logging.getLogger("queued.job"), {})
 
     def __init__(self, record: JobRecord, daemon: DaemonHandle, batch: int, position: int) -> None:
         self.id = record.id

@@ -6,7 +6,6 @@ import faulthandler
 import os
 import signal
 import sys
-from functools import partial
 
 from queued import current_job
 from queued.protocol.messages import Load, Loaded, RunBatch
@@ -18,7 +17,6 @@ from queued.worker.capture import Capture
 from queued.worker.channel import Channel, exit_with_children
 from queued.worker.code_versions import CodeVersions
 from queued.worker.daemon_handle import PipeDaemonHandle
-from queued.worker.execution import current_execution, executor_execution
 from queued.worker.sync_runner import SyncRunner
 
 _PARENT_DIED = signal.SIGRTMIN + 5
@@ -34,7 +32,7 @@ def main(shared_fd: str, orders_fd: str, reports_fd: str) -> None:
     channel = Channel(int(orders_fd), int(reports_fd))
     capture = Capture(channel)
     capture.redirect_streams()
-    current_job.find_id = partial(_running_job_id, capture)
+    current_job.find_id = capture.running_job.find_id
     while (orders := channel.receive()) == []:
         pass
     if orders is None:
@@ -51,11 +49,6 @@ def main(shared_fd: str, orders_fd: str, reports_fd: str) -> None:
     code_versions = versions.of_imported_files()
     channel.send(Loaded(is_async, problems, worker.resident_bytes(), code_versions))
     _serve(worker)
-
-
-def _running_job_id(capture: Capture) -> int | None:
-    execution = current_execution.get() or executor_execution.get() or capture.sync_execution
-    return execution.jobs.ids[execution.position] if execution else None
 
 
 def _serve(worker: Worker) -> None:

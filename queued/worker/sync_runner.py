@@ -20,6 +20,7 @@ class SyncRunner:
         self._runs_commands = any(handler.is_command for handler in worker.handlers.values())
         self._directory = os.readlink(b"/proc/self/cwd")  # Unlike getcwd, it works if deleted.
         self._terminated = False
+        worker.capture.running_job.watch_threads()
         signal.signal(signal.SIGTERM, self._on_sigterm)
 
     def run(self, order: RunBatch) -> None:
@@ -29,11 +30,11 @@ class SyncRunner:
             directory_fd = os.open(".", os.O_PATH)
         capture, daemon = self._worker.capture, self._worker.daemon
         batch = BatchRun(self._worker, order)
-        report = batch.report
+        report, running_job = batch.report, capture.running_job
         for handler, execution in batch:
-            capture.sync_execution = execution
+            running_job.sync_execution = execution
             outcome = copy_context().run(run_blocking, execute(handler, execution, daemon))
-            capture.sync_execution = None
+            running_job.sync_execution = None
             if self._terminated:
                 capture.flush(execution)
                 _die_of_sigterm()
@@ -49,7 +50,7 @@ class SyncRunner:
 
     def _on_sigterm(self, *_: object) -> None:
         self._terminated = True
-        if self._worker.capture.sync_execution is None:
+        if self._worker.capture.running_job.sync_execution is None:
             _die_of_sigterm()
         elif not self._runs_commands:  # A command gets its own SIGTERM, and we wait for it.
             raise SystemExit("terminated")  # The handler's `finally` blocks then run.

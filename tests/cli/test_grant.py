@@ -43,6 +43,7 @@ def test_a_granted_role_reaches_no_diagnostics_and_no_table(shell, role):
             app.jobs(error="secret")
         for sql in (
             "select * from queued.attempt",
+            "select * from queued.job_output",
             "delete from queued.job",
             "delete from queued.pending",
             "select * from queued.pending_waits",

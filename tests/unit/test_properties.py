@@ -198,5 +198,6 @@ def test_output_gives_the_same_bounded_lines_however_its_bytes_arrive(data, cuts
 
     lines = lines_of([data])
     assert lines_of(in_pieces(data, cuts)) == lines
+    lines = [line.text for line in lines if line.destination != "store"]
     assert len(lines) == sum(1 for line in data.split(b"\n") if line.strip())
     assert all(len(line) <= output.MAX_LINE_BYTES + 20 and "\n" not in line for line in lines)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from queued.store.queue import output
 from tests.web.server import Server, enqueue
 
 BOOM = {"code": "raise ValueError('secret-marker')"}
@@ -180,3 +181,19 @@ def test_the_api_keeps_to_its_own_schema(server, client, tmp_path):
     )
     assert result.returncode == 0, result.stdout + result.stderr
     assert len(client.jobs()) > 5
+
+
+def test_only_operators_read_output_and_a_cursor_resumes_it(ana, operator, client):
+    job_id = enqueue(ana)
+    client.session.perform(output.store([output.NewChunk(job_id, 7, 0, 1, "é\n")], []))
+    path = f"/api/jobs/{job_id}/output"
+    assert ana.get(path).status_code == 403
+    first = operator.get(path).json()
+    assert ([part["text"] for part in first["parts"]], first["finished"]) == (["é\n"], False)
+    client.session.perform(output.store([output.NewChunk(job_id, 7, 10, 1, "end\n")], []))
+    client.cancel(job_id)
+    rest = operator.get(path, params={"after": first["cursor"]}).json()
+    part = {"attempt": 1, "starts_attempt": False, "omitted_bytes": 7, "text": "end\n"}
+    assert (rest["parts"], rest["finished"]) == ([part], True)
+    assert operator.get(path, params={"after": "x"}).status_code == 422
+    assert operator.get("/api/jobs/999999999/output").status_code == 404

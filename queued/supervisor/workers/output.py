@@ -6,7 +6,7 @@ import select
 from collections import defaultdict
 from collections.abc import Callable
 
-from queued.protocol.output import Lines
+from queued.protocol.output import Lines, Text
 from queued.system.pipes import PipeReader
 from queued.values import storable
 
@@ -25,7 +25,7 @@ class OutputCollector:
         self._lines: dict[str, Lines] = defaultdict(Lines)
         self._stderr_tail = b""
 
-    def read(self) -> list[tuple[str, str]]:
+    def read(self) -> list[tuple[str, Text]]:
         """The stream and the text of each new line."""
         found = []
         for stream, pipe in self._pipes.items() if self._poller.poll(0) else ():
@@ -43,7 +43,7 @@ class OutputCollector:
         """The end of what was written to stderr since the last `flush`."""
         return storable(self._stderr_tail.decode(errors="replace"), _STDERR_TAIL_BYTES).strip()
 
-    def flush(self) -> list[tuple[str, str]]:
+    def flush(self) -> list[tuple[str, Text]]:
         """Returns the lines that were left without an end."""
         self._stderr_tail = b""
         found = [(stream, line) for stream, lines in self._lines.items() for line in lines.close()]

@@ -130,8 +130,11 @@ class WorkerProcess:
     def _on_readable(self) -> None:
         found = self._read()
         left = (len(sent.names) - sent.ended for sent in self._reports.batches.values())
-        # Reading each result as it comes would cost more than a quick job does.
-        if found and isinstance(found[-1], events.JobsCompleted) and any(n > 20 for n in left):
+        # Reading each result or line as it comes would cost more than a quick job does.
+        last = found[-1] if found else None
+        is_quick = isinstance(last, events.JobsCompleted | messages.JobOutput)
+        is_flood = isinstance(last, messages.JobOutput) and last.destination == "store"
+        if is_flood or (is_quick and any(n > 20 for n in left)):
             self._report_pipe.pause(_READ_PAUSE_S)
 
     def _read(self, ended_counts: dict[int, int] | None = None) -> list[Event]:

@@ -10,6 +10,7 @@ import msgspec
 from queued.outcome import Kind
 from queued.protocol import messages
 from queued.protocol.messages import AbortAnswered, BatchEnded, JobEnded, JobOutput, RunBatch
+from queued.protocol.output import Text
 from queued.protocol.shared_state import REGIONS, SharedState
 from queued.supervisor import events
 from queued.supervisor.commands import StartBatch
@@ -39,6 +40,7 @@ class ReportReader:
         self._output = output
         self._free_regions = list(reversed(range(REGIONS)))
         self._unread = bytearray()
+        self._flood: list[JobOutput] = []
         self.has_loaded = False
         self._has_started_a_batch = False
         self.batches: dict[int, _SentBatch] = {}
@@ -66,8 +68,25 @@ class ReportReader:
                     name, fields = _decode_line(line)
                     report = _DECODERS[name](fields)
                 except (msgspec.MsgspecError, KeyError, UnicodeError, RecursionError):
+                    self._end_flood()
                     raise MalformedReport from None
-                self._take(report)
+                if not self._joins_flood(report):
+                    self._take(report)
+            self._end_flood()
+
+    def _joins_flood(self, report: messages.Report) -> bool:
+        """Output that is not for the log is gathered into one event, which costs far less."""
+        joins = type(report) is JobOutput and report.destination == "store" and not report.details
+        if self._flood and not (joins and report[:3] == self._flood[0][:3]):
+            self._end_flood()
+        if joins:
+            self._flood.append(typing.cast(JobOutput, report))
+        return joins
+
+    def _end_flood(self) -> None:
+        if flood := self._flood:
+            self._flood = []
+            self._take(flood[0]._replace(line="\n".join([report.line for report in flood])))
 
     def _take(self, report: messages.Report) -> None:
         if isinstance(report, messages.Loaded):
@@ -133,14 +152,14 @@ class ReportReader:
         else:
             self.events.append(events.JobsCompleted(batch, durations_ns, results))
 
-    def take_unlabelled(self, lines: list[tuple[str, str]]) -> None:
+    def take_unlabelled(self, lines: list[tuple[str, Text]]) -> None:
         """Output from outside Python is put down to a job only if no other can have written it."""
         batch, position = None, 0
         if lines and len(self.batches) == 1:
             [(number, sent)] = self.batches.items()
             if sent.ended >= len(sent.names) - 1:
                 batch, position = number, len(sent.names) - 1
-        self.events += [JobOutput(batch, position, stream, "info", line) for stream, line in lines]
+        self.events += [JobOutput(batch, position, stream, "info", *text) for stream, text in lines]
 
     def unstarted_handlers(self) -> set[str]:
         """The handlers of the worker's batches, if it has never started one."""

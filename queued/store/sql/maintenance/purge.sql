@@ -30,5 +30,6 @@ begin
     delete from queued.job where id = any(purged);
     delete from queued.job_state where id = any(purged);
     delete from queued.attempt where job_id = any(purged);
+    delete from queued.job_output where job_id = any(purged);
     return coalesce(cardinality(purged), 0);
 end $$;

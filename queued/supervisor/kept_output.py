@@ -1,0 +1,82 @@
+"""Decides which parts of one attempt's output are kept: its start and its end. It has no I/O."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_MAX_CHUNK_BYTES = 8 * 1024
+_MIN_CHUNKS = 16  # The end is given up a chunk at a time, so a chunk is a small part of the limit.
+
+
+@dataclass(slots=True)
+class Chunk:
+    start: int
+    size: int
+    data: bytes  # It is empty once the chunk is stored.
+    is_open: bool = True  # It may still grow, since no write has taken it.
+
+
+class KeptOutput:
+    def __init__(self, limit_bytes: int) -> None:
+        self._limit_bytes = limit_bytes
+        self._chunk_bytes = min(limit_bytes // _MIN_CHUNKS, _MAX_CHUNK_BYTES)
+        self._written_bytes = self._kept_bytes = 0
+        self._head_bytes = 0
+        self._tail: deque[Chunk] = deque()
+        self._unstored: dict[int, Chunk] = {}  # by start
+        self._last: Chunk | None = None
+        self.unstored_bytes = 0
+        self.gap: tuple[int, int] | None = None  # the range of bytes that has been given up
+
+    def add(self, data: bytes) -> None:
+        for piece in _split(data, self._chunk_bytes):
+            size, last = len(piece), self._last
+            is_head = self._head_bytes == self._written_bytes <= self._limit_bytes // 2 - size
+            fits = last and last.is_open and last.size + size <= self._chunk_bytes
+            if last and fits and (is_head or self._tail):
+                last.data += piece
+                last.size += size
+            else:
+                last = self._last = Chunk(self._written_bytes, size, piece)
+                self._unstored[last.start] = last
+                if not is_head:
+                    self._tail.append(last)
+            self._head_bytes += size * is_head
+            self._written_bytes += size
+            self._kept_bytes += size
+            self.unstored_bytes += size
+            while self._kept_bytes > self._limit_bytes:
+                oldest = self._tail.popleft()
+                self._kept_bytes -= oldest.size
+                self.gap = (self._head_bytes, oldest.start + oldest.size)
+                self.release(oldest)
+
+    def skip(self, size: int) -> None:
+        """Counts bytes for which there is no room, so that readers see the gap."""
+        self._written_bytes += size
+        self._last = None
+
+    def take(self) -> list[Chunk]:
+        """The chunks to store. They stay here until they are released."""
+        if self._last:
+            self._last.is_open = False
+        return list(self._unstored.values())
+
+    def release(self, chunk: Chunk) -> None:
+        if self._unstored.pop(chunk.start, None):
+            self.unstored_bytes -= chunk.size
+            chunk.data = b""
+
+
+def _split(data: bytes, max_bytes: int) -> Iterator[bytes]:
+    """Splits UTF-8 after a line if it can, and never inside a character."""
+    start = 0
+    while len(data) - start > max_bytes:
+        stop = data.rfind(b"\n", start, start + max_bytes) + 1 or start + max_bytes
+        while data[stop] & 0xC0 == 0x80:
+            stop -= 1
+        yield data[start:stop]
+        start = stop
+    yield data[start:]

@@ -1,0 +1,134 @@
+"""Stores jobs' output in batches: twice a second, and before each job's outcome."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Container, Iterable
+from math import inf
+from typing import NamedTuple
+
+from queued.errors import DatabaseUnavailable, QueuedError
+from queued.logs import log
+from queued.protocol.messages import JobOutput
+from queued.store.driver.connection import LockBusy
+from queued.store.queue import output
+from queued.supervisor.claimed import ClaimedJob
+from queued.supervisor.cluster.connection import SupervisorConnection
+from queued.supervisor.kept_output import KeptOutput
+from queued.system.inbox import Wakeup
+
+_INTERVAL_S = 0.5
+_LOCKED_RETRY_S = 2
+_MAX_BYTES_PER_WRITE = 1024 * 1024
+_MAX_UNSTORED_BYTES = 64 * 1024 * 1024
+_Key = tuple[int, int]  # a job's id, and the token of its claim
+
+
+class _Attempt(NamedTuple):
+    number: int
+    batch: int | None
+    kept: KeptOutput
+
+
+class OutputWriter:
+    def __init__(self, connection: SupervisorConnection) -> None:
+        self._connection = connection
+        self._wakeup = Wakeup()
+        self._turn = asyncio.Lock()
+        self._attempts: dict[_Key, _Attempt] = {}
+        self._unstored: dict[_Key, _Attempt] = {}
+        self._unstored_bytes = 0
+        self._dropped_bytes = 0
+        self._locked_until = 0.0
+
+    def add(self, job: ClaimedJob, written: JobOutput) -> None:
+        if written.destination == "log" or not (limit := job.handler.keep_output):
+            return
+        key = (job.record.id, job.token)
+        if not (attempt := self._attempts.get(key)):
+            if not self._attempts:
+                self._wakeup.wake()
+            attempt = _Attempt(job.record.attempt, written.batch, KeptOutput(limit))
+            self._attempts[key] = attempt
+        kept, data = attempt.kept, _as_text(written).replace("\0", "\\x00").encode() + b"\n"
+        if self._unstored_bytes > _MAX_UNSTORED_BYTES:
+            self._dropped_bytes += len(data)
+            return kept.skip(len(data))
+        self._unstored_bytes -= kept.unstored_bytes
+        kept.add(data)
+        self._unstored_bytes += kept.unstored_bytes
+        self._unstored[key] = attempt
+
+    @property
+    def is_behind(self) -> bool:
+        return self._unstored_bytes > _MAX_UNSTORED_BYTES // 4
+
+    def unstored_among(self, attempts: Iterable[_Key]) -> list[_Key]:
+        return [key for key in attempts if key in self._unstored] if self._unstored else []
+
+    async def run(self, running_batches: Container[int | None]) -> None:
+        while True:
+            if not self._attempts:
+                await self._wakeup.sleep(inf)
+            await asyncio.sleep(_INTERVAL_S)
+            try:
+                await self._connection.available()
+                await self.store(list(self._unstored))
+            except QueuedError as error:
+                await self._connection.back_off(error, "storing output")
+            self._attempts = {
+                key: attempt
+                for key, attempt in self._attempts.items()
+                if key in self._unstored or attempt.batch in running_batches
+            }
+            if self._dropped_bytes:
+                log.warning("output.dropped", bytes=self._dropped_bytes)
+                self._dropped_bytes = 0
+
+    async def store(self, keys: list[_Key]) -> None:
+        """It raises only if the database is away, so that no other fault holds up an outcome."""
+        left = keys[::-1]
+        while left and time.monotonic() >= self._locked_until:
+            async with self._turn:
+                attempts, size = {}, 0
+                while left and size < _MAX_BYTES_PER_WRITE:
+                    if attempt := self._unstored.get(key := left.pop()):
+                        attempts[key] = attempt
+                        size += attempt.kept.unstored_bytes
+                if attempts:
+                    await self._write(attempts)
+
+    async def _write(self, attempts: dict[_Key, _Attempt]) -> None:
+        taken = {key: attempt.kept.take() for key, attempt in attempts.items()}
+        chunks = [
+            output.NewChunk(*key, chunk.start, attempt.number, chunk.data.decode())
+            for key, attempt in attempts.items()
+            for chunk in taken[key]
+        ]
+        gaps = [output.Gap(*key, *a.kept.gap) for key, a in attempts.items() if a.kept.gap]
+        try:
+            await self._connection.perform(output.store(chunks, gaps))
+        except LockBusy:
+            self._locked_until = time.monotonic() + _LOCKED_RETRY_S
+            return
+        except DatabaseUnavailable:
+            raise
+        except QueuedError as error:
+            size = sum(chunk.size for each in taken.values() for chunk in each)
+            log.warning("output.dropped", bytes=size, error=str(error))
+        for key, (_, _, kept) in attempts.items():
+            self._unstored_bytes -= kept.unstored_bytes
+            for chunk in taken[key]:
+                kept.release(chunk)
+            self._unstored_bytes += kept.unstored_bytes
+            if not kept.unstored_bytes:
+                del self._unstored[key]
+
+
+def _as_text(written: JobOutput) -> str:
+    if not (details := written.details):
+        return written.line
+    extra = "".join(f" {name}={value!r}" for name, value in details.extra.items())
+    line = f"{written.level.upper()} {details.logger}: {written.line}{extra}"
+    return f"{line}\n{details.traceback}" if details.traceback else line

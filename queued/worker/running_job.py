@@ -1,0 +1,54 @@
+"""Finds the job that the calling code belongs to, in whichever thread it runs."""
+
+from __future__ import annotations
+
+import threading
+from functools import wraps
+from weakref import WeakSet
+
+from queued.worker.execution import Execution, current_execution, executor_execution
+
+
+class RunningJob:
+    """A thread does not inherit context variables, so this notes those that a sync job starts.
+
+    They belong to that job while it runs, and to no job afterwards.
+    """
+
+    def __init__(self) -> None:
+        self.sync_execution: Execution | None = None
+        self._threads: WeakSet[threading.Thread] = WeakSet()
+        self._threads_owner: Execution | None = None
+
+    def watch_threads(self) -> None:
+        """Wraps `Thread.start`, because no hook tells who starts a thread.
+
+        The audit event for it is missing from some Python versions, and a list of the threads that
+        were alive before the job would take the children of a leftover thread for the job's.
+        """
+        start = threading.Thread.start
+
+        @wraps(start)
+        def start_and_note(thread: threading.Thread) -> None:
+            self._on_thread_start(thread)
+            start(thread)
+
+        threading.Thread.start = start_and_note  # type: ignore[method-assign,assignment]
+
+    def _on_thread_start(self, thread: threading.Thread) -> None:
+        execution = self.sync_execution
+        if execution and self.find() is execution:
+            if self._threads_owner is not execution:
+                self._threads, self._threads_owner = WeakSet(), execution
+            self._threads.add(thread)
+
+    def find(self) -> Execution | None:
+        if execution := current_execution.get() or executor_execution.get():
+            return execution
+        execution, thread = self.sync_execution, threading.current_thread()
+        is_its_thread = self._threads_owner is execution and thread in self._threads
+        return execution if is_its_thread or thread is threading.main_thread() else None
+
+    def find_id(self) -> int | None:
+        execution = self.find()
+        return execution.jobs.ids[execution.position] if execution else None
