@@ -1,31 +1,16 @@
--- A job that is finished, or that a daemon holds, must not be pending as well.
-create function queued.check_pending() returns trigger language plpgsql
-set enable_seqscan = off set enable_bitmapscan = off set jit = off
-set plan_cache_mode = force_generic_plan set enable_nestloop = on as $$
+-- A job that is finished, or that a daemon holds, must not be made pending as well.
+create function queued.check_pending() returns trigger language plpgsql as $$
 declare
-    callers text;
-    wrong record;
+    final_state queued.state := (select state from queued.outcome where id = new.id);
 begin
-    -- New jobs need no check. Finding that out from a table would make serializable producers abort
-    -- each other, since they would read where they all insert.
-    get diagnostics callers = pg_context;
-    if strpos(callers, 'insert_jobs(') = 0 then
-        for wrong in
-            select a.id, o.state from added a,
-                lateral (select state from queued.outcome where id = a.id offset 0) o
-            union all
-            select id, 'running' from (
-                select id from added intersect select unnest(ids) from queued.claimed) held
-        loop
-            if wrong.state = 'running' then
-                raise check_violation using message = format('Job %s is held by a daemon. Stop it '
-                    'with `queued cancel --force`, then `queued retry` it.', wrong.id);
-            end if;
-            perform queued.refuse_move(wrong.id, wrong.state || ' to pending');
-        end loop;
+    if final_state is not null then
+        perform queued.refuse_move(new.id, final_state || ' to pending');
+    elsif exists (select from queued.claimed where new.id = any(ids)) then
+        raise check_violation using message = format('Job %s is held by a daemon. Stop it with '
+            '`queued cancel --force`, then `queued retry` it.', new.id);
     end if;
     return null;
 end $$;
 
-create trigger has_one_stage after insert on queued.pending referencing new table as added
-    for each statement execute function queued.check_pending();
+create trigger has_one_stage after insert on queued.pending for each row
+    when (not new.is_checked) execute function queued.check_pending();

@@ -1,8 +1,6 @@
 -- Moves the id sequence past every stored id. Logical replication and some restores copy the jobs
--- but not the sequence.
-create function queued.advance_ids() returns void language plpgsql
-set enable_seqscan = off set enable_bitmapscan = off set jit = off
-set plan_cache_mode = force_generic_plan as $$
+-- but not the sequence. It runs under the planner settings of insert_jobs.
+create function queued.advance_ids() returns void language plpgsql as $$
 declare
     largest bigint;
 begin

@@ -10,7 +10,7 @@ declare
     count integer := cardinality(payloads);
     predecessors bigint[];
     holder bigint;
-    is_blocked boolean;
+    waits queued.wait_state;
     ids bigint[];
 begin
     perform queued.advance_ids();
@@ -25,7 +25,8 @@ begin
         select array_agg(job_id) into predecessors from queued.unique_lock
         where name = new.name and key = new.unique_key and given_up > 0;
     end if;
-    is_blocked := num_nonnulls(line, new.after, predecessors) > 0;
+    waits := case when num_nonnulls(line, new.after, predecessors) > 0 then 'blocked'
+        else queued.wait_state_at(due_at) end;
 
     with stored as (
         insert into queued.job (id, created_at, run_at, retry_of, priority, max_attempts, name,
@@ -37,13 +38,14 @@ begin
               from (select unnest(payloads) as body) given offset 0) checked
         returning id, payload_bytes
     ), waiting as (
-        insert into queued.pending (id, due_at, wait_state, rank, bytes, may_prefetch, name)
-        select id, due_at, case when is_blocked then 'blocked' else queued.wait_state_at(due_at) end,
-            -new.priority, payload_bytes, new.max_attempts is distinct from 1, new.name
+        insert into queued.pending (id, due_at, wait_state, rank, bytes, may_prefetch, name,
+            is_checked)
+        select id, due_at, waits, -new.priority, payload_bytes, new.max_attempts is distinct from 1,
+            new.name, true
         from stored
     )
     select array_agg(id) into ids from stored;
-    if is_blocked and ids is not null then
+    if waits = 'blocked' and ids is not null then
         perform queued.block(ids, line, new.after, predecessors);
     end if;
     perform queued.wake(new.name);
