@@ -44,7 +44,9 @@ def encode_each(payloads: Iterable[object]) -> list[str]:
     """The payloads of one `enqueue_many`."""
     if isinstance(payloads, (str, bytes, Mapping)) or not isinstance(payloads, Iterable):
         raise InvalidValue("payloads must be a list, with one payload for each job.", "payloads")
-    encoded: list[str] = []
+    if type(payloads) is list and (encoded := _encode_together(payloads)):
+        return encoded
+    encoded = []
     characters = 0
     for payload in payloads:
         try:
@@ -60,6 +62,22 @@ def encode_each(payloads: Iterable[object]) -> list[str]:
                 "payloads",
             )
     return encoded
+
+
+def _encode_together(payloads: list[object]) -> list[str]:
+    """Setting the encoder up costs more than a small payload does, so this uses it once.
+
+    Returns nothing unless the payloads are valid and small. The separator cannot occur in them,
+    since NUL is refused.
+    """
+    try:
+        if payloads and _measure(payloads, -1, MAX_BYTES // 32, (list,)) >= 0:
+            separated: list[object] = ["\0"] * (2 * len(payloads) - 1)
+            separated[::2] = payloads
+            return _encode(separated)[1:-1].split(',"\\u0000",')
+    except (_Refused, ValueError):
+        pass
+    return []
 
 
 def _measure(value: object, depth: int, room: int, sequences: tuple[type, ...]) -> int:

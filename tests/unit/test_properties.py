@@ -126,6 +126,12 @@ def test_a_value_is_encoded_on_one_line_and_reads_back_the_same(value):
 
 
 @seeded
+@given(st.lists(storable | st.sampled_from([',"\\u0000",', ["a,", "\\u0000", ","]]), max_size=4))
+def test_many_payloads_are_encoded_as_each_would_be_alone(payloads):
+    assert values.encode_each(payloads) == [values.encode(payload) for payload in payloads]
+
+
+@seeded
 @given(storable, foreign, st.lists(st.sampled_from([0, "key"]), max_size=4))
 def test_what_cannot_be_carried_is_refused_with_its_place(beside, value, path):
     for step in reversed(path):

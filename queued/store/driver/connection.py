@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.waiting import Ready, Wait
 
 from queued.config import private
 from queued.config.locate import OLDEST_POSTGRESQL, Database
@@ -41,6 +42,7 @@ _DEFAULTS = {
 _SECRETS = ("password", "passfile", "sslpassword", "sslkey", "oauth_client_secret")
 _MISSING = ("3F000", "42P01", "42883", "42704")  # no such schema, table, function or type
 _READ_ONLY = "25006"
+_MAX_READS_AT_ONCE = 64
 _BACKEND = Statement("select pg_backend_pid()", timeout_s=10)
 _ISO_DATES = Statement("set datestyle = iso", timeout_s=10)
 
@@ -109,7 +111,13 @@ def _options(database: Database) -> dict[str, Any]:
     return {**options, "autocommit": True, "prepare_threshold": None}
 
 
-def _until(deadline: float, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+def _is_readable(socket: int) -> bool:
+    poller = select.poll()
+    poller.register(socket, select.POLLIN)
+    return bool(poller.poll(0))
+
+
+def _until(deadline: float, socket: int, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
     """Adds a deadline to a psycopg generator, which psycopg resumes several times a second."""
     try:
         waiting = next(steps)
@@ -118,6 +126,11 @@ def _until(deadline: float, steps: Generator[Any, Any, T]) -> Generator[Any, Any
             if not ready and time.monotonic() > deadline:
                 raise _Silent("no answer came in time")
             waiting = steps.send(ready)
+            # libpq reads 16 KB at a time, and a turn of the event loop costs more than that.
+            for _ in range(_MAX_READS_AT_ONCE):
+                if waiting != Wait.R or not _is_readable(socket):
+                    break
+                waiting = steps.send(Ready.R)
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
 
@@ -132,7 +145,8 @@ class _SharedConnection:
     is_direct = False
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().wait(_until(self.deadline, gen), *args, **kwargs)  # type: ignore[misc]
+        steps = _until(self.deadline, self.pgconn.socket, gen)
+        return super().wait(steps, *args, **kwargs)  # type: ignore[misc]
 
     def _require_supported_server(self) -> None:
         found = self.pgconn.server_version // 10_000
@@ -168,9 +182,7 @@ class _SharedConnection:
         """An idle connection has something to read only if the server has hung up."""
         if self.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
             return False
-        poller = select.poll()
-        poller.register(self.pgconn.socket, select.POLLIN)
-        return not poller.poll(0)
+        return not _is_readable(self.pgconn.socket)
 
 
 class Connection(_SharedConnection, psycopg.Connection[Any]):
