@@ -16,7 +16,6 @@ from django.tasks.backends.base import BaseTaskBackend
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 from django.utils import timezone
-from django.utils.json import normalize_json
 from django.utils.module_loading import import_string
 
 from queued.client import calls
@@ -59,8 +58,8 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
         self.find_task(task.module_path)  # Fail now if a worker would refuse the task.
         payload = {
             "task": task.module_path,
-            "args": normalize_json(args),
-            "kwargs": normalize_json(kwargs),
+            "args": results.as_json(args),
+            "kwargs": results.as_json(kwargs),
             "backend": self.alias,
         }
         job_id = self._perform(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,6 +13,7 @@ from django.conf import settings
 from django.tasks import Task, TaskResult, TaskResultStatus
 from django.tasks.base import TASK_MAX_PRIORITY, TASK_MIN_PRIORITY, TaskError
 from django.utils import timezone
+from django.utils.json import normalize_json
 
 from queued.errors import JobCancelled, QueuedError
 from queued.job import Attempt, Job, State
@@ -25,6 +27,11 @@ _STATUSES = {
     State.CANCELLED: TaskResultStatus.FAILED,
 }
 _TIMES = ("enqueued_at", "started_at", "last_attempted_at", "finished_at")
+
+
+def as_json(value: object) -> Any:
+    """The value as a JSONField would store it: keys that are numbers become strings."""
+    return json.loads(json.dumps(normalize_json(value)))
 
 
 def make(

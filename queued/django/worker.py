@@ -18,12 +18,12 @@ from django.tasks import (
 from django.tasks.exceptions import InvalidTask
 from django.tasks.signals import task_finished, task_started
 from django.utils import timezone
-from django.utils.json import normalize_json
 
 from queued.django import results
 from queued.django.backend import QueuedBackend
 from queued.django.connections import fresh_connections
-from queued.outcome import Kind, Response, success
+from queued.outcome import Kind, Outcome, Response, success
+from queued.worker import responses
 from queued.worker.context import JobContext
 
 _STATUSES = {
@@ -39,7 +39,7 @@ class QueuedContext(TaskContext):  # type: ignore[misc]
 
 
 @fresh_connections()
-def run_task(payload: Any, job: JobContext) -> Response:
+def run_task(payload: Any, job: JobContext) -> Outcome:
     backend = _backend_of(payload)
     task = backend.task_of(job.name, payload)
     # Reading the whole job costs a query, so do it only for a task that takes its context.
@@ -55,13 +55,14 @@ def run_task(payload: Any, job: JobContext) -> Response:
     try:
         value = task.call(*context, *running.args, **running.kwargs)
         # Wrap the value, so that a dict with the key "success" is not read as a response.
-        response = value if isinstance(value, Response) else success(data=normalize_json(value))
+        response = value if isinstance(value, Response) else success(data=results.as_json(value))
     except BaseException as error:
         failure = results.error(type(error), "".join(format_exception(error)))
         finish(TaskResultStatus.FAILED, errors=[*running.errors, failure])
         raise
-    finish(_STATUSES[response.kind], response.data)
-    return response
+    outcome = responses.returned(response)  # It is a failure if the result cannot be stored.
+    finish(_STATUSES[outcome.kind], response.data)
+    return outcome
 
 
 def _backend_of(payload: object) -> QueuedBackend:

@@ -55,6 +55,8 @@ def results_have_values_times_and_signals():
     assert (result.attempts, result.errors, announced) == (1, [], [result.id])
     assert Path(f"signals-{result.id}").read_text().split() == ["RUNNING", "SUCCESSFUL"]
     assert finished(tasks.echo.enqueue(success=False)).return_value == {"success": False}
+    assert finished(tasks.run.enqueue("result = {2026: 5}")).return_value == {"2026": 5}
+    assert finished(tasks.echo.enqueue({2026: 5})).return_value == [{"2026": 5}]
     for other in ("x", "0", "9" * 30, str(client.enqueue("no-task"))):
         with raises(TaskResultDoesNotExist, other):
             default_task_backend.get_result(other)
@@ -66,6 +68,7 @@ def failures_name_their_exceptions():
         "raise KeyError": KeyError,
         "raise ExceptionGroup('both', [KeyError(), Declined()])": ExceptionGroup,
         "result = object()": TypeError,
+        "result = float('nan')": queued.QueuedError,
         "result = queued.fail('No', retry=False)": queued.QueuedError,
     }.items():
         result = finished(tasks.run.enqueue(code))
