@@ -18,6 +18,12 @@ _DEFAULT_MESSAGES = {
     Kind.INTERRUPTED: "The job was interrupted.",
     Kind.STOPPED: "The job was interrupted.",
 }
+# What a cancellation becomes if nobody had asked for it. Only the store can tell for certain.
+UNREQUESTED_CANCELLATION = Outcome(
+    Kind.FAILED,
+    _DEFAULT_MESSAGES[Kind.FAILED],
+    error="The handler stopped as if cancelled, but nobody had asked it to",
+)
 
 
 @dataclass(frozen=True, slots=True)

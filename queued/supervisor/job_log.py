@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from queued.job import State
+from queued.lifecycle import UNREQUESTED_CANCELLATION
 from queued.logs import log
 from queued.outcome import Kind
 from queued.protocol.jobs import JobList, JobRecord
@@ -23,10 +24,6 @@ _RESERVED_FIELDS = frozenset(
     {"timestamp", "level", "event", "job_id", "handler", "attempt", "max_attempts", "meta"}
     | {"traceback", "exception", "exc_info", "self", "method_name"}  # structlog uses the last four.
 )
-_UNREQUESTED_CANCELLATION = {  # The store uses the same words.
-    "message": "The job failed.",
-    "error": "The handler stopped as if cancelled, but nobody had asked it to",
-}
 
 
 def fields(job: JobRecord | HeldJob) -> dict[str, object]:
@@ -117,7 +114,8 @@ def ended(job: JobRecord | HeldJob, result: AttemptResult, state: State) -> None
     elif result.outcome == Kind.WAITING:
         log.info("job.waiting", **common, message=result.message, delay_s=result.delay_s)
     elif result.outcome == Kind.CANCELLED:
-        log.error("job.failed", **common, outcome=result.outcome, **_UNREQUESTED_CANCELLATION)
+        message, error = UNREQUESTED_CANCELLATION.message, UNREQUESTED_CANCELLATION.error
+        log.error("job.failed", **common, outcome=result.outcome, message=message, error=error)
     elif state is State.FAILED:
         log.error("job.failed", **common, **_cause(result))
     elif result.outcome is not None and (result.outcome not in _RECOVERED or result.delay_s):

@@ -80,12 +80,16 @@ class AttemptResult(Struct, omit_defaults=True):
     diagnostics: str | None = None
     phase: str | None = None
     percent: float | None = None
+    # The store fails a cancelled job with these words if nobody had asked for the cancellation.
+    unasked_message: str | None = None
+    unasked_error: str | None = None
 
     @classmethod
     def of(
         cls, job_id: int, claim: int, rules: lifecycle.Rules, outcome: Outcome, ms: float | None
     ) -> AttemptResult:
         transition = lifecycle.decide(rules, outcome)
+        unasked = lifecycle.UNREQUESTED_CANCELLATION if outcome.kind is Kind.CANCELLED else None
         return cls(
             id=job_id,
             claim=claim,
@@ -99,6 +103,8 @@ class AttemptResult(Struct, omit_defaults=True):
             result=outcome.result,
             error=outcome.error,
             diagnostics=outcome.diagnostics or outcome.error,
+            unasked_message=unasked.message if unasked else None,
+            unasked_error=unasked.error if unasked else None,
         )
 
 

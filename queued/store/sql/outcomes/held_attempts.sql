@@ -17,8 +17,10 @@ begin
         case when is_cancelled then 'cancelled' when is_unasked then 'failed' else g.state end,
         outcome, refund, isolate, delay_s, duration_ms,
         case when is_cancelled then 'The job was cancelled.'
-            when is_unasked then 'The job failed.' else g.message end,
-        result, coalesce(unasked_error, error), coalesce(unasked_error, diagnostics), phase, percent,
+            when is_unasked then unasked_message else g.message end,
+        result, case when is_unasked then unasked_error else error end,
+        case when is_unasked then unasked_error else diagnostics end,
+        phase, percent, unasked_message, unasked_error,
         coalesce(attempts, 0) + 1, c.max_attempts, c.name, c.host, c.started_at, c.mean_wait_ms
     from unnest(given) g
     cross join lateral (
@@ -31,9 +33,6 @@ begin
     cross join lateral (
         select g.state = 'pending' and cancel_requested_at is not null as is_cancelled,
             g.state = 'cancelled' and cancel_requested_at is null as is_unasked) requested
-    cross join lateral (
-        select case when is_unasked then
-            'The handler stopped as if cancelled, but nobody had asked it to' end) e(unasked_error)
     -- `is true` keeps each of these a hashed subplan, whatever the statistics say.
     where (id in (select unnest(unlocked))) is true and (
         (id, claim) in (select unnest(ids), token from queued.claimed where token = any(tokens))
