@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import timedelta
 from enum import Enum
 from typing import NamedTuple
 
+from queued.errors import InvalidValue
 from queued.values import checked_delay
 
 UNSTORABLE = "The job ran, but its result could not be stored."
+_DEFAULT_WAIT = timedelta(minutes=5)
 
 
 class Kind(str, Enum):
@@ -57,13 +60,27 @@ def fail(
     message: str, retry: bool = True, delay: timedelta | str | None = None, data: object = None
 ) -> Response:
     """The attempt failed. It is retried after `delay`, else the backoff, while attempts remain."""
-    return Response(
-        Kind.FAILED, message, data, retry, None if delay is None else checked_delay(delay)
-    )
+    return Response(Kind.FAILED, message, data, retry, usable_delay(delay))
 
 
 def wait(
     message: str | None = None, delay: timedelta | str = "5m", data: object = None
 ) -> Response:
     """The job is pending again after `delay`. That is no error, and spends no attempt."""
-    return Response(Kind.WAITING, message, data, delay=checked_delay(delay))
+    usable = usable_delay(delay)
+    return Response(Kind.WAITING, message, data, delay=_DEFAULT_WAIT if usable is None else usable)
+
+
+def usable_delay(
+    delay: object, check: Callable[[object], timedelta] = checked_delay
+) -> timedelta | None:
+    """Logs a mistake in a delay and returns None, because raising would fail the job for good."""
+    try:
+        return None if delay is None else check(delay)
+    except InvalidValue as error:
+        import logging  # The command line imports this module, and starts sooner without it.
+
+        logging.getLogger("queued.job").warning(
+            "The delay %.60r was ignored, and the default applies: %s", delay, error
+        )
+        return None

@@ -97,7 +97,7 @@ def _measure(value: object, depth: int, room: int, sequences: tuple[type, ...]) 
     is_dict = isinstance(value, dict)
     if not is_dict and not isinstance(value, sequences):
         hint = "a list" if isinstance(value, (tuple, set, frozenset)) else "a JSON value"
-        raise _Refused(f"is a {type(value).__name__}, which JSON cannot carry. Send {hint}.")
+        raise _Refused(f"is a {_type_name(value)}, which JSON cannot carry. Send {hint}.")
     if depth == MAX_DEPTH:
         raise _Refused(
             f"is nested more than {MAX_DEPTH} levels deep, or holds itself.", locate=False
@@ -105,7 +105,7 @@ def _measure(value: object, depth: int, room: int, sequences: tuple[type, ...]) 
     for key, item in value.items() if is_dict else enumerate(value):  # type: ignore[attr-defined,arg-type]
         if is_dict:
             if not isinstance(key, str):
-                raise _Refused(f"has a key of type {type(key).__name__}. Keys must be strings.")
+                raise _Refused(f"has a key of type {_type_name(key)}. Keys must be strings.")
             if problem := _text_problem(key):
                 raise _Refused(f"has a key that {problem}")
             room -= len(key)
@@ -118,6 +118,12 @@ def _measure(value: object, depth: int, room: int, sequences: tuple[type, ...]) 
         if room < -1:
             raise _Refused(_TOO_BIG, locate=False)
     return room - 1
+
+
+def _type_name(value: object) -> str:
+    """With its module, because a `numpy.bool` is not a `bool`."""
+    kind = type(value)
+    return f"{kind.__module__}.{kind.__name__}".removeprefix("builtins.")
 
 
 def _text_problem(text: str) -> str | None:

@@ -41,7 +41,7 @@ def dashboard(database: Database) -> Iterator[Callable[[], str]]:
         url = web.url_of(listener)
         arguments = (str(listener.fileno()), database.schema, str(os.getpid()))
         server = subprocess.Popen(
-            [sys.executable, "-m", "queued.web", *arguments],
+            [sys.executable, "-P", "-m", "queued.web", *arguments],
             stdin=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],
             start_new_session=True,  # it stays up while the daemon finishes after a Ctrl-C

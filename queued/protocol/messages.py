@@ -40,6 +40,7 @@ class Load(NamedTuple):
     directory: str
     import_path: list[str]
     daemon_folder: str
+    is_check: bool  # Also report the mistakes that do not keep a handler from running.
 
 
 class RunBatch(NamedTuple):

@@ -21,6 +21,7 @@ from queued.protocol.messages import HandlerSpec, JobProgressed
 from queued.values import encode
 from queued.worker import loading
 from queued.worker.execution import Execution, execute, run_blocking
+from queued.worker.lasting_loop import run_to_end
 
 Handler = str | Callable[..., Any]
 
@@ -67,7 +68,7 @@ def run_handler(
 ) -> Run:
     """`handler` is a function, an async function, a class, or "module:name" as in a config."""
     attempt = _Attempt(handler, payload, given)
-    run = asyncio.run if attempt.handler.is_async else run_blocking
+    run = run_to_end if attempt.handler.is_async else run_blocking
     return attempt.conclude(copy_context().run(run, attempt.execute()))
 
 
@@ -105,9 +106,12 @@ class _Attempt:
 
     def conclude(self, outcome: Outcome | None) -> Run:
         outcome = outcome or Outcome(Kind.COMPLETED)
+        # For a real job, the store compares the outcome with the request to cancel.
+        is_requested = self._daemon.is_cancel_requested(_JOB_ID)
+        if outcome.kind is Kind.CANCELLED and not is_requested:
+            outcome = lifecycle.UNREQUESTED_CANCELLATION
         transition = lifecycle.decide(self._rules, outcome)
-        # The store does this for a real job.
-        is_cancelled = transition.state is State.PENDING and self._daemon.is_cancel_requested(0)
+        is_cancelled = transition.state is State.PENDING and is_requested
         return Run(
             State.CANCELLED if is_cancelled else transition.state,
             transition.message,

@@ -16,8 +16,9 @@ from typing import Any, TypeVar
 from queued.protocol.messages import AbortAnswered, Order, RunBatch
 from queued.protocol.shared_state import BATCH_ON_LOOP, BATCH_TO_INTERRUPT, INTERRUPT_SIGNAL
 from queued.worker.batches import BatchRun, Worker
-from queued.worker.event_loop import JobLoop, current_batch
+from queued.worker.event_loop import current_batch
 from queued.worker.execution import Execution, execute
+from queued.worker.lasting_loop import lasting_loop
 
 T = TypeVar("T")
 _CLEANUP_S = 1.0
@@ -27,7 +28,8 @@ _RECHECK_INTERVAL_S = 0.25
 class AsyncRunner:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._loop = JobLoop.create(worker.shared.cells)
+        self._loop = lasting_loop()
+        self._loop.report_steps_to(worker.shared.cells)
         self._tasks: dict[int, asyncio.Task[None]] = {}  # Each of these is by batch.
         self._executions: dict[int, Execution] = {}
         self._aborts: dict[int, asyncio.Task[None]] = {}

@@ -1,4 +1,4 @@
-"""The event loop of an async worker. It records which job each piece of work belongs to.
+"""The event loop of a worker. It records which job each piece of work belongs to.
 
 It overrides only public methods, so it works with whatever loop the application's policy gives.
 """
@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -67,8 +67,9 @@ def _make_task(loop: Any, coroutine: Any, **options: Any) -> asyncio.Future[Any]
 
 
 class JobLoop(_LoopBase):  # type: ignore[misc,valid-type]
-    def __init__(self, cells: memoryview) -> None:
-        self._shared_cells = cells
+    def __init__(self) -> None:
+        # The supervisor watches the steps only of a loop that runs all the time.
+        self._shared_cells: Any = {LOOP_STEPS: 0}
         self._executor: Executor = ThreadPoolExecutor(thread_name_prefix="asyncio")
         self._executor_threads: set[int] = set()
         self._child_owners: dict[int, Execution | None] = {}
@@ -76,11 +77,14 @@ class JobLoop(_LoopBase):  # type: ignore[misc,valid-type]
         self.set_task_factory(_make_task)
 
     @classmethod
-    def create(cls, cells: memoryview) -> JobLoop:
+    def create(cls) -> JobLoop:
         usual = asyncio.new_event_loop()
         usual.close()
-        loop: JobLoop = type(cls.__name__, (cls, type(usual)), {})(cells)
+        loop: JobLoop = type(cls.__name__, (cls, type(usual)), {})()
         return loop
+
+    def report_steps_to(self, cells: memoryview) -> None:
+        self._shared_cells = cells
 
     def call_soon(self, callback: Any, *arguments: Any, context: Any = None) -> Any:
         """Every step of every task passes through here."""
@@ -115,7 +119,7 @@ class JobLoop(_LoopBase):  # type: ignore[misc,valid-type]
         self._executor_threads.add(threading.get_native_id())
         token = executor_execution.set(execution)
         try:
-            return func(*arguments)
+            return copy_context().run(func, *arguments)  # The thread goes on to serve other jobs.
         finally:
             executor_execution.reset(token)
 

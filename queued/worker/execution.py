@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from contextvars import ContextVar
-from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from queued.outcome import Kind, Outcome
@@ -59,7 +58,7 @@ async def execute(
             value = handler.call(payload, job=job)
         else:
             value = handler.call(payload)
-        if type(value) is CoroutineType:
+        if value is not None and hasattr(type(value), "__await__"):
             value = await (value if handler.is_async else _await_with_a_loop(value))
     except BaseException as error:
         if _cancelled_this_task(error):
@@ -77,17 +76,19 @@ def run_blocking(execution: Coroutine[Any, Any, Outcome | None]) -> Outcome | No
     raise RuntimeError("A sync handler has suspended.")
 
 
-async def _await_with_a_loop(coroutine: Coroutine[Any, Any, object]) -> object:
+async def _await_with_a_loop(awaitable: Awaitable[object]) -> object:
     """For an async function behind a plain decorator, which looks like a sync handler."""
     import asyncio
+
+    from queued.worker.lasting_loop import run_to_end
 
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         pass
     else:
-        return await coroutine
-    return asyncio.run(coroutine)
+        return await awaitable
+    return run_to_end(awaitable)
 
 
 def _cancelled_this_task(error: BaseException) -> bool:

@@ -7,15 +7,13 @@ import inspect
 import os
 import shutil
 import sys
-import time
 from collections.abc import Callable
-from importlib.machinery import SourceFileLoader
 from typing import Any, NamedTuple
 
 from queued.errors import ConfigError
 from queued.protocol.messages import HandlerSpec, Load
 from queued.system import sandbox
-from queued.worker import responses
+from queued.worker import imports, responses
 from queued.worker.command import Command
 
 
@@ -39,22 +37,36 @@ def load_handlers(
 ) -> tuple[dict[str, LoadedHandler], dict[str, str]]:
     """Returns the handlers that loaded, and why each of the others did not."""
     handlers, problems = {}, {}
-    sys.path[:0] = load.import_path
-    _cache_only_settled_code()
+    hidden = imports.add_folders(load.import_path)
     try:
         os.chdir(load.directory)
         if load.setup:
             resolve(load.setup)()
     except BaseException as error:
         problem = f"its set-up failed: {_problem(error, load.import_path)}"
+        problem = ". ".join([problem, *_clashes(hidden)])
         return {}, dict.fromkeys(load.handlers, problem)
     for name, spec in load.handlers.items():
         try:
             target = resolve(spec.call) if spec.call else _command(spec, write_output)
             handlers[name] = adapt(target, spec)
         except BaseException as error:
-            problems[name] = _problem(error, load.import_path)
+            problems[name] = ". ".join([_problem(error, load.import_path), *_clashes(hidden)])
+    if load.is_check:
+        from queued.worker import mistakes
+
+        unnamed = [] if problems else _clashes(hidden)
+        for name, handler in handlers.items():
+            if found := [*mistakes.in_retry_on(handler.retry_on), *unnamed]:
+                problems[name], unnamed = ". ".join(found), []
     return handlers, problems
+
+
+def _clashes(hidden: dict[str, str]) -> list[str]:
+    return [
+        f"The file {path} cannot be imported, because queued uses another module {name}. Rename it"
+        for name, path in sorted(hidden.items())
+    ]
 
 
 def _problem(error: BaseException, folders: list[str]) -> str:
@@ -69,18 +81,6 @@ def _problem(error: BaseException, folders: list[str]) -> str:
     missing = isinstance(error, ModuleNotFoundError)
     hint = sandbox.for_code(*folders) if missing else sandbox.for_exception(error)
     return f"{problem}.{hint}".removesuffix(".") if hint else problem
-
-
-def _cache_only_settled_code() -> None:
-    """A .pyc file records its source's time in whole seconds, so a second edit within that second
-    would go unseen, and a reload would run the old code."""
-    write = SourceFileLoader.set_data
-
-    def set_data(loader: SourceFileLoader, path: str, data: Any, **options: Any) -> None:
-        if abs(time.time() - int.from_bytes(data[8:12], "little")) > 2:
-            write(loader, path, data, **options)
-
-    SourceFileLoader.set_data = set_data  # type: ignore[method-assign,assignment]
 
 
 def resolve(path: str) -> Any:
@@ -115,15 +115,21 @@ def _adapt_callable(target: Any) -> _Callable:
     if inspect.isclass(target):
         return _adapt_class(target)
     try:
-        signature = inspect.signature(target)
+        signature = _signature(target)
     except ValueError:  # written in C
         return _Callable(target, False, False)
+    wrapper = _wrapper_signature(target)
+    if wrapper and all(p.kind is not p.VAR_POSITIONAL for p in wrapper.parameters.values()):
+        passes_job = "job" in signature.parameters and _accepts(wrapper, None, job=None)
+        signature = signature if passes_job and "job" not in wrapper.parameters else wrapper
     wants_job = "job" in signature.parameters
     extra = {"job": None} if wants_job else {}
     if _accepts(signature, None, **extra):
         return _Callable(target, wants_job, _is_async(target))
     if _accepts(signature, **extra):
         return _Callable(lambda _, **job: target(**job), wants_job, _is_async(target))
+    if wrapper and _accepts(wrapper, None, **extra):  # The decorator supplies the other arguments.
+        return _Callable(target, wants_job, _is_async(target))
     raise ConfigError(f"it takes {signature}, and a handler takes (payload) or (payload, job)")
 
 
@@ -136,8 +142,24 @@ def _adapt_class(target: Any) -> _Callable:
             raise TypeError(f"{target.__name__} is built from a payload that is a JSON object")
         return target(**payload).handle(**job)
 
-    wants_job = "job" in inspect.signature(target.handle).parameters
+    wants_job = "job" in _signature(target.handle).parameters
     return _Callable(call, wants_job, _is_async(target.handle))
+
+
+def _signature(target: Any, **options: Any) -> inspect.Signature:
+    if sys.version_info >= (3, 14):  # An annotation may name what only a type checker imports.
+        from annotationlib import Format
+
+        options["annotation_format"] = Format.FORWARDREF
+    return inspect.signature(target, **options)
+
+
+def _wrapper_signature(target: Any) -> inspect.Signature | None:
+    """What a decorated function really takes. `functools.wraps` shows what the inner one takes."""
+    try:
+        return _signature(target, follow_wrapped=False) if hasattr(target, "__wrapped__") else None
+    except ValueError:  # written in C
+        return None
 
 
 def _accepts(signature: inspect.Signature, *args: object, **kwargs: object) -> bool:

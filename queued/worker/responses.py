@@ -11,7 +11,7 @@ from datetime import timedelta
 from typing import Any
 
 from queued.errors import InvalidValue, JobCancelled
-from queued.outcome import UNSTORABLE, Kind, Outcome, Response, wait
+from queued.outcome import UNSTORABLE, Kind, Outcome, Response, usable_delay, wait
 from queued.system import sandbox
 from queued.units import MAX_DURATION
 from queued.values import checked_delay, encode, storable
@@ -64,7 +64,7 @@ def _from_dict(answer: dict[str, Any]) -> Response:
     message, data = answer.get("message"), answer.get("data")
     if answer["success"] and not answer.get("retry"):
         return Response(Kind.COMPLETED, message, data)
-    delay = None if answer.get("delay") is None else delay_from(answer["delay"])
+    delay = usable_delay(answer.get("delay"), delay_from)
     if answer["success"]:
         return wait(message, data=data) if delay is None else wait(message, delay, data)
     return Response(Kind.FAILED, message, data, answer.get("retry") in (None, True), delay)
@@ -80,33 +80,40 @@ def delay_from(value: object) -> timedelta:
 
 
 def raised(error: BaseException, retry_on: Collection[str] = ()) -> Outcome:
+    causes = [error]
     with suppress(Exception):  # its class may have a __getattr__ that raises anything
-        if _is_cancellation(error):
-            return Outcome(Kind.CANCELLED)
-    names = {
-        name
-        for base in type(error).__mro__
-        for name in (base.__name__, f"{base.__module__}.{base.__qualname__}")
-    }
-    retry = not names.isdisjoint(retry_on) or isinstance(error, _classes(retry_on))
-    return failure(describe(error), explain(error), sandbox.for_exception(error), retry=retry)
+        causes = _leaves(error)
+    if all(isinstance(cause, JobCancelled) for cause in causes):
+        return Outcome(Kind.CANCELLED)
+    retry = any(_is_named(each, retry_on) for each in (error, *causes))
+    summary = describe(error) + ("" if causes[0] is error else f": {describe(causes[0])}")
+    return failure(summary, explain(error), sandbox.for_exception(causes[0]), retry=retry)
 
 
-def _is_cancellation(error: BaseException) -> bool:
-    """A task group wraps what its tasks raise."""
+def _leaves(error: BaseException) -> list[BaseException]:
+    """The error, or what it holds if it is a group. A task group wraps what its tasks raise."""
     members = getattr(error, "exceptions", None)
-    if isinstance(members, tuple) and members:
-        return all(_is_cancellation(member) for member in members)
-    return isinstance(error, JobCancelled)
+    if isinstance(members, tuple) and members and isinstance(members[0], BaseException):
+        return [leaf for member in members for leaf in _leaves(member)]
+    return [error]
 
 
-def _classes(names: Collection[str]) -> tuple[type, ...]:
+def _is_named(error: BaseException, names: Collection[str]) -> bool:
+    own_names = {name for base in type(error).__mro__ for name in names_of(base)}
+    return not own_names.isdisjoint(names) or isinstance(error, exported_exceptions(names))
+
+
+def names_of(kind: type) -> tuple[str, str]:
+    return kind.__name__, f"{kind.__module__}.{kind.__qualname__}"
+
+
+def exported_exceptions(names: Collection[str]) -> tuple[type, ...]:
     """Finds classes under the names that they are exported by, as `requests.ConnectionError`."""
     found = []
     for name in names:
         module, _, attribute = name.rpartition(".")
         found.append(getattr(sys.modules.get(module or "builtins"), attribute, None))
-    return tuple(member for member in found if isinstance(member, type))
+    return tuple(c for c in found if isinstance(c, type) and issubclass(c, BaseException))
 
 
 def describe(error: BaseException) -> str:

@@ -165,12 +165,21 @@ def test_a_broken_deploy_keeps_the_old_code_and_spends_no_attempt(app, client):
 
 
 def test_a_worker_that_dies_before_each_first_job_is_named_and_not_respawned_at_once(app, client):
-    # The module hides the standard library's, which the worker needs for its first async job.
-    shadow = app.write("code/selectors.py", "raise ImportError('shadowed')")
-    app.write("plain.py", "open('loads', 'a').write('x')\nasync def run(payload): ...")
-    daemon = app.run(toml='[handlers.plain]\ncall = "plain:run"', daemon='python_path = ["code"]')
+    # While this file exists, the worker cannot import what it needs for its first async job.
+    shadow = app.write("shadow", "")
+    app.write(
+        "plain.py",
+        """
+        import os, sys
+        open('loads', 'a').write('x')
+        if os.path.exists('shadow'):
+            sys.modules['asyncio'] = None
+        async def run(payload): ...
+        """,
+    )
+    daemon = app.run(toml='[handlers.plain]\ncall = "plain:run"')
     job_id = client.enqueue("plain", max_attempts=1)
-    assert "shadowed" in daemon.wait_for("handler.broken", handler="plain")["error"]
+    assert "import of asyncio halted" in daemon.wait_for("handler.broken", handler="plain")["error"]
     shadow.unlink()
     assert client.wait(job_id, 30).state == "completed"
     assert len((app.folder / "loads").read_text()) <= len(daemon.events("handler.broken")) + 1

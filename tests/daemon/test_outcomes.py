@@ -36,7 +36,7 @@ RAISES = [
     ("raise ValueError('x' * 50_000_000)", 1, "ValueError: xxx"),
     ("raise ValueError('\\0\\ud800')", 1, "ValueError: \\x00\\ud800"),
     ("class Odd(Exception):\n def __str__(self): 1/0\nraise Odd", 1, "Odd"),
-    ("queued.wait(delay=5)", 1, "InvalidValue: delay must be a timedelta"),
+    ("job.enqueue('x', delay=5)", 1, "InvalidValue: delay must be a timedelta"),
 ]
 both_kinds = pytest.mark.parametrize("name", ["work", "async_work"])
 

@@ -10,7 +10,7 @@ import pytest
 
 import queued
 from queued.testing import PrivateQueue, run_handler, run_handler_async
-from tests.support import handlers
+from tests.support import everyday, handlers
 
 BEHAVIOURS = [
     "result = [1, (2, 3)]",
@@ -22,6 +22,8 @@ BEHAVIOURS = [
     "result = {1, 2}",
     "raise KeyError('inner')",
     "raise SystemExit(3)",
+    "raise queued.JobCancelled",
+    "result = queued.wait(delay=30)",
     "job.enqueue('next', priority='high')",
 ]
 
@@ -42,6 +44,33 @@ def test_every_kind_of_handler_runs():
     assert run_handler(handlers.async_echo, [1]).result == [1]
     assert run_handler("tests.support.handlers:Greeter", {"name": "Ana"}).result == "Hello, Ana"
     assert run_handler(lambda: queued.wait(delay="1m")).delay == timedelta(minutes=1)
+
+
+def test_a_decorator_may_change_what_a_handler_takes():
+    assert run_handler(everyday.injected, 5).result == ["session", 5, 1]
+    assert run_handler(everyday.narrowed).result == "no job"
+
+
+def test_async_handlers_share_one_loop_as_in_a_worker():
+    async def handler():
+        loops.append(asyncio.get_running_loop())
+
+    loops = []
+    run_handler(handler)
+    run_handler(lambda: handler())
+    assert loops[0] is loops[1]
+
+
+def test_a_mistaken_delay_gives_way_to_the_default(caplog):
+    assert run_handler(lambda: queued.wait(delay=30)).delay == timedelta(minutes=5)
+    assert 'a string with its unit, as "5m"' in caplog.text
+    run = run_handler(lambda: {"success": False, "delay": "soon"})
+    assert (run.state, run.delay) == ("pending", None)
+
+
+def test_an_unstorable_result_is_named_with_its_module():
+    lookalike = type("bool", (), {"__module__": "numpy"})
+    assert "is a numpy.bool, which JSON cannot carry" in run_handler(lambda: lookalike()).error
 
 
 def test_an_async_test_lends_its_loop():

@@ -74,6 +74,7 @@ class Environment(NamedTuple):
             directory=str(self.directory),
             import_path=list(dict.fromkeys(map(str, (self.directory, *config.daemon.python_path)))),
             daemon_folder=str(daemon_folder),
+            is_check=database is None,
         )
         variables = self._process_variables(config, database, daemon_folder)
         return Launcher(config.daemon.python, variables, load)

@@ -199,6 +199,8 @@ def _dismiss_idle(groups: list[WorkerGroup], idle_s: float) -> None:
 
 
 def _explain(handler: Handler, problem: str) -> str:
+    if problem.startswith(("retry_on names", "The file ")):  # It loads, but `check` objects.
+        return f"{handler.source}: {spell(('handlers', handler.name))}: {problem}."
     key = spell(("handlers", handler.name, "call" if handler.call else "command"))
     what = f"cannot load {handler.call}" if handler.call else "cannot be run"
     fix = ""
