@@ -37,7 +37,6 @@ class AsyncRunner:
         self._orders_ended = False
 
     def serve(self, orders: list[Order]) -> None:
-        asyncio.set_event_loop(self._loop)
         signal.signal(INTERRUPT_SIGNAL, self._on_interrupt)
         self._loop.add_reader(self._worker.channel.orders_fd, self._read)
         self._carry_out(orders)

@@ -18,6 +18,7 @@ _LAZY_MODULES = (
     "queued.protocol.control",
     "queued.client",
     "queued.config.locate",
+    "email",  # The client's packages use it. Naming it makes the rule the same without them.
 )
 
 

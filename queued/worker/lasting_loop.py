@@ -6,20 +6,28 @@ import asyncio
 import atexit
 from collections.abc import Awaitable
 from contextlib import suppress
-from functools import cache
 from typing import TypeVar
 
 from queued.worker.event_loop import JobLoop
 from queued.worker.execution import current_execution
 
 T = TypeVar("T")
+_loop: JobLoop | None = None
 
 
-@cache
 def lasting_loop() -> JobLoop:
-    loop = JobLoop.create()
-    atexit.register(lambda: loop.is_running() or loop.close())
-    return loop
+    """Returns the loop, and makes it the thread's current one. A handler may have closed it."""
+    global _loop
+    if _loop is None or _loop.is_closed():
+        _loop = JobLoop.create()
+    asyncio.set_event_loop(_loop)
+    return _loop
+
+
+@atexit.register
+def _close() -> None:
+    if _loop and not _loop.is_running():
+        _loop.close()
 
 
 def run_to_end(awaitable: Awaitable[T]) -> T:

@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from queued.errors import ConfigError
@@ -112,8 +113,22 @@ def adapt(target: Any, spec: HandlerSpec) -> LoadedHandler:
 
 
 def _adapt_callable(target: Any) -> _Callable:
-    if inspect.isclass(target):
-        return _adapt_class(target)
+    if inspect.isclass(kind := target.func if isinstance(target, partial) else target):
+        return _adapt_class(kind, target)
+    adapted = _adapt_function(target)
+    if adapted.is_async or not inspect.iscoroutinefunction(inspect.unwrap(target)):
+        return adapted
+
+    def call(payload: Any, **job: Any) -> Any:
+        from queued.worker.lasting_loop import lasting_loop
+
+        lasting_loop()  # The decorator may call `gather` or `shield`, which look for a loop.
+        return adapted.call(payload, **job)
+
+    return adapted._replace(call=call)
+
+
+def _adapt_function(target: Any) -> _Callable:
     try:
         signature = _signature(target)
     except ValueError:  # written in C
@@ -133,14 +148,14 @@ def _adapt_callable(target: Any) -> _Callable:
     raise ConfigError(f"it takes {signature}, and a handler takes (payload) or (payload, job)")
 
 
-def _adapt_class(target: Any) -> _Callable:
+def _adapt_class(target: Any, build: Callable[..., Any]) -> _Callable:
     if not callable(getattr(target, "handle", None)):
         raise ConfigError(f"the class {target.__name__} has no handle() method")
 
     def call(payload: Any, **job: Any) -> Any:
         if not isinstance(payload, dict):
             raise TypeError(f"{target.__name__} is built from a payload that is a JSON object")
-        return target(**payload).handle(**job)
+        return build(**payload).handle(**job)
 
     wants_job = "job" in _signature(target.handle).parameters
     return _Callable(call, wants_job, _is_async(target.handle))

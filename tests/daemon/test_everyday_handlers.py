@@ -24,9 +24,10 @@ def run(client):
 def test_a_decorated_async_function_keeps_its_loop_and_leaves_no_work_behind(app, run):
     overruns = 'overruns\ntimeout = "200ms"\nmax_attempts = 1'
     names = ("decorated", "uses_connection", "returns_future", "abandons_branch", overruns)
-    app.run(*names, toml=ONE_SLOT)
+    app.run(*names, "shielded", toml=ONE_SLOT)
     answers, pids = zip(*(run("decorated", number).result for number in range(3)), strict=True)
     assert (answers, len(set(pids))) == ((0, 1, 2), 1)
+    assert run("shielded", 4).result == [4, pids[0]]
     assert run("returns_future", 7).result == 7
     assert run("abandons_branch", "branch").last_error == "ConnectionRefusedError: refused"
     assert (app.folder / "branch").exists()

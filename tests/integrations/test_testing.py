@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 from datetime import timedelta
+from functools import partial
 
 import psycopg
 import pytest
@@ -43,6 +44,7 @@ def test_a_run_ends_as_the_same_job_does_under_a_daemon(app, client, monkeypatch
 def test_every_kind_of_handler_runs():
     assert run_handler(handlers.async_echo, [1]).result == [1]
     assert run_handler("tests.support.handlers:Greeter", {"name": "Ana"}).result == "Hello, Ana"
+    assert run_handler(partial(handlers.Greeter, name="Bo")).result == "Hello, Bo"
     assert run_handler(lambda: queued.wait(delay="1m")).delay == timedelta(minutes=1)
 
 

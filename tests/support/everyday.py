@@ -41,6 +41,11 @@ async def uses_connection(payload):
 decorated = plain_decorator(uses_connection)
 
 
+@functools.wraps(uses_connection)
+def shielded(payload):
+    return asyncio.shield(uses_connection(payload))
+
+
 def returns_future(payload):
     future = asyncio.new_event_loop().create_future()
     future.set_result(payload)
