@@ -12,6 +12,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 import queued
 from queued.devdb import PrivatePostgres
+from tests.support import talkers
 from tests.support.app import App
 from tests.support.database import install_schema
 from tests.support.waiting import eventually
@@ -211,3 +212,16 @@ def test_every_job_runs_once_behind_pgbouncer_and_doctor_misses_the_wake_ups(poo
         assert sorted(start["id"] for start in app.trace("start")) == [*ids, last]
         assert "Wake-ups are not arriving" in " ".join(app.cli("doctor").stdout.split())
         assert not any(daemon.events("database.error") for daemon in daemons)
+
+
+def test_output_from_an_outage_is_stored_with_the_outcome(server, app, client):
+    shutil.copy(talkers.__file__, app.folder / "handlers.py")
+    daemon = app.run("gated")
+    job_id = client.enqueue("gated")
+    daemon.wait_for("job.output")
+    server.stop()
+    app.open_gate()
+    daemon.wait_for("job.output", line="after")
+    server.start()
+    daemon.wait_for("job.completed")
+    assert app.cli("logs", job_id).stdout == "--- Attempt 1 ---\nbefore \\x1b[2J\nafter\n"

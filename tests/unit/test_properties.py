@@ -16,6 +16,7 @@ from queued.job import State
 from queued.outcome import Kind, Outcome
 from queued.protocol import output
 from queued.protocol.jobs import JobRecord
+from queued.supervisor.kept_output import KeptOutput
 from queued.units import MAX_DURATION, format_size, parse_duration, parse_size
 from queued.worker.command import _Answers
 from queued.worker.context import JobContext
@@ -207,3 +208,21 @@ def test_output_gives_the_same_bounded_lines_however_its_bytes_arrive(data, cuts
     lines = [line.text for line in lines if line.destination != "store"]
     assert len(lines) == sum(1 for line in data.split(b"\n") if line.strip())
     assert all(len(line) <= output.MAX_LINE_BYTES + 20 and "\n" not in line for line in lines)
+
+
+@seeded
+@given(st.lists(st.tuples(st.sampled_from(["a\n", "é€", "x"]), st.integers(1, 400), st.booleans())))
+def test_kept_output_is_the_start_and_the_end_whenever_it_is_stored(writes):
+    kept, whole, stored = KeptOutput(1024), b"", {}
+    for text, times, is_stored in [*writes, ("\n", 1, True)]:
+        whole += (data := (text * times).encode())
+        kept.add(data)
+        assert kept.unstored_bytes <= 1024
+        for chunk in kept.take() if is_stored else ():
+            stored[chunk.start] = chunk.data.decode()
+            kept.release(chunk)
+    start, stop = kept.gap or (0, 0)
+    found = "".join(text for at, text in stored.items() if not start <= at < stop).encode()
+    assert found == whole[:start] + whole[stop:]
+    assert found == whole if len(whole) <= 1024 else 960 <= len(found) <= 1024
+    assert not kept.gap or 448 <= start <= 512
