@@ -154,6 +154,9 @@ class Handler(Settings):
     setup: Annotated[str | None, plain(checks.import_path, off="none")] = _setting(
         "none", 'Called once in each worker, before the handler is imported: `"django:setup"`.'
     )
+    preload: _Flag = _setting(
+        False, "`true` imports the handler once, and forks its workers from that process."
+    )
     max_running: _Limit = _setting("none", "The most jobs running at once, across all hosts.")
     rate_limit: Annotated[RateLimit | None, plain(checks.rate_limit, off="none")] = _setting(
         "none", 'The most starts in a period, across all hosts: `"100/1m"`.'

@@ -9,7 +9,7 @@ from pathlib import Path
 from queued import supervisor
 from queued.config.load import load
 from queued.config.locate import find_config, find_database
-from queued.doctor import postgres, service
+from queued.doctor import postgres, preload, service
 from queued.doctor.finding import Finding, Severity
 from queued.errors import ConfigError, QueuedError
 from queued.health import assess
@@ -53,8 +53,9 @@ def _files(named_config: Path | None) -> Iterator[Finding]:
         yield Finding(check, Severity.OK, str(path))
         check = "handlers"
         if config.handlers:
-            supervisor.check(config)
+            reports = supervisor.check(config)
             yield Finding(check, Severity.OK, f"All load: {', '.join(config.handlers)}")
+            yield from preload.advice(config, reports)
         else:
             fix = f"Add a [handlers.NAME] table to {path}, and run `queued reload`."
             yield Finding(check, Severity.WARNING, "The config has no handlers.", fix)

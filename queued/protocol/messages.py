@@ -62,6 +62,8 @@ class Loaded(NamedTuple):
     problems: dict[str, str]  # for each that did not
     resident_bytes: int
     code_versions: dict[str, str]  # for each of the application's files that it imported
+    inherited_bytes: int = 0  # the part of its size that it shares with a template
+    lost_threads: Sequence[str] = ()  # those that run in its template only
 
 
 class BatchStarted(NamedTuple):

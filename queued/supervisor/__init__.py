@@ -12,12 +12,12 @@ from queued.config.locate import Database
 from queued.config.settings import Config
 from queued.supervisor.daemon import Daemon, RunOptions
 from queued.supervisor.events import Event
-from queued.supervisor.workers.pool import WorkerPool
+from queued.supervisor.workers.pool import LoadReport, WorkerPool
 from queued.system import processes
 from queued.system.children import Children
 from queued.system.inbox import Inbox
 
-__all__ = ["RunOptions", "check", "run"]
+__all__ = ["LoadReport", "RunOptions", "check", "run"]
 
 
 def run(config: Config, database: Database, options: RunOptions) -> None:
@@ -36,10 +36,10 @@ def run(config: Config, database: Database, options: RunOptions) -> None:
         logs.flush(2)
 
 
-def check(config: Config) -> None:
+def check(config: Config) -> list[LoadReport]:
     """Loads every handler as the daemon would. Raises ConfigError with all that is wrong."""
 
-    async def load(folder: Path) -> None:
+    async def load(folder: Path) -> list[LoadReport]:
         children, inbox = Children(), Inbox[Event]()
         pool = WorkerPool(children, inbox, folder, None)
         loading = asyncio.create_task(pool.prepare(config, config.handlers))
@@ -50,9 +50,10 @@ def check(config: Config) -> None:
                 for event in inbox.drain():
                     pool.observe(event)
             await loading
+            return pool.load_reports()
         finally:
             pool.activate({})
             await children.end_all()
 
     with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(load(Path(folder)))
+        return asyncio.run(load(Path(folder)))

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,9 @@ class Children:
     def __init__(self) -> None:
         processes.adopt_orphans()
         self._unrelated = set(processes.children(os.getpid()))  # such as a private PostgreSQL
-        self._watched: dict[int, tuple[subprocess.Popen[bytes], Callable[[int], None]]] = {}
+        self._watched: dict[int, Callable[[int], None]] = {}
+        # Each of these calls `adopt_worker` for the workers that a template has announced so far.
+        self.announcers: set[Callable[[], None]] = set()
         self._workers: set[int] = set()
         self._warden: subprocess.Popen[bytes] | None = None
         self._deadline_line = b""
@@ -37,26 +40,49 @@ class Children:
     ) -> subprocess.Popen[bytes]:
         # In a session of its own, so that a signal to the daemon's group is the daemon's to handle.
         process = subprocess.Popen(command, start_new_session=True, **options)
-        self._watched[process.pid] = (process, on_exit)
+
+        def on_reaped(status: int) -> None:
+            process.returncode = status
+            on_exit(status)
+
+        self._watched[process.pid] = on_reaped
         return process
 
     def start_worker(
         self, command: list[str], on_gone: Callable[[int], None], **options: Any
     ) -> int:
         """`on_gone` gets the exit status, once everything that the worker started is dead too."""
+        process = self._start(
+            command,
+            lambda status: self._on_worker_exit(process.pid, on_gone, status),
+            stdin=subprocess.DEVNULL,
+            **options,
+        )
+        self._add_worker(process.pid)
+        return process.pid
 
-        def on_exit(status: int) -> None:
-            self._tell_warden(b"-%d\n" % pid)
-            cleanup = asyncio.ensure_future(self._kill_orphans())
-            self._cleanups.add(cleanup)
-            self._workers.remove(pid)
-            cleanup.add_done_callback(self._cleanups.remove)
-            cleanup.add_done_callback(lambda _: on_gone(status))
+    def adopt_worker(self, pid: int, on_gone: Callable[[int], None]) -> None:
+        """As `start_worker`, for one that was forked elsewhere and is becoming our child."""
+        self._watched[pid] = partial(self._on_worker_exit, pid, on_gone)
+        self._add_worker(pid)
 
-        pid = self._start(command, on_exit, stdin=subprocess.DEVNULL, **options).pid
+    def read_announcements(self) -> None:
+        """A worker is announced before it becomes our child. So a child that was seen before this
+        call, and is unknown after it, is no worker."""
+        for read in list(self.announcers):
+            read()
+
+    def _add_worker(self, pid: int) -> None:
         self._workers.add(pid)
         self._tell_warden(b"+%d\n" % pid)
-        return pid
+
+    def _on_worker_exit(self, pid: int, on_gone: Callable[[int], None], status: int) -> None:
+        self._tell_warden(b"-%d\n" % pid)
+        cleanup = asyncio.ensure_future(self._kill_orphans())
+        self._cleanups.add(cleanup)
+        self._workers.remove(pid)
+        cleanup.add_done_callback(self._cleanups.remove)
+        cleanup.add_done_callback(lambda _: on_gone(status))
 
     def is_worker(self, pid: int) -> bool:
         return pid in self._workers
@@ -65,17 +91,19 @@ class Children:
         with suppress(ChildProcessError):
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 self._unrelated.discard(reaped[0])
-                if watched := self._watched.pop(reaped[0], None):
-                    process, on_exit = watched
-                    process.returncode = os.waitstatus_to_exitcode(reaped[1])
-                    on_exit(process.returncode)
+                self.read_announcements()
+                if on_exit := self._watched.pop(reaped[0], None):
+                    on_exit(os.waitstatus_to_exitcode(reaped[1]))
+
+    def _orphans(self) -> set[int]:
+        children = set(processes.children(os.getpid()))
+        self.read_announcements()
+        return children - self._unrelated - set(self._watched)
 
     async def _kill_orphans(self) -> None:
         """A live worker adopts its own orphans, so any that we have adopted are a dead one's."""
         deadline = time.monotonic() + _KILL_TIMEOUT_S
-        while (
-            orphans := set(processes.children(os.getpid())) - self._unrelated - set(self._watched)
-        ):
+        while orphans := self._orphans():
             if time.monotonic() > deadline:
                 log.error("process.unkillable", pids=sorted(orphans))
                 self._unrelated |= orphans

@@ -67,6 +67,12 @@ def adopt_orphans(on_parent_death: int = 0) -> None:
         prctl(_PR_SET_PDEATHSIG, on_parent_death, 0, 0, 0)
 
 
+def stop_adopting_orphans() -> None:
+    import ctypes
+
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+
+
 def allow_many_descriptors() -> None:
     """Raises the soft limit on open files, which is usually only 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -124,10 +130,18 @@ def resident_bytes(pid: int) -> int:
 
 def proportional_bytes(pid: int) -> int:
     """Returns the PSS, which is slower to read than the RSS but counts shared pages once."""
-    for line in _read(pid, "smaps_rollup").splitlines():
-        if line.startswith(b"Pss:"):
-            return int(line.split()[1]) * 1024
-    return resident_bytes(pid)
+    return _mapped_bytes(pid, b"Pss:")
+
+
+def private_bytes(pid: int) -> int:
+    """Returns the size of the pages that the process shares with no other."""
+    return _mapped_bytes(pid, b"Private_")
+
+
+def _mapped_bytes(pid: int, prefix: bytes) -> int:
+    lines = _read(pid, "smaps_rollup").splitlines()
+    sizes = [int(line.split()[1]) * 1024 for line in lines if line.startswith(prefix)]
+    return sum(sizes) if sizes else resident_bytes(pid)
 
 
 def kill_marked(marker: str, roots: Iterable[int] = (), patience_s: float = 10) -> bool:

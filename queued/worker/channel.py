@@ -32,6 +32,15 @@ class Channel:
         self.forked = True
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
+    def detach(self) -> None:
+        """A template stops speaking for a worker, and each of its forks then calls `attach`."""
+        with self._lock:
+            self.forked = True
+
+    def attach(self) -> None:
+        self._lock = threading.RLock()
+        self.forked = False
+
     def receive(self) -> list[Order] | None:
         """Reads once, and returns the orders that are whole by then, or None at the end."""
         if not (data := os.read(self.orders_fd, 1 << 18)):

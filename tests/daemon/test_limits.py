@@ -70,7 +70,7 @@ def test_an_async_job_that_ends_just_as_it_times_out_spares_its_neighbours(app, 
     code = (
         "import select\n"
         "async def late():\n"
-        " orders = int(open('/proc/self/cmdline').read().split('\\0')[-3])\n"
+        " orders = int(open('/proc/self/cmdline').read().split('\\0')[5])\n"
         " select.select([orders], [], []); await asyncio.sleep(0); await asyncio.sleep(0)\n"
         "awaited = late()"
     )

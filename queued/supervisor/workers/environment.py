@@ -11,7 +11,9 @@ from queued.config.settings import Config, Handler
 from queued.protocol import DAEMON_MARKER
 from queued.protocol.messages import HandlerSpec, Load
 from queued.store.driver.connection import without_secrets
+from queued.supervisor.workers.launchers import InterpreterLauncher, TemplateLauncher
 from queued.supervisor.workers.process import Launcher
+from queued.system.children import Children
 
 _HIDDEN_FROM_WORKERS = {
     "CREDENTIALS_DIRECTORY",
@@ -34,6 +36,7 @@ class Environment(NamedTuple):
     setup: str | None
     memory_limit: int | None  # A handler without the limit must not fill the worker's memory.
     for_commands: bool
+    preload: bool
 
     @classmethod
     def of(cls, handler: Handler) -> Environment:
@@ -44,6 +47,7 @@ class Environment(NamedTuple):
             None if is_command else handler.setup,
             handler.memory_limit,
             is_command,
+            handler.preload and not is_command,
         )
 
     def _process_variables(
@@ -61,6 +65,7 @@ class Environment(NamedTuple):
 
     def launcher(
         self,
+        children: Children,
         config: Config,
         handlers: list[Handler],
         database: Database | None,
@@ -77,4 +82,5 @@ class Environment(NamedTuple):
             is_check=database is None,
         )
         variables = self._process_variables(config, database, daemon_folder)
-        return Launcher(config.daemon.python, variables, load)
+        interpreter = InterpreterLauncher(children, config.daemon.python, variables, load)
+        return TemplateLauncher(interpreter) if self.preload else interpreter

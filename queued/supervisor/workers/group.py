@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import chain
@@ -19,8 +19,9 @@ from queued.supervisor.commands import AcquireWorker
 from queued.supervisor.events import Event
 from queued.supervisor.workers.broken import BrokenHandlers
 from queued.supervisor.workers.environment import Environment
-from queued.supervisor.workers.process import WorkerProcess
+from queued.supervisor.workers.process import Launcher, WorkerProcess
 from queued.supervisor.workers.usage import WorkerUsage
+from queued.system.children import Children
 from queued.system.inbox import Inbox
 
 _MAX_LOADING = 4  # More would only slow each other, and a worker may come free meanwhile.
@@ -50,15 +51,16 @@ class WorkerGroup:
     def __init__(
         self,
         environment: Environment,
-        names: list[str],
+        launcher: Launcher,
         max_jobs_per_worker: int | None,
-        start_process: Callable[[], WorkerProcess],
+        children: Children,
         inbox: Inbox[Event],
     ) -> None:
         self._environment = environment
-        self.names = names
+        self._launcher = launcher
+        self.names = list(launcher.load.handlers)
         self._max_jobs = max_jobs_per_worker or inf
-        self._start_process = start_process
+        self._children = children
         self._inbox = inbox
         self.workers: dict[int, Worker] = {}
         # These two are ordered sets. The last in each was used most recently.
@@ -72,6 +74,8 @@ class WorkerGroup:
         self._loads_ended = asyncio.Event()
         self._code_versions: dict[str, str] = {}  # It is large, so workers that agree share it.
         self.is_async: dict[str, bool] = {}
+        self.load_s = 0.0
+        self.lost_threads: list[str] = []
         self.broken = BrokenHandlers()
         self.state = GroupState.PREPARING
 
@@ -186,6 +190,7 @@ class WorkerGroup:
 
     def retire_all(self) -> None:
         self.state = GroupState.RETIRED
+        self._launcher.close()
         for worker in list(self.workers.values()):
             self.retire(worker)
         self._serve_all()
@@ -199,13 +204,13 @@ class WorkerGroup:
 
     def _start_worker(self) -> None:
         try:
-            process = self._start_process()
+            process = WorkerProcess(self._launcher, self._children, self._inbox)
         except OSError as error:
             self._report(dict.fromkeys(self.names, f"no worker could be started: {error}"))
             for key in list(self._waiting):
                 self._serve(key)
         else:
-            worker = Worker(process, WorkerUsage(process.pid, self._environment))
+            worker = Worker(process, WorkerUsage(self._environment))
             self.workers[process.id] = worker
             self._loading.add(worker)
 
@@ -224,7 +229,9 @@ class WorkerGroup:
         changed = [name for name in loaded.is_async if loaded.is_async[name] != self.is_async[name]]
         problem = "it has changed between def and async def; run `queued reload`"
         problems = loaded.problems | dict.fromkeys(changed, problem)
-        worker.usage.after_load(loaded.resident_bytes)
+        worker.usage.after_load(worker.process.pid, loaded)
+        self.load_s = time.monotonic() - worker.used_at
+        self.lost_threads = sorted(loaded.lost_threads)
         worker.handlers = loaded.is_async.keys() - problems.keys()
         if loaded.code_versions != self._code_versions:
             self._code_versions = loaded.code_versions

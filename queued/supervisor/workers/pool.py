@@ -7,13 +7,14 @@ import itertools
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from queued.config.files import spell
 from queued.config.locate import Database
 from queued.config.settings import Config, Handler
 from queued.errors import ConfigError
+from queued.logs import log
 from queued.protocol import messages
 from queued.supervisor import commands, events
 from queued.supervisor.claimed import Route
@@ -21,7 +22,6 @@ from queued.supervisor.commands import AcquireWorker
 from queued.supervisor.events import Event
 from queued.supervisor.workers.environment import Environment
 from queued.supervisor.workers.group import GroupState, Worker, WorkerGroup
-from queued.supervisor.workers.process import WorkerProcess
 from queued.system.children import Children
 from queued.system.inbox import Inbox
 
@@ -30,6 +30,14 @@ _MAX_IDLE_S = 30
 _WARM_WORKERS = 3
 _GROUPS_LOADING_AT_ONCE = 4
 _IN_DEMAND_S = 10  # A reload waits for a successor to each worker that got a batch this recently.
+
+
+class LoadReport(NamedTuple):
+    """How the loading of one group went."""
+
+    handlers: list[str]
+    seconds: float  # that its latest worker took to start
+    lost_threads: list[str]
 
 
 class WorkerPool:
@@ -75,10 +83,11 @@ class WorkerPool:
     def _make_group(
         self, config: Config, environment: Environment, handlers: list[Handler]
     ) -> WorkerGroup:
-        launcher = environment.launcher(config, handlers, self._database, self._folder)
-        start = partial(WorkerProcess, launcher, self._children, self._inbox)
-        names, max_jobs = list(launcher.load.handlers), config.daemon.max_jobs_per_worker
-        return WorkerGroup(environment, names, max_jobs, start, self._inbox)
+        launcher = environment.launcher(
+            self._children, config, handlers, self._database, self._folder
+        )
+        max_jobs = config.daemon.max_jobs_per_worker
+        return WorkerGroup(environment, launcher, max_jobs, self._children, self._inbox)
 
     async def _load(self, new: list[WorkerGroup], old: list[WorkerGroup]) -> None:
         turns = asyncio.Semaphore(_GROUPS_LOADING_AT_ONCE)
@@ -104,6 +113,8 @@ class WorkerPool:
         for group_id, group in self._groups.items():
             if group_id in wanted:
                 group.state = GroupState.ACTIVE
+                if threads := group.lost_threads:
+                    log.warning("template.threads_lost", handlers=group.names, threads=threads)
             else:
                 group.retire_all()
 
@@ -116,6 +127,10 @@ class WorkerPool:
 
     def broken(self) -> dict[str, str]:
         return {n: p for group in self._active_groups() for n, p in group.broken.problems.items()}
+
+    def load_reports(self) -> list[LoadReport]:
+        groups = self._groups.values()
+        return [LoadReport(g.names, g.load_s, g.lost_threads) for g in groups]
 
     def _find(self, worker_id: int) -> tuple[WorkerGroup, Worker]:
         return next(

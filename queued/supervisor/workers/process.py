@@ -6,47 +6,55 @@ import asyncio
 import itertools
 import os
 import signal
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from queued.protocol import messages, shared_state
 from queued.protocol.shared_state import SharedState
+from queued.protocol.template import Descriptors
 from queued.supervisor import events
 from queued.supervisor.commands import StartBatch
 from queued.supervisor.events import Event
 from queued.supervisor.workers.output import OutputCollector
 from queued.supervisor.workers.reports import MalformedReport, ReportReader
 from queued.system import processes
-from queued.system.children import BOOT, Children
+from queued.system.children import Children
 from queued.system.inbox import Inbox
 from queued.system.memory_file import memory_file
 from queued.system.pipes import PipeReader, PipeWriter, large_pipe, open_pipe
 
-_EXIT_GRACE_S = 2.0
+EXIT_GRACE_S = 2.0
 _LOAD_TIMEOUT_S = 300
 _READ_PAUSE_S = 0.002
 _ids = itertools.count(1)
 
 
-class Launcher(NamedTuple):
-    """How a group's workers are started: each is a new interpreter, which is then sent `load`."""
+class Launch(NamedTuple):
+    """A request for one worker. The descriptors are closed once `Launcher.launch` returns."""
 
-    python: Path
-    variables: dict[str, str]
-    load: messages.Load
+    descriptors: Descriptors
+    # It gets a pid at once. If that process is only to fork the worker, it later gets the worker's.
+    on_pid: Callable[[int], None]
+    on_exit: Callable[[int], None]
 
-    def launch(
-        self, children: Children, fds: Sequence[int], on_exit: Callable[[int], None], **streams: int
-    ) -> int:
-        command = [str(self.python), "-u", BOOT, "queued.worker.main", *map(str, fds)]
-        return children.start_worker(command, on_exit, env=self.variables, pass_fds=fds, **streams)
+
+class Launcher(Protocol):
+    """How a group's workers are started. Each is then sent `load`."""
+
+    @property
+    def load(self) -> messages.Load: ...
+
+    def launch(self, launch: Launch) -> None: ...
+
+    def close(self) -> None:
+        """No more workers will be launched."""
 
 
 class WorkerProcess:
     def __init__(self, launcher: Launcher, children: Children, inbox: Inbox[Event]) -> None:
         self.id = next(_ids)
+        self.pid = 0
         self.has_exited = False  # It is set before the WorkerExited event is handled.
         self._children = children
         self._inbox = inbox
@@ -61,10 +69,8 @@ class WorkerProcess:
             reports, their_reports = open_pipe(large_pipe, ours, theirs)
             stdout, their_stdout = open_pipe(os.pipe, ours, theirs)
             stderr, their_stderr = open_pipe(os.pipe, ours, theirs)
-            fds = (shared_fd, their_orders, their_reports)
-            self.pid = launcher.launch(
-                children, fds, self._on_exit, stdout=their_stdout, stderr=their_stderr
-            )
+            fds = Descriptors(shared_fd, their_orders, their_reports, their_stdout, their_stderr)
+            launcher.launch(Launch(fds, self._on_pid, self._on_exit))
             ours.pop_all()
         self._shared, self._cells = shared, shared.cells
         self._orders = PipeWriter(orders)
@@ -75,6 +81,9 @@ class WorkerProcess:
             _LOAD_TIMEOUT_S, self._end_slow_load
         )
         self.send(launcher.load)
+
+    def _on_pid(self, pid: int) -> None:
+        self.pid = pid
 
     def _end_slow_load(self) -> None:
         if not self._reports.has_loaded:
@@ -109,7 +118,7 @@ class WorkerProcess:
     def dismiss(self) -> None:
         """An idle worker then exits by itself, unless a thread holds it up."""
         self._orders.close()
-        asyncio.get_running_loop().call_later(_EXIT_GRACE_S, self.signal_tree, signal.SIGKILL)
+        asyncio.get_running_loop().call_later(EXIT_GRACE_S, self.signal_tree, signal.SIGKILL)
 
     def poll(self, now: float) -> None:
         """Reads all that the worker has reported, and whether its event loop is moving."""
@@ -139,6 +148,8 @@ class WorkerProcess:
 
     def _read(self, ended_counts: dict[int, int] | None = None) -> list[Event]:
         reports, data = self._reports, self._report_pipe.read()
+        if not reports.has_loaded:  # Its pid must be known before it counts as loaded.
+            self._children.read_announcements()
         reports.take_unlabelled(self._output.read())  # Read before its job's end is taken in.
         try:
             reports.feed(data)
