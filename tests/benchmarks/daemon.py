@@ -17,18 +17,22 @@ from .programs import tally
 QUEUED = (sys.executable, "-m", "queued")
 
 
+def toml_lines(settings):
+    return "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items())
+
+
 def handler(name, function=None, **settings):
-    lines = [f"{key} = {json.dumps(value)}" for key, value in settings.items()]
-    return "\n".join([f"[handlers.{name}]", f'call = "handlers:{function or name}"', *lines, ""])
+    return f"[handlers.{name}]\n" + toml_lines({"call": f"handlers:{function or name}"} | settings)
 
 
 NOOP = handler("noop")
 
 
-def install(trial, config=NOOP):
-    """Write ./queued.toml, where all but `config` is at its default, and create the schema."""
+def install(trial, config=NOOP, **settings):
+    """Write ./queued.toml, with `settings` in its [daemon] table, and create the schema."""
     (trial.folder / "queued.toml").write_text(
         f'[daemon]\nstate_dir = "state"\npython_path = [{json.dumps(str(PROGRAMS))}]\n'
+        f"{toml_lines(settings)}"
         f"[defaults]\nenv = {{ BENCH_TALLY = {json.dumps(str(trial.folder))} }}\n{config}"
     )
     trial.run(*QUEUED, "migrate")

@@ -18,6 +18,14 @@ PYTHON_PEERS = (
     "celery[redis]==5.7.0",
     "redis==8.2.1",
 )
+SITE_PACKAGES = (
+    "Django==5.2.20",
+    "wagtail==8.1.1",
+    "pandas==3.1.2",
+    "scikit-learn==1.9.1",
+    "celery[redis]==5.7.0",
+    "redis==8.2.1",
+)
 GRAPHILE = "graphile-worker@0.18.0"
 NODE = "nodejs=24"
 RELEASED_COMMIT = "f3ef71e"
@@ -25,12 +33,29 @@ RELEASED_COMMIT = "f3ef71e"
 
 @cache
 def python():
-    folder = BUILD / "python"
+    return _environment("python", PYTHON_PEERS)
+
+
+@cache
+def site_python():
+    return _environment("django-site", SITE_PACKAGES)
+
+
+@cache
+def site():
+    """The folder of the Django project that Wagtail generates."""
+    folder, wagtail = BUILD / "newsroom", site_python().with_name("wagtail")
+    _install(folder, SITE_PACKAGES, ["mkdir", folder], [wagtail, "start", folder.name, folder])
+    return folder
+
+
+def _environment(name, packages):
+    folder = BUILD / name
     _install(
         folder,
-        PYTHON_PEERS,
+        packages,
         [sys.executable, "-m", "venv", folder],
-        [folder / "bin/python", "-m", "pip", "install", "--quiet", *PYTHON_PEERS],
+        [folder / "bin/python", "-m", "pip", "install", "--quiet", *packages],
     )
     return folder / "bin/python"
 

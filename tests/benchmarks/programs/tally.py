@@ -43,8 +43,13 @@ def count(folder):
     return by_commands + int(sum(jobs for jobs, _ in _records(folder)))
 
 
+def starts(folder):
+    """When each process started its first job, in order."""
+    return sorted(started for _, started in _records(folder))
+
+
 def first_start(folder):
-    return min(started for _, started in _records(folder))
+    return starts(folder)[0]
 
 
 def delays(folder):
