@@ -61,6 +61,7 @@ class Job:
     after: list[int] | None
     last_error: str | None = None  # this and `history` are for operators only
     history: list[Attempt] | None = None
+    meta: dict[str, str] | None = None  # None for a client that is confined to an owner
 
     def to_dict(self) -> dict[str, Any]:
         """The job as JSON values. Operators' fields are left out for those who may not see them."""
@@ -69,6 +70,8 @@ class Job:
             del plain["last_error"], plain["history"]
         else:
             plain["history"] = [_to_dict(attempt) for attempt in self.history]
+        if self.meta is None:
+            del plain["meta"]
         return plain
 
 

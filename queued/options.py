@@ -8,12 +8,14 @@ Workers load this module, so it uses only the standard library and runs on Pytho
 annotations are evaluated at run time, which is why it writes `Optional` and `Union`.
 """
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta, timezone
 from itertools import islice
 from typing import Annotated, Any, NamedTuple, Optional, TypedDict, Union, get_type_hints
 
 from queued.errors import InvalidValue
+from queued.meta import checked_meta
 from queued.values import checked_delay, checked_integer, checked_text
 
 MAX_ID = 2**63 - 1
@@ -84,6 +86,10 @@ def _job_ids_text(value: object, what: str) -> str:
     return "{" + ",".join(f"{checked_integer(each, what, 1, MAX_ID):d}" for each in ids) + "}"
 
 
+def _meta_text(value: object, _what: str) -> str:
+    return json.dumps(checked_meta(value), ensure_ascii=False)
+
+
 def _integer(minimum: int, maximum: int) -> ValueType:
     def to_text(value: object, what: str) -> str:
         return f"{checked_integer(value, what, minimum, maximum):d}"
@@ -95,6 +101,7 @@ _TIME = ValueType(_time_text, "timestamptz", datetime, "TIME")
 _DURATION = ValueType(_duration_text, "interval", str, "DURATION")
 _KEY = ValueType(_key_text, "text", str, "KEY", {"min_length": 1, "max_length": 200})
 _JOB_IDS = ValueType(_job_ids_text, "bigint[]", list[int], "ID,...", {"max_length": MAX_PARENTS})
+_META = ValueType(_meta_text, "jsonb", dict[str, str], "KEY=VALUE")
 
 
 class Options(TypedDict, total=False):
@@ -130,6 +137,10 @@ class Options(TypedDict, total=False):
     ]
     after: Annotated[
         Optional[Iterable[int]], Option(_JOB_IDS, "Start once these jobs have completed.")
+    ]
+    meta: Annotated[
+        Optional[Mapping[str, str]],
+        Option(_META, "Strings for middleware and logs, as a request id.", "For operators only."),
     ]
     connection: Any  # Enqueue in this connection's transaction. Only the clients accept it.
 

@@ -12,7 +12,6 @@ from typing import IO, Any, Unpack
 
 import click
 
-from queued import current_job
 from queued.cli import payloads
 from queued.cli.exits import Exit
 from queued.cli.options import connect, json_option, parse_time
@@ -20,7 +19,7 @@ from queued.cli.terminal import complain, counted, print_json, progress
 from queued.client import Client, calls
 from queued.errors import CommitUnknown, DatabaseError, InvalidValue, QueuedError, WaitTimeout
 from queued.job import Job, State
-from queued.options import OPTIONS, Options, as_text
+from queued.options import OPTIONS, Options
 from queued.store.driver.session import drive
 from queued.store.queue import bulk
 from queued.values import checked_delay, checked_text, storable
@@ -41,12 +40,19 @@ def _ids(_: click.Context, flag: click.Parameter, lists: tuple[str, ...]) -> lis
         raise InvalidValue(f"{flag.opts[0]} takes job ids, as in {flag.opts[0]} 41,42.") from None
 
 
+def _pairs(_: click.Context, flag: click.Parameter, pairs: Sequence[str]) -> dict[str, str] | None:
+    if not all("=" in pair for pair in pairs):
+        raise InvalidValue(f"{flag.opts[0]} takes KEY=VALUE, as in {flag.opts[0]} request_id=r-17.")
+    return dict(pair.split("=", 1) for pair in pairs) or None
+
+
 # How click reads each type that an option can be parsed as.
 _PARSERS: dict[object, dict[str, Any]] = {
     str: {},
     int: {"type": int},
     datetime: {"callback": _time},
     list[int]: {"callback": _ids, "multiple": True},
+    dict[str, str]: {"callback": _pairs, "multiple": True},
 }
 
 
@@ -120,7 +126,7 @@ def enqueue(
 
 def _enqueue_file(client: Client, name: str, file: IO[bytes], options: Options) -> Sequence[int]:
     checked_text(name, "name")
-    texts = as_text(options)
+    texts, from_job = calls.options_here(options)
     size = os.fstat(file.fileno()).st_size or None
     committing = False
 
@@ -131,7 +137,7 @@ def _enqueue_file(client: Client, name: str, file: IO[bytes], options: Options) 
 
     try:
         with progress("Enqueuing", size) as advance, client.session.connection() as connection:
-            submit = bulk.submit_all(name, batches(), texts, current_job.find_id())
+            submit = bulk.submit_all(name, batches(), texts, from_job)
             ids = drive(submit, connection.run)
     except KeyboardInterrupt:
         if committing:

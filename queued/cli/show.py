@@ -59,6 +59,7 @@ def _facts(job: Job, waits: list[Wait]) -> Iterator[tuple[str, object]]:
     yield "Unique key", job.unique_key
     yield "Serial key", job.serial_key
     yield "After", job.after and _cut(", ".join(map(str, job.after)))
+    yield "Meta", json.dumps(job.meta, ensure_ascii=False) if job.meta else None
     yield "Retry of", job.retry_of
     yield "Retried as", job.retried_as
     yield "Created", job.created_at

@@ -10,6 +10,7 @@ from typing import Any, Protocol, Unpack
 
 from queued import current_job
 from queued.errors import DatabaseUnavailable, InvalidValue, JobNotFound, WaitTimeout
+from queued.inheritance import inherit
 from queued.job import Job, State
 from queued.options import MAX_ID, OPTIONS, Options, as_text, checked_priority, checked_time
 from queued.store.driver.statement import Operation, Pause
@@ -51,10 +52,14 @@ def enqueue_many(
 
 def submit(caller: Caller, name: str, encoded: list[str], options: Options) -> Operation[list[int]]:
     """Stores a job for each payload that is already encoded as JSON."""
-    texts = as_text({**options, "connection": None})
-    return submit_text(
-        caller, name, encoded, texts, current_job.find_id(), options.get("connection")
-    )
+    texts, from_job = options_here(options)
+    return submit_text(caller, name, encoded, texts, from_job, options.get("connection"))
+
+
+def options_here(options: Options) -> tuple[dict[str, str], int | None]:
+    """Returns the options as text, with those inherited, and the id of the running job, if any."""
+    job = current_job.find()
+    return as_text(inherit({**options, "connection": None}, job.inherited)), job.id
 
 
 def submit_text(

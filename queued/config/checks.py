@@ -139,6 +139,10 @@ def import_path(value: object) -> str:
     return name
 
 
+def import_paths(value: object) -> tuple[str, ...]:
+    return tuple(map(import_path, _texts(value, '["app.jobs:request_scope"]')))
+
+
 def exception_names(value: object) -> tuple[str, ...]:
     names = tuple(name.strip() for name in _texts(value, '["ConnectionError"]'))
     for name in names:

@@ -173,9 +173,14 @@ class _Loader:
         own = self._handler_settings(name, section)
         self._require_one(section, "call", "command", 'call = "module:function"')
         from_file = self._env_file(own, section) if own.env_file else defaults.from_env_file
-        merged = {"directory": self.path.parent}
+        merged: dict[str, object] = {"directory": self.path.parent}
         for layer in (defaults.handler, own):
             merged |= {key: getattr(layer, key) for key in layer.model_fields_set}
+        if own.command and own.middleware:
+            fix = "is Python code, so it cannot wrap a command: remove it."
+            self.mistakes.add(section.file, ("handlers", name, "middleware"), fix)
+        middleware = () if own.command else (*defaults.handler.middleware, *own.middleware)
+        merged |= {"middleware": tuple(dict.fromkeys(middleware))}
         return own.model_copy(update={**merged, "env": from_file | defaults.handler.env | own.env})
 
     def _handler_settings(self, name: str, section: _Section) -> Handler:

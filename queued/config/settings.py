@@ -157,6 +157,11 @@ class Handler(Settings):
     preload: _Flag = _setting(
         False, "`true` imports the handler once, and forks its workers from that process."
     )
+    middleware: Annotated[tuple[str, ...], plain(checks.import_paths)] = _setting(
+        (),
+        'Context managers around each attempt of a `call`: `["app.jobs:scope"]`. The first is '
+        "outermost, and a handler's own come inside those of `[defaults]`.",
+    )
     max_running: _Limit = _setting("none", "The most jobs running at once, across all hosts.")
     rate_limit: Annotated[RateLimit | None, plain(checks.rate_limit, off="none")] = _setting(
         "none", 'The most starts in a period, across all hosts: `"100/1m"`.'

@@ -21,7 +21,6 @@ from django.utils import timezone
 
 from queued.django import results
 from queued.django.backend import QueuedBackend
-from queued.django.connections import fresh_connections
 from queued.outcome import Kind, Outcome, Response, success
 from queued.worker import responses
 from queued.worker.context import JobContext
@@ -38,7 +37,6 @@ class QueuedContext(TaskContext):  # type: ignore[misc]
     job: JobContext  # for progress and cancellation
 
 
-@fresh_connections()
 def run_task(payload: Any, job: JobContext) -> Outcome:
     backend = _backend_of(payload)
     task = backend.task_of(job.name, payload)

@@ -18,6 +18,7 @@ class JobRecord(NamedTuple):
     owner: str | None = None
     parents: str | None = None  # their results by id, as JSON
     isolated: bool = False  # It must not be prefetched or share a process.
+    meta: dict[str, str] | None = None
 
 
 @dataclass

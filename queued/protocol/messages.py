@@ -30,6 +30,7 @@ class HandlerSpec(NamedTuple):
     command: Sequence[str] | None
     retry_on: tuple[str, ...]
     max_attempts: int
+    middleware: tuple[str, ...] = ()
 
 
 class Load(NamedTuple):

@@ -32,6 +32,7 @@ def fields(job: JobRecord | HeldJob) -> dict[str, object]:
         "handler": job.name,
         "attempt": job.attempt,
         "max_attempts": job.max_attempts,
+        **({"meta": job.meta} if job.meta else {}),
     }
 
 

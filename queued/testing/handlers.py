@@ -14,6 +14,7 @@ from typing import Any, TypedDict, Unpack
 
 from queued import lifecycle
 from queued.job import State
+from queued.meta import checked_meta
 from queued.options import as_text
 from queued.outcome import Kind, Outcome
 from queued.protocol.jobs import JobList
@@ -34,6 +35,8 @@ class Circumstances(TypedDict, total=False):
     attempt: int
     max_attempts: int
     owner: str | None
+    meta: Mapping[str, str]
+    middleware: Sequence[Handler]
     retry_on: Sequence[str]
     results: Mapping[int, object]  # of the jobs that it waited for
     cancel_at: float  # cancellation is requested once its progress reaches this percent
@@ -88,12 +91,15 @@ class _Attempt:
         target = loading.resolve(handler) if isinstance(handler, str) else handler
         attempt, max_attempts = given.get("attempt", 1), given.get("max_attempts", 3)
         spec = HandlerSpec(None, None, tuple(given.get("retry_on", ())), max_attempts)
-        self.handler = loading.adapt(target, spec)
+        self.handler = loading.with_middleware(
+            loading.adapt(target, spec), given.get("middleware", ())
+        )
         self._rules = lifecycle.Rules(attempt, max_attempts, at_most_once=False, isolated=False)
         parents = {str(job_id): result for job_id, result in given.get("results", {}).items()}
         details = {
             "attempt": attempt,
             "owner": given.get("owner"),
+            "meta": checked_meta(given.get("meta", {})),
             "parents": encode(parents, "results"),
         }
         name = given.get("name") or getattr(target, "__name__", "handler")

@@ -15,6 +15,7 @@ from fastapi.responses import StreamingResponse
 from queued.client import calls
 from queued.errors import InvalidValue, QueuedError, WrongState
 from queued.job import Job, State
+from queued.meta import checked_meta, with_trace
 from queued.store.queue import jobs
 from queued.store.reports import job_summaries, output
 from queued.values import MAX_BYTES, MAX_DEPTH
@@ -67,9 +68,11 @@ def json_response(
 )
 async def enqueue(request: Request, caller: Calling) -> Response:
     """Stores a job. The answer is 202 only once it is committed."""
-    job_id = await caller.client.enqueue(
-        **_new_job(await read_body(request, MAX_BODY_BYTES), caller)
-    )
+    new = _new_job(await read_body(request, MAX_BODY_BYTES), caller)
+    # Only this header, whose form is fixed, so that an owner cannot put text into `meta`.
+    trace = {"traceparent": request.headers.get("traceparent", "")}
+    new["meta"] = with_trace(new["meta"] or {}, trace) or None
+    job_id = await caller.client.enqueue(**new)
     try:
         job = (await caller.client.get(job_id)).to_dict()
     except QueuedError:  # the job is stored; after an error the caller would resend it
@@ -90,6 +93,10 @@ def _new_job(body: bytes, caller: Calling) -> dict[str, Any]:
         if name not in NewJob.model_fields:
             known = ", ".join(NewJob.model_fields)
             raise InvalidValue(f"{name[:100]} is not a field. These are: {known}.", name[:100])
+    if parsed.get("meta") is not None:
+        if caller.client.owner is not None:
+            raise HTTPException(403, "meta: only operators can set it.")
+        checked_meta(parsed["meta"])
     given = dict(NewJob.model_validate(parsed))
     caller.require_handler(given["name"])
     return given | {"owner": given["owner"] or caller.token.name}
@@ -119,7 +126,7 @@ async def list_jobs(
 
 @router.get("/{id}", response_model=Job, responses=_errors(404, 429))
 async def get_job(id: int, caller: Calling, services: Shared) -> Response:
-    """Only operators get `last_error` and `history`."""
+    """Only operators get `last_error`, `history` and `meta`."""
     services.polls.spend(caller.token.id)
     return json_response((await caller.client.get(id)).to_dict())
 

@@ -10,7 +10,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import IO, Any
 
+from queued.current_job import INHERITED_VARIABLE
 from queued.errors import InvalidValue
+from queued.meta import TRACE_KEYS
 from queued.outcome import Kind, Outcome, Response
 from queued.system import processes, sandbox
 from queued.system.memory_file import memory_file
@@ -27,7 +29,7 @@ class Command:
     def __init__(self, arguments: list[str], write_output: Callable[[bytes, str], None]) -> None:
         self.arguments = arguments
         self._write_output = write_output
-        self._environment = dict(os.environ)
+        self._environment = {k: v for k, v in os.environ.items() if k.lower() not in TRACE_KEYS}
 
     def __call__(self, payload: str, job: JobContext) -> Outcome:
         """The payload is passed on as it was stored."""
@@ -76,6 +78,9 @@ class Command:
             "QUEUED_JOB_NAME": job.name,
             "QUEUED_ATTEMPT": str(job.attempt),
             "QUEUED_CANCEL_FILE": job.cancel_file,
+            "QUEUED_META": json.dumps(job.meta),
+            INHERITED_VARIABLE: json.dumps(job.inherited_options),
+            **{key.upper(): job.meta[key] for key in TRACE_KEYS if key in job.meta},
         }
         if job.results:
             results = _file_with(json.dumps(job.results), stack)

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from queued.errors import InvalidValue, JobCancelled, QueuedError
+from queued.inheritance import inherit, passed_on_by
 from queued.protocol.jobs import JobRecord
 from queued.protocol.messages import JobProgressed
 from queued.values import checked_text, encode, encode_each, storable
@@ -38,6 +39,7 @@ class JobContext:
         self.attempt = record.attempt
         self.max_attempts = record.max_attempts
         self.owner = record.owner
+        self.meta = dict(record.meta or {})
         self._record = record
         self._daemon = daemon
         self._place = (batch, position)
@@ -97,5 +99,11 @@ class JobContext:
         """As Client.enqueue_many, through the daemon."""
         return self._enqueue(name, encode_each(payloads), options)
 
+    @property
+    def inherited_options(self) -> dict[str, Any]:
+        """The options that the jobs which this one enqueues inherit."""
+        return passed_on_by(self._record)
+
     def _enqueue(self, name: str, encoded: list[str], options: dict[str, Any]) -> list[int]:
+        options = inherit(options, self.inherited_options)
         return self._daemon.enqueue(checked_text(name, "name"), encoded, options, self.id)

@@ -6,13 +6,18 @@ import json
 import sys
 from collections.abc import Awaitable, Coroutine
 from contextvars import ContextVar
+from functools import partial
+from time import monotonic_ns
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from queued import integrations
 from queued.outcome import Kind, Outcome
 from queued.protocol.jobs import JobList
 from queued.worker import responses
 from queued.worker.context import DaemonHandle, JobContext
 from queued.worker.loading import LoadedHandler
+from queued.worker.middleware import run_inside
 
 if TYPE_CHECKING:
     from queued.worker.background import BackgroundWork
@@ -49,22 +54,80 @@ async def execute(
     """
     current_execution.set(execution)
     try:
-        payload: Any = execution.jobs.payloads[execution.position]
-        if not handler.is_command:
-            payload = _parse_json(payload.lstrip())[0]
-        if handler.wants_job:
-            record = execution.jobs.record(execution.position, handler.max_attempts)
-            job = JobContext(record, daemon, execution.batch, execution.position)
-            value = handler.call(payload, job=job)
-        else:
-            value = handler.call(payload)
-        if value is not None and hasattr(type(value), "__await__"):
-            value = await (value if handler.is_async else _await_with_a_loop(value))
+        integrated = integrations.active()
+        try:
+            if integrated or handler.middleware:
+                value = await _call_in_middleware(handler, execution, daemon, integrated)
+            else:
+                job = _job(handler, execution, daemon) if handler.wants_job else None
+                if (value := _call(handler, execution, job)) is not None:
+                    value = await _resolved(handler, value)
+        except BaseException as error:
+            await _run_late_integrations(handler, execution, daemon, integrated, error)
+            raise
+        if integrations.active() != integrated:
+            await _run_late_integrations(handler, execution, daemon, integrated, None)
     except BaseException as error:
         if _cancelled_this_task(error):
             return _CANCELLED_FROM_OUTSIDE
         return responses.raised(error, handler.retry_on)
     return value if value is None or type(value) is Outcome else responses.returned(value)
+
+
+def _job(handler: LoadedHandler, execution: Execution, daemon: DaemonHandle) -> JobContext:
+    record = execution.jobs.record(execution.position, handler.max_attempts)
+    return JobContext(record, daemon, execution.batch, execution.position)
+
+
+def _call(handler: LoadedHandler, execution: Execution, job: JobContext | None) -> Any:
+    payload: Any = execution.jobs.payloads[execution.position]
+    if not handler.is_command:
+        payload = _parse_json(payload.lstrip())[0]
+    return handler.call(payload, job=job) if handler.wants_job else handler.call(payload)
+
+
+async def _resolved(handler: LoadedHandler, value: Any) -> Any:
+    """Awaits what the handler returned, if that is awaitable."""
+    if not hasattr(type(value), "__await__"):
+        return value
+    return await (value if handler.is_async else _await_with_a_loop(value))
+
+
+async def _call_in_middleware(
+    handler: LoadedHandler,
+    execution: Execution,
+    daemon: DaemonHandle,
+    integrated: tuple[ModuleType, ...],
+) -> object:
+    job = _job(handler, execution, daemon)
+
+    async def call() -> object:
+        return await _resolved(handler, _call(handler, execution, job))
+
+    attempt = integrations.Attempt(job, handler.is_async)
+    layers = [partial(each.middleware, attempt) for each in integrated]
+    layers += [partial(each, job) for each in handler.middleware]
+    return await run_inside(layers, call, handler.is_async)
+
+
+async def _run_late_integrations(
+    handler: LoadedHandler,
+    execution: Execution,
+    daemon: DaemonHandle,
+    integrated: tuple[ModuleType, ...],
+    error: BaseException | None,
+) -> None:
+    """Shows the attempt's end to the libraries that the handler itself has set up."""
+
+    async def end_again() -> None:
+        if error is not None:
+            raise error
+
+    if late := [each for each in integrations.active() if each not in integrated]:
+        late_ns = monotonic_ns() - execution.started_ns
+        attempt = integrations.Attempt(_job(handler, execution, daemon), handler.is_async, late_ns)
+        layers = [partial(each.middleware, attempt) for each in late]
+        await run_inside(layers, end_again, handler.is_async)
 
 
 def run_blocking(execution: Coroutine[Any, Any, Outcome | None]) -> Outcome | None:

@@ -7,14 +7,14 @@ import inspect
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from queued.errors import ConfigError
 from queued.protocol.messages import HandlerSpec, Load
 from queued.system import sandbox
-from queued.worker import imports, responses
+from queued.worker import imports, middleware, responses
 from queued.worker.command import Command
 
 
@@ -25,6 +25,7 @@ class LoadedHandler(NamedTuple):
     is_command: bool
     retry_on: tuple[str, ...]
     max_attempts: int
+    middleware: tuple[middleware.Middleware, ...] = ()
 
 
 class _Callable(NamedTuple):
@@ -50,7 +51,7 @@ def load_handlers(
     for name, spec in load.handlers.items():
         try:
             target = resolve(spec.call) if spec.call else _command(spec, write_output)
-            handlers[name] = adapt(target, spec)
+            handlers[name] = with_middleware(adapt(target, spec), spec.middleware)
         except BaseException as error:
             problems[name] = ". ".join([_problem(error, load.import_path), *_clashes(hidden)])
     if load.is_check:
@@ -110,6 +111,22 @@ def adapt(target: Any, spec: HandlerSpec) -> LoadedHandler:
         retry_on=spec.retry_on,
         max_attempts=spec.max_attempts,
     )
+
+
+def with_middleware(
+    handler: LoadedHandler, entries: Sequence[str | middleware.Middleware]
+) -> LoadedHandler:
+    """Each entry is a middleware, or its "module:name"."""
+    loaded = []
+    for entry in entries:
+        name = entry if isinstance(entry, str) else getattr(entry, "__name__", repr(entry))
+        try:
+            target = resolve(entry) if isinstance(entry, str) else entry
+        except Exception as error:
+            problem = _problem(error, [])
+            raise ConfigError(f"its middleware {name} does not load: {problem}") from error
+        loaded.append(middleware.checked(target, name, handler.is_async))
+    return handler._replace(middleware=tuple(loaded))
 
 
 def _adapt_callable(target: Any) -> _Callable:

@@ -9,7 +9,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from queued import current_job
+from queued import current_job, integrations
 from queued.protocol.messages import Load, Loaded, RunBatch
 from queued.protocol.shared_state import SharedState
 from queued.protocol.template import Descriptors
@@ -39,7 +39,7 @@ def main(shared_fd: str, orders_fd: str, reports_fd: str, template_fd: str | Non
     channel = Channel(own.orders, own.reports)
     capture = Capture(channel)
     capture.redirect_streams()
-    current_job.find_id = capture.running_job.find_id
+    current_job.find = capture.running_job.for_clients
     while (orders := channel.receive()) == []:
         pass
     if orders is None:
@@ -64,6 +64,7 @@ def main(shared_fd: str, orders_fd: str, reports_fd: str, template_fd: str | Non
     worker = Worker(channel, shared, capture, handlers, daemon)
     channel.send(loaded._replace(resident_bytes=worker.resident_bytes()))
     _serve(worker)
+    integrations.flush()
 
 
 def _bind_to_supervisor() -> None:

@@ -6,6 +6,8 @@ import threading
 from functools import wraps
 from weakref import WeakSet
 
+from queued.current_job import CallingJob
+from queued.inheritance import passed_on_by
 from queued.worker.execution import Execution, current_execution, executor_execution
 
 
@@ -49,6 +51,8 @@ class RunningJob:
         is_its_thread = self._threads_owner is execution and thread in self._threads
         return execution if is_its_thread or thread is threading.main_thread() else None
 
-    def find_id(self) -> int | None:
-        execution = self.find()
-        return execution.jobs.ids[execution.position] if execution else None
+    def for_clients(self) -> CallingJob:
+        if (execution := self.find()) is None:
+            return CallingJob()
+        record = execution.jobs.record(execution.position, default_max_attempts=1)
+        return CallingJob(record.id, passed_on_by(record))

@@ -9,6 +9,7 @@ from contextvars import copy_context
 from os import fchdir
 from signal import alarm
 
+from queued import integrations
 from queued.protocol.messages import RunBatch
 from queued.worker.batches import BatchRun, Worker
 from queued.worker.execution import execute, run_blocking
@@ -58,4 +59,5 @@ class SyncRunner:
 
 def _die_of_sigterm() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    integrations.flush()
     signal.raise_signal(signal.SIGTERM)

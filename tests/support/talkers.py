@@ -48,14 +48,14 @@ def gated(payload):
 
 
 def _in_a_thread(word):
-    thread = threading.Thread(target=lambda: print(word, current_job.find_id()))
+    thread = threading.Thread(target=lambda: print(word, current_job.find().id))
     thread.start()
     thread.join()
 
 
 def _leftover():
     _next_job_runs.wait()
-    print("leftover", current_job.find_id())
+    print("leftover", current_job.find().id)
     _in_a_thread("its child")
     _leftover_spoke.set()
 

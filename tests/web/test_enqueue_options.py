@@ -24,6 +24,7 @@ CASES = {
     "unique_key": ("it's ñ", "unique_key = 'it''s ñ'"),
     "serial_key": ("a,b", "serial_key = 'a,b'"),
     "after": (PARENT, "after = array(select id from queued.jobs where name = 'parent')"),
+    "meta": ({"k": "a=ñ"}, "meta ->> 'k' = 'a=ñ'"),
 }
 
 
@@ -44,9 +45,12 @@ def interfaces(client, sql, operator, dsn, tmp_path):
 
     def in_sql(name, option, value):
         cast = OPTIONS[option].value_type.sql_type
+        value = json.dumps(value) if isinstance(value, dict) else value
         return sql(f"select queued.enqueue(%s, {option} => %s::{cast})", name, value)[0][0]
 
     def cli(name, option, value):
+        if isinstance(value, dict):
+            [value] = map("=".join, value.items())
         word = ",".join(map(str, value)) if isinstance(value, list) else plain(value)
         return int(Shell(tmp_path, dsn).ok(f'enqueue {name} --{option.replace("_", "-")}="{word}"'))
 
@@ -102,3 +106,13 @@ def test_a_request_cannot_claim_to_come_from_a_job(operator, client):
     job_id = client.enqueue("work", unique_key="k")
     answer = operator.post("/api/jobs", json={"name": "work", "unique_key": "k", "caller": job_id})
     assert answer.is_client_error and "caller" in answer.text
+
+
+def test_an_owner_can_neither_set_nor_read_meta(ana, operator, client):
+    assert ana.post("/api/jobs", json={"name": "work", "meta": {"a": "b"}}).status_code == 403
+    traceparent = f"00-{'a' * 32}-{'b' * 16}-01"
+    for header, meta in ((traceparent, {"traceparent": traceparent}), ("any text", {})):
+        job = ana.post("/api/jobs", json={"name": "work"}, headers={"traceparent": header}).json()
+        assert operator.get(f"/api/jobs/{job['id']}").json()["meta"] == meta
+        assert "meta" not in job
+    assert ["meta" in job for job in ana.get("/api/jobs").json()] == [False, False]

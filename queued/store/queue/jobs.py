@@ -29,7 +29,7 @@ _CONDITIONS = {
 _LAST_NEWS = "coalesce(finished_at, created_at)"
 _SHORT_WALK = 20_000
 _FIELDS = [field.name for field in fields(Job)]
-_AS_TEXT = {"state", "payload", "result", "history"}
+_AS_TEXT = {"state", "payload", "result", "history", "meta"}
 _COLUMNS = [f"{name}::text" if name in _AS_TEXT else name for name in _FIELDS]
 
 
@@ -108,7 +108,7 @@ class Selection:
 
 def find(selection: Selection, limit: int, *, diagnostics: bool) -> Operation[list[Job]]:
     """Returns the matching jobs, newest first."""
-    columns = ", ".join(_COLUMNS if diagnostics else _COLUMNS[:-2])
+    columns = ", ".join(_COLUMNS if diagnostics else _COLUMNS[:-3])
     return [_job(row) for row in (yield from newest(columns, selection, limit))]
 
 
@@ -183,8 +183,8 @@ def _newest_ids_since(selection: Selection, limit: int) -> Operation[list[int]]:
 def _job(row: Sequence[Any]) -> Job:
     values = _in_utc(dict(zip(_FIELDS, row, strict=False)))
     values["state"] = State(values["state"])
-    for name in ("payload", "result"):
-        values[name] = _decoded(values[name])
+    for name in ("payload", "result", "meta"):
+        values[name] = _decoded(values.get(name))
     if values.get("history") is not None:
         values["history"] = [_attempt(entry) for entry in json.loads(values["history"])]
     return Job(**values)

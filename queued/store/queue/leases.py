@@ -92,11 +92,12 @@ class HeldJob(NamedTuple):
     prefetched: bool
     isolated: bool
     cause: str | None
+    meta: dict[str, str] | None = None
 
 
 _HELD = """select j.id, c.token, c.name, coalesce(s.attempts, 0) + 1,
         greatest(s.attempts + 1, coalesce(j.max_attempts, c.max_attempts)), c.at_most_once,
-        j.id <> all(c.started), s.isolated is true, d.condemned
+        j.id <> all(c.started), s.isolated is true, d.condemned, j.meta
     from queued.claimed c join queued.daemon d on d.id = c.daemon_id
     cross join unnest(c.ids) held(id)
     cross join lateral (select * from queued.job where id = held.id offset 0) j

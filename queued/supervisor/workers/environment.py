@@ -73,7 +73,8 @@ class Environment(NamedTuple):
     ) -> Launcher:
         load = Load(
             handlers={
-                h.name: HandlerSpec(h.call, h.command, h.retry_on, h.max_attempts) for h in handlers
+                h.name: HandlerSpec(h.call, h.command, h.retry_on, h.max_attempts, h.middleware)
+                for h in handlers
             },
             setup=self.setup,
             directory=str(self.directory),

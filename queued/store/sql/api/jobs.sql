@@ -36,7 +36,8 @@ select stage.id, j.name, stage.state, j.payload, j.priority, j.owner, counted.at
                 stage.message, null, null
             where stage.state in ('running', 'cancel_requested', 'completed')
         ) entry
-    ) end as history
+    ) end as history,
+    coalesce(j.meta, '{}') as meta
 from (
     select id, state, claim, started_at, finished_at, duration_ms, host, handler_max_attempts,
         counts_attempt, message, result, retried_as, true as applies

@@ -35,11 +35,13 @@ begin
         string_agg(case when payload_bytes <= 2000 then payload::text else '' end, chr(31)),
         string_agg(case
             when has_state or after is not null then queued.job_details(t.id, max_attempts,
-                lines[array_position(handlers, t.name)].max_attempts, owner, after, bytes, has_state)
-            when owner is null and max_attempts is null then 'null'
-            else json_build_object('owner', owner, 'max_attempts', max_attempts)::text end, ',')
+                lines[array_position(handlers, t.name)].max_attempts, owner, after, bytes, has_state,
+                meta)
+            when owner is null and max_attempts is null and meta is null then 'null'
+            else json_build_object('owner', owner, 'max_attempts', max_attempts, 'meta', meta)::text
+            end, ',')
     into ids, names, run_ats, payloads, details
     from (select * from taken order by rank, due_at, id) t,
-        lateral (select run_at, payload, payload_bytes, owner, max_attempts, after
+        lateral (select run_at, payload, payload_bytes, owner, max_attempts, after, meta
                  from queued.job where id = t.id offset 0) j;
 end $$;

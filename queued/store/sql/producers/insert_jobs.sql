@@ -30,10 +30,10 @@ begin
 
     with stored as (
         insert into queued.job (id, created_at, run_at, retry_of, priority, max_attempts, name,
-            owner, unique_key, serial_key, after, schedule_key, payload, payload_bytes)
+            owner, unique_key, serial_key, after, schedule_key, meta, payload, payload_bytes)
         select coalesce(new.id, nextval('queued.job_id')), statement_timestamp(), new.run_at,
             new.retry_of, new.priority, new.max_attempts, new.name, new.owner, new.unique_key,
-            new.serial_key, new.after, new.schedule_key, body::json, bytes
+            new.serial_key, new.after, new.schedule_key, new.meta, body::json, bytes
         from (select body, queued.payload_bytes(body) as bytes
               from (select unnest(payloads) as body) given offset 0) checked
         returning id, payload_bytes

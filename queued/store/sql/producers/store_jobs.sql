@@ -4,7 +4,7 @@ create function queued.store_jobs(
     name text, payloads text[], max_attempts integer default null, run_at timestamptz default null,
     delay interval default null, priority integer default 0, owner text default null,
     unique_key text default null, serial_key text default null, after bigint[] default null,
-    confined boolean default false, caller bigint default null
+    confined boolean default false, caller bigint default null, meta jsonb default null
 ) returns bigint[] language plpgsql as $$
 declare
     new queued.job;
@@ -34,6 +34,9 @@ begin
     if after is not null then
         perform queued.require_recent_snapshot();
         new.after := queued.checked_parents(after, case when confined then owner end);
+    end if;
+    if meta is not null then
+        new.meta := queued.checked_meta(meta);
     end if;
     new.name := name;
     new.max_attempts := max_attempts;

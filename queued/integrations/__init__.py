@@ -1,0 +1,88 @@
+"""Middleware that queued adds by itself for the libraries that the application uses.
+
+A module here is imported only after the application has imported its library, so no library is a
+dependency. Each has `is_set_up()` and `middleware(attempt)`, and may have `flush(timeout_s)`.
+"""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from queued.worker.context import JobContext
+
+# The library's module, and ours. The first is outermost, so that Sentry's event has the job's span.
+_MODULES = {
+    "opentelemetry.trace": "opentelemetry",
+    "sentry_sdk": "sentry",
+    "django.db": "django",
+    "sqlalchemy": "sqlalchemy",
+}
+_LIBRARIES = tuple(_MODULES)
+_FLUSH_TIMEOUT_S = 1.5  # The supervisor kills a worker two seconds after dismissing it.
+_none_imported = sys.modules.keys().isdisjoint
+
+
+class Attempt(NamedTuple):
+    """What an integration's middleware is given."""
+
+    job: JobContext
+    is_async: bool
+    # If the handler itself has set the library up, the middleware runs after it, and this is how
+    # long the handler ran. The handler's exception is still raised inside the middleware.
+    late_ns: int = 0
+
+
+def active() -> tuple[ModuleType, ...]:
+    """The integrations whose libraries are set up. Every job calls this."""
+    if _none_imported(_LIBRARIES):
+        return ()
+    modules = [_load(name) for library, name in _MODULES.items() if library in sys.modules]
+    return tuple(module for module in modules if module and module.is_set_up())
+
+
+@cache
+def _load(name: str) -> ModuleType | None:
+    with logging_errors(f"use this version of {name}"):
+        return importlib.import_module(f"{__name__}.{name}")
+    return None
+
+
+@contextmanager
+def logging_errors(action: str) -> Iterator[None]:
+    """An integration's own failure must not change a job's outcome."""
+    try:
+        yield
+    except Exception:
+        logging.getLogger(__name__).warning("queued could not %s.", action, exc_info=True)
+
+
+def current_trace() -> dict[str, str]:
+    """The W3C trace context of the current OpenTelemetry span, or nothing."""
+    module = _load("opentelemetry") if "opentelemetry.trace" in sys.modules else None
+    return module.current_trace() if module else {}
+
+
+def flush() -> None:
+    """Sends the events and spans that are still buffered, before the process ends.
+
+    It uses threads, because an exporter may ignore its timeout, and because a signal handler may
+    have interrupted code that holds the library's locks.
+    """
+    threads = [
+        threading.Thread(target=module.flush, args=(_FLUSH_TIMEOUT_S,), daemon=True)
+        for module in active()
+        if hasattr(module, "flush")
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(_FLUSH_TIMEOUT_S)

@@ -1,0 +1,51 @@
+"""Sends one event for a handler's exception, and gives each job a scope of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import sentry_sdk
+from sentry_sdk import isolation_scope  # It is missing before version 2.
+
+from queued.errors import JobCancelled
+from queued.integrations import Attempt
+
+
+def is_set_up() -> bool:
+    return sentry_sdk.get_client().is_active()
+
+
+@contextmanager
+def middleware(attempt: Attempt) -> Iterator[None]:
+    job = attempt.job
+    with isolation_scope() as scope:
+        if not attempt.late_ns:
+            scope.clear_breadcrumbs()
+        scope.set_tag("queued.handler", job.name)
+        scope.set_tag("queued.job_id", str(job.id))
+        scope.set_tag("queued.attempt", str(job.attempt))
+        scope.add_event_processor(_without_payloads)
+        try:
+            yield
+        except JobCancelled:
+            raise
+        except Exception as error:
+            sentry_sdk.capture_exception(error)
+            raise
+
+
+def _without_payloads(event: Any, _hint: object) -> Any:
+    """Sentry sends each frame's variables, and those of queued's frames hold payloads."""
+    for kind in ("exception", "threads"):
+        for entry in event.get(kind, {}).get("values", ()):
+            frames = (entry.get("stacktrace") or {}).get("frames", [])
+            frames[:] = [f for f in frames if not (f.get("module") or "").startswith("queued.")]
+            for frame in frames:
+                (frame.get("vars") or {}).pop("payload", None)
+    return event
+
+
+def flush(timeout_s: float) -> None:
+    sentry_sdk.flush(timeout_s)

@@ -1,0 +1,37 @@
+"""Handlers that import their libraries only when they run."""
+
+import importlib
+import os
+
+
+def first(payload, job):
+    importlib.import_module("telemetry")
+    if payload:
+        raise ValueError("first")
+    return job.enqueue("second", {"card": os.environ["CARD"]})
+
+
+async def second(payload):
+    importlib.import_module("telemetry")
+    raise ValueError("second")
+
+
+def add_row(payload):
+    orm = importlib.import_module("orm")
+    orm.session.add(orm.Row(id=payload["id"]))
+    if payload.get("raises"):
+        raise ValueError("after adding")
+    orm.session.commit()
+
+
+async def add_row_async(payload):
+    orm = importlib.import_module("orm")
+    orm.async_session.add(orm.Row(id=payload["id"]))
+    await orm.async_session.flush()
+    if payload.get("raises"):
+        raise ValueError("after flushing")
+    await orm.async_session.commit()
+
+
+async def django_pid(payload):
+    return await importlib.import_module("orm").django_pid()
