@@ -40,7 +40,8 @@ _DEFAULTS = {
     "fallback_application_name": "queued",
 }
 _SECRETS = ("password", "passfile", "sslpassword", "sslkey", "oauth_client_secret")
-_MISSING = ("3F000", "42P01", "42883", "42704")  # no such schema, table, function or type
+# No such schema, table, column, function or type.
+_MISSING = ("3F000", "42P01", "42703", "42883", "42704")
 _READ_ONLY = "25006"
 _MAX_READS_AT_ONCE = 64
 _BACKEND = Statement("select pg_backend_pid()", timeout_s=10)

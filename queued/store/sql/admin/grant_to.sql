@@ -11,5 +11,5 @@ begin
     execute format('grant usage on schema %s to %I', jobs.relnamespace::regnamespace, grantee);
     execute format('grant select on queued.jobs to %I', grantee);
     execute format('grant execute on function queued.submit, queued.enqueue, queued.cancel, '
-        'queued.cancel_many, queued.running_ids to %I', grantee);
+        'queued.cancel_many, queued.running_ids, queued.enqueue_v1 to %I', grantee);
 end $$;
