@@ -62,7 +62,9 @@ class Loaded(NamedTuple):
     is_async: dict[str, bool]  # for each handler that loaded
     problems: dict[str, str]  # for each that did not
     resident_bytes: int
-    code_versions: dict[str, str]  # for each of the application's files that it imported
+    # A JSON object with the version of each of the application's files that it imported. As text,
+    # it is encoded once for all the workers of a template.
+    code_versions: str
     inherited_bytes: int = 0  # the part of its size that it shares with a template
     lost_threads: Sequence[str] = ()  # those that run in its template only
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import json
 import os
 import signal
 import sys
@@ -53,7 +54,7 @@ def main(shared_fd: str, orders_fd: str, reports_fd: str, template_fd: str | Non
     if template and not problems and (problem := template.problem()):
         handlers, problems = {}, dict.fromkeys(handlers, problem)
     is_async = {name: handler.is_async for name, handler in handlers.items()}
-    loaded = Loaded(is_async, problems, 0, versions.of_imported_files())
+    loaded = Loaded(is_async, problems, 0, json.dumps(versions.of_imported_files()))
     if template and problems:
         template.decline()
     elif template:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -24,8 +25,6 @@ from queued.supervisor.workers.usage import WorkerUsage
 from queued.system.children import Children
 from queued.system.inbox import Inbox
 
-_MAX_LOADING = 4  # More would only slow each other, and a worker may come free meanwhile.
-
 
 class GroupState(Enum):
     PREPARING = auto()  # Whoever loads it reports its problems.
@@ -39,7 +38,7 @@ class Worker:
     process: WorkerProcess
     usage: WorkerUsage
     handlers: set[str] = field(default_factory=set)  # those that it may be given
-    code_versions: dict[str, str] = field(default_factory=dict)
+    code_versions: str = "{}"
     batches: set[int] = field(default_factory=set)
     sharing_key: str | None = None
     is_async: bool = False  # Once it has had an async batch, it takes no others.
@@ -72,7 +71,7 @@ class WorkerGroup:
         # Each line needs one worker: its key is a sharing key, or the number of its one batch.
         self._waiting: dict[str | int, deque[AcquireWorker]] = {}
         self._loads_ended = asyncio.Event()
-        self._code_versions: dict[str, str] = {}  # It is large, so workers that agree share it.
+        self._code_versions = "{}"  # It is large, so workers that agree share it.
         self.is_async: dict[str, bool] = {}
         self.load_s = 0.0
         self.lost_threads: list[str] = []
@@ -92,7 +91,7 @@ class WorkerGroup:
         while not self.broken.problems and (missing > 0 or self._loading):
             if self.state is GroupState.RETIRED:
                 raise QueuedError("The daemon is stopping.")
-            if missing > 0 and len(self._loading) < _MAX_LOADING:
+            if missing > 0 and len(self._loading) < self._launcher.max_loading:
                 missing -= 1
                 self._start_worker()
             else:
@@ -199,7 +198,7 @@ class WorkerGroup:
         is_replaced = self.state is GroupState.BEING_REPLACED
         if is_replaced and not all(worker.retiring for worker in self.workers.values()):
             return
-        for _ in range(min(len(self._waiting), _MAX_LOADING) - len(self._loading)):
+        for _ in range(min(len(self._waiting), self._launcher.max_loading) - len(self._loading)):
             self._start_worker()
 
     def _start_worker(self) -> None:
@@ -293,6 +292,9 @@ class WorkerGroup:
         self._serve_all()
 
 
-def _changed_path(old: dict[str, str], new: dict[str, str]) -> str | None:
+def _changed_path(old_versions: str, new_versions: str) -> str | None:
+    if old_versions == new_versions:
+        return None
+    old, new = json.loads(old_versions), json.loads(new_versions)
     changed = (path for path, version in new.items() if old.get(path, version) != version)
-    return None if old is new else next(changed, None)
+    return next(changed, None)

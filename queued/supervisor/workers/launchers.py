@@ -27,6 +27,7 @@ class InterpreterLauncher(NamedTuple):
     python: Path
     variables: dict[str, str]
     load: Load
+    max_loading: int = 4  # More would only slow each other, and a worker may come free meanwhile.
 
     def launch(self, launch: Launch) -> None:
         launch.on_pid(self.start(launch.descriptors, launch.on_exit))
@@ -47,6 +48,7 @@ class TemplateLauncher:
 
     def __init__(self, interpreter: InterpreterLauncher) -> None:
         self.load = interpreter.load
+        self.max_loading = 16  # Requests that arrive together share one of their two forks.
         self._interpreter = interpreter
         self._template: _Template | None = None
 

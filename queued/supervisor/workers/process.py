@@ -45,6 +45,10 @@ class Launcher(Protocol):
     @property
     def load(self) -> messages.Load: ...
 
+    @property
+    def max_loading(self) -> int:
+        """How many workers should be starting at once."""
+
     def launch(self, launch: Launch) -> None: ...
 
     def close(self) -> None:
