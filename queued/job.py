@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
+
+OPERATOR_FIELDS = ("last_error", "history", "meta")  # They must be the last fields of Job.
 
 
 class State(StrEnum):
@@ -62,6 +64,10 @@ class Job:
     last_error: str | None = None  # this and `history` are for operators only
     history: list[Attempt] | None = None
     meta: dict[str, str] | None = None  # None for a client that is confined to an owner
+
+    def for_owner(self) -> Job:
+        """The job without the fields that only operators may see."""
+        return replace(self, **dict.fromkeys(OPERATOR_FIELDS))  # type: ignore[arg-type]
 
     def to_dict(self) -> dict[str, Any]:
         """The job as JSON values. Operators' fields are left out for those who may not see them."""

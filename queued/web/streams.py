@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from queued.errors import QueuedError
 from queued.job import Job
@@ -30,7 +30,7 @@ class _Follower:
 
     def show(self, job: Job, fingerprint: bytes) -> None:
         if self.token.role is not Role.OPERATOR:
-            job = replace(job, last_error=None, history=None)
+            job = job.for_owner()
         self.fingerprint = fingerprint
         if job != self.job:
             self.job = job

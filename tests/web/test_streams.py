@@ -9,7 +9,9 @@ def test_a_stream_tells_of_progress_and_ends_with_the_job(server, ana, app):
     stream = server.follow(ana, job_id)
     assert next(stream)["state"] == "pending"
     app.run("work")
-    assert next(job for job in stream if job["phase"])["percent"] == 40
+    running = next(job for job in stream if job["phase"])
+    assert running["percent"] == 40
+    assert running.keys().isdisjoint({"last_error", "history", "meta"})
     app.open_gate()
     assert [(job["state"], job["result"]) for job in stream] == [("completed", 7)]
     resumed = ana.get(f"/api/jobs/{job_id}/events", headers={"Last-Event-ID": "completed"})

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from queued.errors import WrongState
-from queued.job import Attempt, Job, State
+from queued.job import OPERATOR_FIELDS, Attempt, Job, State
 from queued.options import OPTIONS
 from queued.store.driver.statement import Operation, Rows, Statement, execute, number_array
 
@@ -108,7 +108,7 @@ class Selection:
 
 def find(selection: Selection, limit: int, *, diagnostics: bool) -> Operation[list[Job]]:
     """Returns the matching jobs, newest first."""
-    columns = ", ".join(_COLUMNS if diagnostics else _COLUMNS[:-3])
+    columns = ", ".join(_COLUMNS if diagnostics else _COLUMNS[: -len(OPERATOR_FIELDS)])
     return [_job(row) for row in (yield from newest(columns, selection, limit))]
 
 
