@@ -5,7 +5,8 @@ import pytest
 
 from queued.devdb import PrivatePostgres
 from tests.cli.shell import Shell
-from tests.store.test_upgrades import SCHEMA_1, run
+from tests.store.test_upgrades import run
+from tests.support.released import Released
 
 
 @pytest.fixture
@@ -40,9 +41,9 @@ def test_a_configured_database_is_neither_used_by_dev_nor_replaced_by_its_own(ne
         assert "nowhere" in newcomer.fails("enqueue ok", 1)
 
 
-def test_it_upgrades_the_private_database_of_an_earlier_release(newcomer):
+def test_it_upgrades_the_private_database_of_an_earlier_release(newcomer, tmp_path_factory):
     newcomer.write_project()
     with PrivatePostgres(newcomer.folder / ".queued") as postgres:
-        run(postgres.dsn, SCHEMA_1)
+        run(postgres.dsn, Released(tmp_path_factory.mktemp("released")).schema_1)
         run(postgres.dsn, "select queued.enqueue('ok')")
     assert "job.completed" in newcomer.ok("dev --once")
