@@ -57,6 +57,11 @@ def parse_duration(text: str) -> timedelta:
     return timedelta(microseconds=total)
 
 
+def with_unit(text: str) -> str:
+    """In the config and on the command line, a bare number is a number of seconds."""
+    return f"{text.strip()}s" if re.fullmatch(_NUMBER, text.strip()) else text
+
+
 def parse_size(text: str) -> int:
     """Read "512M" or "1.5 GiB" as bytes. Every prefix is a power of 1024."""
     text = text.strip()

@@ -13,7 +13,7 @@ import click
 
 from queued.cli.exits import Exit
 from queued.cli.filters import F, FilterFlags, filter_options, selected
-from queued.cli.options import connect, json_option
+from queued.cli.options import connect, json_option, parse_length
 from queued.cli.terminal import complain, counted, print_json, progress, say
 from queued.errors import InvalidValue, JobNotFound, QueuedError, WrongState
 from queued.job import State
@@ -21,7 +21,7 @@ from queued.options import MAX_ID, checked_priority
 from queued.store.driver.session import Session
 from queued.store.queue import bulk
 from queued.store.queue.jobs import Selection, state_of
-from queued.values import checked_delay, checked_text
+from queued.values import checked_text
 
 _MAX_PROBLEMS_SHOWN = 10
 
@@ -87,7 +87,7 @@ def retry(
     """Each becomes a new job, once. Filters choose failed jobs, unless --state says cancelled."""
     if priority is not None:
         checked_priority(priority)
-    spread_s = 0 if spread is None else checked_delay(spread, "--spread").total_seconds()
+    spread_s = 0 if spread is None else parse_length(spread, "--spread").total_seconds()
     selection = _selection(ids, filters, "retried", (State.FAILED, State.CANCELLED).__contains__)
     selection = replace(selection, state=selection.state or State.FAILED, retried=False)
     session = connect().session

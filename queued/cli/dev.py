@@ -14,7 +14,6 @@ from pathlib import Path
 import click
 
 from queued import demo, logs, supervisor
-from queued.cli.daemon import DEV_STATE_DIR
 from queued.cli.dev_dashboard import dashboard
 from queued.cli.jobs import job_table
 from queued.cli.options import named_config
@@ -23,6 +22,7 @@ from queued.client import Client
 from queued.config import private
 from queued.config.load import load
 from queued.config.locate import SYSTEM_CONFIG, Database, configured_dsn, find_config, find_database
+from queued.config.private import DEV_STATE_DIR
 from queued.devdb import PrivatePostgres
 from queued.errors import ConfigError, QueuedError
 from queued.store.admin.migrate import migrate

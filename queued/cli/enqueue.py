@@ -7,22 +7,24 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import IO, Any, Unpack
 
 import click
 
 from queued.cli import payloads
 from queued.cli.exits import Exit
-from queued.cli.options import connect, json_option, parse_time
+from queued.cli.options import connect, json_option, parse_length, parse_time
 from queued.cli.terminal import complain, counted, print_json, progress
 from queued.client import Client, calls
+from queued.config.files import suggest
 from queued.errors import CommitUnknown, DatabaseError, InvalidValue, QueuedError, WaitTimeout
 from queued.job import Job, State
 from queued.options import OPTIONS, Options
 from queued.store.driver.session import drive
 from queued.store.queue import bulk
-from queued.values import checked_delay, checked_text, storable
+from queued.store.reports import daemons
+from queued.values import checked_text, storable
 
 _MAX_RESULT_SHOWN = 200
 _MAX_IDS_ON_A_TERMINAL = 20
@@ -31,6 +33,10 @@ _INTERRUPTED = "Interrupted, but it may have been stored. See `queued jobs` befo
 
 def _time(_: click.Context, flag: click.Parameter, text: str | None) -> datetime | None:
     return None if text is None else parse_time(text, flag.opts[0])
+
+
+def _length(_: click.Context, flag: click.Parameter, text: str | None) -> timedelta | None:
+    return None if text is None else parse_length(text, flag.opts[0])
 
 
 def _ids(_: click.Context, flag: click.Parameter, lists: tuple[str, ...]) -> list[int] | None:
@@ -51,6 +57,7 @@ _PARSERS: dict[object, dict[str, Any]] = {
     str: {},
     int: {"type": int},
     datetime: {"callback": _time},
+    timedelta: {"callback": _length},
     list[int]: {"callback": _ids, "multiple": True},
     dict[str, str]: {"callback": _pairs, "multiple": True},
 }
@@ -59,11 +66,12 @@ _PARSERS: dict[object, dict[str, Any]] = {
 def _enqueue_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds a flag for each declared option."""
     for name, option in reversed(OPTIONS.items()):
+        kind = option.value_type
         command = click.option(
             f"--{name.replace('_', '-')}",
-            metavar=option.value_type.metavar,
+            metavar=kind.metavar,
             help=option.help,
-            **_PARSERS[option.value_type.parsed_as],
+            **_PARSERS[timedelta if kind.sql_type == "interval" else kind.parsed_as],
         )(command)
     return command
 
@@ -95,7 +103,7 @@ def enqueue(
         raise InvalidValue("Give a payload or --from, not both.")
     if timeout is not None and not wait:
         raise InvalidValue("--timeout needs --wait. A job's time limit is its handler's timeout.")
-    timeout_s = None if timeout is None else checked_delay(timeout, "--timeout").total_seconds()
+    timeout_s = None if timeout is None else parse_length(timeout, "--timeout").total_seconds()
     ids: Sequence[int]
     if file is None:
         encoded = payloads.encoded("{}" if payload is None else payload)
@@ -108,6 +116,8 @@ def enqueue(
         client = connect()
         ids = _enqueue_file(client, name, file, options)
 
+    if ids:
+        _note_if_unserved(client, name)
     if not as_json:
         if ids and not (len(ids) > _MAX_IDS_ON_A_TERMINAL and sys.stdout.isatty()):
             click.echo("\n".join(map(str, ids)))
@@ -150,6 +160,16 @@ def _enqueue_file(client: Client, name: str, file: IO[bytes], options: Options) 
     else:
         complain(f"Enqueued {counted(len(ids))}.")
     return ids
+
+
+def _note_if_unserved(client: Client, name: str) -> None:
+    try:
+        served = client.session.perform(daemons.served_names())
+    except (QueuedError, KeyboardInterrupt):
+        return  # The job is stored, so its id must be printed. This role may not read daemons.
+    if name not in served:
+        fix = suggest(name, served, "the job waits until one does.")
+        complain(f'Stored, but no daemon serves "{name}": {fix}')
 
 
 def _wait(client: Client, ids: Sequence[int], timeout_s: float | None) -> list[Job]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
+import re
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 import click
 
 from queued.errors import ConfigError, InvalidValue
-from queued.units import parse_duration
+from queued.units import with_unit
+from queued.values import checked_delay
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -78,8 +80,13 @@ def parse_time(text: str, option: str) -> datetime:
         ) from None
 
 
+def parse_length(text: str, option: str) -> timedelta:
+    """A duration. As in the config, a bare number is a number of seconds."""
+    return checked_delay(with_unit(text), option)
+
+
 def parse_past(text: str, option: str) -> datetime:
     """A time, or a duration that long ago."""
-    if text.strip()[4:5] == "-":
+    if re.match(r"[0-9]{4}(-|[0-9]*$)", text.strip()):  # "2030" is not meant as seconds.
         return parse_time(text, option)
-    return max(datetime.now(UTC) - parse_duration(text), datetime(1970, 1, 1, tzinfo=UTC))
+    return max(datetime.now(UTC) - parse_length(text, option), datetime(1970, 1, 1, tzinfo=UTC))

@@ -17,7 +17,7 @@ from pydantic import PlainValidator, ValidationInfo
 
 from queued.config.files import beside, suggest
 from queued.system import sandbox
-from queued.units import MAX_DURATION, format_duration, parse_duration, parse_size
+from queued.units import MAX_DURATION, format_duration, parse_duration, parse_size, with_unit
 
 _DOTTED_NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 # A module's name comes from its file, so it need not be a Python identifier.
@@ -97,8 +97,7 @@ def _duration(value: object) -> timedelta:
     if isinstance(value, timedelta):
         return value
     if isinstance(value, str):
-        is_bare_number = re.fullmatch(r"[0-9.]+", value.strip())
-        return parse_duration(f"{value}s" if is_bare_number else value)
+        return parse_duration(with_unit(value))
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise ValueError('must be a number of seconds, or text such as "5m".')
     if not 0 <= value <= MAX_DURATION.total_seconds():

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 
 from queued.config.checks import text
+from queued.config.cron_fields import FIELDS
 from queued.config.files import suggest
 
 _SHORTHANDS = {
@@ -27,7 +28,7 @@ _CLOCK_CHANGE = timedelta(hours=3)
 
 def cron_line(value: object) -> str:
     """Check a line, and return it as five fields."""
-    line = " ".join(text(value).split())
+    line = " ".join(text(value).split()).replace(", ", ",")
     if line.startswith("@"):
         if line.lower() not in _SHORTHANDS:
             raise ValueError(f"{line!r} is not a schedule: {suggest(line, _SHORTHANDS)}")
@@ -38,12 +39,25 @@ def cron_line(value: object) -> str:
             'For seconds, use every = "30s".'
         )
     try:
-        if next(CronSim(line, _ANY_MOMENT), None):
-            return line
-        reason = "no such date"
-    except CronSimError as error:
-        reason = str(error).lower()
-    raise ValueError(f'{line!r} would never fire ({reason}): write a line such as "30 2 * * *".')
+        fields = [field.normalized(part) for field, part in zip(FIELDS, line.split(), strict=True)]
+    except ValueError as error:
+        raise ValueError(f"{line!r} {error}") from None
+    for position, field in enumerate(FIELDS):
+        if not _fires(["*"] * position + [fields[position]] + ["*"] * (4 - position)):
+            raise ValueError(
+                f"{line!r} has a bad {field.name}, {fields[position]!r}: use {field.allowed}, "
+                "alone, in a list (1,3), in a range (1-3) or with a step (*/2)."
+            )
+    if not _fires(fields):
+        raise ValueError(f"{line!r} would never fire, since there is no such date: change the day.")
+    return " ".join(fields)
+
+
+def _fires(fields: list[str]) -> bool:
+    try:
+        return next(CronSim(" ".join(fields), _ANY_MOMENT), None) is not None
+    except CronSimError:
+        return False
 
 
 def next_after(line: str, zone: str, moment: datetime) -> datetime:

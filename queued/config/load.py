@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from queued.config import locate, settings
+from queued.config import locate, state_dirs
 from queued.config.env_file import read_env_file
 from queued.config.files import TABLES, Key, Mistakes, Table, read_toml, spell, suggest
 from queued.config.settings import (
@@ -153,9 +153,9 @@ class _Loader:
         if (
             self.path == locate.SYSTEM_CONFIG
             and "STATE_DIRECTORY" not in os.environ
-            and os.access(settings.SYSTEM_STATE_DIR, os.W_OK)
+            and os.access(state_dirs.SYSTEM_STATE_DIR, os.W_OK)
         ):
-            fallbacks["state_dir"] = settings.SYSTEM_STATE_DIR
+            fallbacks["state_dir"] = state_dirs.SYSTEM_STATE_DIR
         daemon = self._validate(DaemonSettings, self._section("daemon"), **fallbacks)
         python_path = tuple(dict.fromkeys((*daemon.python_path, self.path.parent)))
         return daemon.model_copy(update={"python_path": python_path})

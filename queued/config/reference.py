@@ -64,7 +64,11 @@ The database is the first of:
 6. the default below, if there is a config.
 
 One that cannot be reached is an error: the next is never tried. `$QUEUED_SCHEMA` overrides
-`schema`.
+`schema`. A URL may name a driver, as SQLAlchemy's `postgresql+psycopg://` does.
+
+Give each application its own `schema`. If two share one, `queued doctor` and the log warn of each
+handler or schedule name that they define differently. Daemons whose handlers come from the same
+top-level package may differ for 15 minutes first, which allows for a rolling deploy.
 """
 
 _HANDLERS = """\
@@ -72,8 +76,12 @@ _HANDLERS = """\
 `[defaults]` takes any of these keys but `call` and `command`, for all handlers.
 
 A handler's variables come from its `env_file` (or else that of `[defaults]`), then the `env` of
-`[defaults]`, then its own; the last wins. In an `env_file`, `${NAME}` stands for a value set
-earlier in that file.
+`[defaults]`, then its own; the last wins.
+
+In an `env_file`, `$NAME`, `${NAME}`, `${NAME:-default}` and `~/` expand as in a shell, from earlier
+lines and then from the variables that handlers inherit. Text in single quotes is kept as written.
+These are errors that name the line: a variable that is not set, `$(...)`, a backslash outside
+quotes, and an escape such as `\\n` in double quotes, where you can type a real line break.
 """
 
 _SECTIONS: tuple[tuple[str, type[Settings], str], ...] = (
@@ -85,7 +93,9 @@ _SECTIONS: tuple[tuple[str, type[Settings], str], ...] = (
     (
         "[schedules.NAME]",
         Schedule,
-        "A cron line that names its hour and minute fires once on the days when clocks change.\n",
+        "A cron line that names its hour and minute fires once on the days when clocks change.\n"
+        "A range may wrap around, as `fri-mon` and `22-2` do. A step starts again with its field,\n"
+        "so `*/45` fires at minutes 0 and 45, and `*/90` is refused: use `every` for those.\n",
     ),
 )
 

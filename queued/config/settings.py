@@ -6,7 +6,6 @@ as a user would write them, and pass through the same checks.
 
 from __future__ import annotations
 
-import os
 import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -19,10 +18,10 @@ from queued.config import checks, cron
 from queued.config.checks import RateLimit as RateLimit
 from queued.config.checks import duration, located, one_of, plain, whole_number
 from queued.config.cron import cron_line
+from queued.config.state_dirs import default_state_dir
 from queued.units import format_duration
 
 DEFAULT_QUEUE = "default"
-SYSTEM_STATE_DIR = Path("/var/lib/queued")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _Duration = Annotated[timedelta, plain(duration())]
@@ -41,13 +40,6 @@ def _setting(default: object, help: str, **options: Any) -> Any:
 def _derived(default: Any, shown_as: str, help: str) -> Any:
     """A setting whose default depends on where it is read."""
     return Field(default_factory=default, description=help, title=shown_as)
-
-
-def _user_state_dir() -> Path:
-    if from_systemd := os.environ.get("STATE_DIRECTORY"):
-        return Path(from_systemd.split(":")[0])
-    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return Path(home, "queued").absolute()
 
 
 class Settings(BaseModel):
@@ -69,10 +61,10 @@ class DaemonSettings(Settings):
     )
     shutdown_grace: _Duration = _setting("60s", "How long running jobs get after SIGTERM.")
     state_dir: Annotated[Path, located(checks.path)] = _derived(
-        _user_state_dir,
+        default_state_dir,
         "`/var/lib/queued` for the service, else `~/.local/state/queued`",
         "Holds `pass.lock` and the control socket. The default follows `$STATE_DIRECTORY`, "
-        "then `$XDG_STATE_HOME`.",
+        "then `$XDG_STATE_HOME`. Without a writable home it is in `/tmp` or `/dev/shm`.",
     )
     python: Annotated[Path, located(checks.interpreter)] = _derived(
         lambda: Path(sys.executable),

@@ -14,7 +14,7 @@ from queued.doctor.finding import Finding, Severity
 from queued.errors import ConfigError, QueuedError
 from queued.health import assess
 from queued.store.driver.session import Session
-from queued.store.reports import status
+from queued.store.reports import conflicts, status
 from queued.system import processes
 
 __all__ = ["Finding", "Severity", "examine"]
@@ -73,5 +73,7 @@ def _database(named_config: Path | None) -> Iterator[Finding]:
             health = assess(current.handlers, current.daemons)
             yield from service.daemons(health)
             yield from service.backlog(current, health)
+            for conflict in session.perform(conflicts.conflicts()):
+                yield Finding("names", Severity.WARNING, str(conflict), conflicts.FIX)
     # This runs after the session has closed, because a pooler may allow few connections.
     yield postgres.wake_ups(session.database)

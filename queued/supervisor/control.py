@@ -1,9 +1,10 @@
-"""The answering side of the control socket: reloads, and enqueues from handlers."""
+"""The answering side of the control socket: pings, reloads, and enqueues from handlers."""
 
 from __future__ import annotations
 
 import asyncio
 import json
+import os
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
@@ -73,9 +74,13 @@ class ControlServer:
             await writer.drain()
 
     async def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        config = request.get("reload") or request.get("ping")
+        if config and Path(config).resolve() != self._config_path.resolve():
+            return {"other_config": True}
+        if "ping" in request:
+            return {"pid": os.getpid()}
         if "reload" in request:
-            is_ours = Path(request["reload"]).resolve() == self._config_path.resolve()
-            return await self._reload() if is_ours else {"other_config": True}
+            return await self._reload()
         options = request["options"]
         client = self._keyed_client if "unique_key" in options else self._plain_client
         submit = calls.submit_text(

@@ -30,6 +30,7 @@ from queued.supervisor.cluster.recovery import Recovery
 from queued.supervisor.cluster.state_dir import StateDir
 from queued.supervisor.dispatcher import Dispatcher
 from queued.supervisor.job_monitor import monitor_jobs
+from queued.supervisor.maintenance.conflicts import WarnOfConflicts, handler_definition
 from queued.supervisor.maintenance.schedules import definition
 from queued.supervisor.maintenance.tasks import CountWaiting
 from queued.supervisor.outcome_writer import OutcomeWriter
@@ -80,7 +81,7 @@ class Daemon:
             pool,
             writer,
             self._recovery,
-            extra_tasks=[self._waiting] if self._notifier.is_heard else [],
+            extra_tasks=[WarnOfConflicts(), *([self._waiting] if self._notifier.is_heard else [])],
         )
         self._group = asyncio.TaskGroup()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -110,6 +111,7 @@ class Daemon:
             handlers={name: handler.queue for name, handler in handlers.items()},
             schedules={name: definition(each) for name, each in config.schedules.items()},
             broken=self._pool.broken(),
+            calls={name: handler_definition(each) for name, each in config.handlers.items()},
         )
 
     async def run(self) -> None:

@@ -31,7 +31,7 @@ def test_a_delay_counts_from_now_and_a_bare_time_is_local(shell):
         ("'{to: 1}'", "not JSON"),
         ("""'{"a": NaN}'""", "payload['a']"),
         ("""'{"a": 1, "a": 2}'""", "'a' twice"),
-        ("--delay 5", "unit"),
+        ("--delay 5parsecs", "unit"),
         ("--run-at tomorrow", "--run-at"),
         ("--after 999", "job 999"),
         ("{} --from -", "not both"),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from queued.config import locate, reference, settings
+from queued.config import locate, reference, state_dirs
 from queued.config.load import load
 from queued.config.settings import RateLimit
 from queued.errors import ConfigError
@@ -81,7 +81,7 @@ def test_a_virtual_environments_python_stays_a_symlink(write, tmp_path):
 def test_the_system_config_leads_to_the_services_state(write, tmp_path, monkeypatch):
     monkeypatch.delenv("STATE_DIRECTORY", raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", "/state")
-    monkeypatch.setattr(settings, "SYSTEM_STATE_DIR", tmp_path)
+    monkeypatch.setattr(state_dirs, "SYSTEM_STATE_DIR", tmp_path)
     path = write("")
     assert load(path).daemon.state_dir == Path("/state/queued")
     monkeypatch.setattr(locate, "SYSTEM_CONFIG", path)
@@ -92,7 +92,7 @@ def test_the_system_config_leads_to_the_services_state(write, tmp_path, monkeypa
 
 def test_variables_come_from_the_file_then_defaults_then_the_handler(write, monkeypatch):
     monkeypatch.setenv("QUEUED_DSN", "password=hunter2")
-    write("\ufeffA=secret\r\n\r\nexport B='f'\r\nC=f\r\nD=${A}${QUEUED_DSN}\r\n", ".env")
+    write("\ufeffA=secret\r\n\r\nexport B='f'\r\nC=f\r\nD=${A}${QUEUED_DSN:-}\r\n", ".env")
     defaults = '[defaults]\nenv_file = ".env"\nenv = { B = "d", C = "d" }\n'
     config = load(write(defaults + HANDLER + 'env = { C = "own" }'))
     assert config.handlers["a"].env == {"A": "secret", "B": "d", "C": "own", "D": "secret"}

@@ -9,14 +9,12 @@ from collections.abc import Generator
 from typing import Any, TypeVar
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.waiting import Ready, Wait
 
 from queued.config import private
 from queued.config.locate import OLDEST_POSTGRESQL, Database
 from queued.errors import (
     CommitUnknown,
-    ConfigError,
     DatabaseError,
     DatabaseUnavailable,
     InvalidValue,
@@ -24,6 +22,7 @@ from queued.errors import (
     SchemaError,
 )
 from queued.store.driver import hosts
+from queued.store.driver.dsn import checked_dsn, parse
 from queued.store.driver.logins import LoginRefused as LoginRefused
 from queued.store.driver.logins import is_refused_login
 from queued.store.driver.statement import Rows, Statement, in_schema
@@ -39,7 +38,6 @@ _DEFAULTS = {
     "tcp_user_timeout": "30000",
     "fallback_application_name": "queued",
 }
-_SECRETS = ("password", "passfile", "sslpassword", "sslkey", "oauth_client_secret")
 # No such schema, table, column, function or type.
 _MISSING = ("3F000", "42P01", "42703", "42883", "42704")
 _READ_ONLY = "25006"
@@ -60,49 +58,9 @@ class _Silent(psycopg.OperationalError):
     pass
 
 
-def _parse(dsn: str) -> dict[str, Any]:
-    try:
-        return conninfo_to_dict(dsn)
-    except (psycopg.Error, ValueError):  # libpq's text quotes the DSN, password and all
-        raise ConfigError(
-            "The database DSN is malformed. Write it as 'host=HOST dbname=NAME user=USER' or as "
-            "'postgresql://USER@HOST/NAME'."
-        ) from None
-
-
-def without_secrets(dsn: str) -> str:
-    """The DSN without its passwords and key files."""
-    return make_conninfo(**{k: v for k, v in _parse(dsn).items() if k not in _SECRETS})
-
-
 def named_database(database: Database) -> str | None:
     """The database's name, if the DSN gives one."""
-    return _parse(database.dsn).get("dbname")
-
-
-def _can_be_looked_up(host: str) -> bool:
-    """Whether the name is valid IDNA. If not, psycopg raises a bare UnicodeError."""
-    try:
-        if not host.startswith("/"):
-            host.encode("idna")
-    except UnicodeError:
-        return False
-    return True
-
-
-def checked_dsn(dsn: str) -> dict[str, Any]:
-    """Parses the DSN. Raises ConfigError for the mistakes that show without connecting."""
-    given = _parse(dsn)
-    if "@" in str(given.get("host", "")).lstrip("@") or not all(
-        port.isdigit() for port in str(given.get("port", "")).split(",") if port
-    ):  # the rest of a password would be quoted in libpq's errors
-        raise ConfigError(
-            "The database DSN has a bad host or port. In a URL, percent-encode any '@' or '/' in "
-            "the password."
-        )
-    if not all(map(_can_be_looked_up, str(given.get("host", "")).split(","))):
-        raise ConfigError("The database DSN has a host name with an empty or overlong part.")
-    return given
+    return parse(database.dsn).get("dbname")
 
 
 def _options(database: Database) -> dict[str, Any]:
@@ -259,7 +217,7 @@ def is_lost_report(report: Any) -> bool:
 def _reason(error: psycopg.Error, database: Database) -> str:
     """The first line of the error, without passwords. Later lines can quote a payload."""
     reason = error.diag.message_primary or str(error).partition("\n")[0]
-    for password in (_parse(database.dsn).get("password"), os.environ.get("PGPASSWORD")):
+    for password in (parse(database.dsn).get("password"), os.environ.get("PGPASSWORD")):
         if password and len(password) > 3:
             reason = reason.replace(password, "***")
     return " ".join(reason.split()).removeprefix("connection failed: ").rstrip(".")

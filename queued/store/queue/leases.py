@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ class Presence:
     handlers: Mapping[str, str]
     schedules: Mapping[str, str]
     broken: Mapping[str, str]  # the handlers that it cannot load, and why
+    calls: Mapping[str, str] = field(default_factory=dict)  # what each handler runs
 
 
 def prepare_session(*, is_direct: bool) -> Operation[None]:
@@ -70,6 +71,9 @@ def renew(daemon_id: int, changed: Presence | None) -> Operation[datetime | None
         " queues = coalesce(%(queues)s::jsonb, queues),"
         " handlers = coalesce(%(handlers)s::jsonb, handlers),"
         " schedules = coalesce(%(schedules)s::jsonb, schedules),"
+        " calls = coalesce(%(calls)s::jsonb, calls),"
+        " defined_at = case when calls <> %(calls)s::jsonb or schedules <> %(schedules)s::jsonb"
+        "  then now() else defined_at end,"
         " broken = coalesce(%(broken)s::jsonb, broken)"
         " where id = %(id)s and condemned is null returning heartbeat_at",
         id=daemon_id,
@@ -77,6 +81,7 @@ def renew(daemon_id: int, changed: Presence | None) -> Operation[datetime | None
         queues=changed and json.dumps(changed.queues),
         handlers=changed and json.dumps(changed.handlers),
         schedules=changed and json.dumps(changed.schedules),
+        calls=changed and json.dumps(changed.calls),
         broken=changed and json.dumps(changed.broken),
     )
     return rows[0][0] if rows else None

@@ -42,6 +42,19 @@ def daemons() -> Operation[list[DaemonStatus]]:
     return [DaemonStatus(*row[:-1], row[-1].astimezone(UTC)) for row in rows]  # type: ignore[call-arg]
 
 
+def served_names() -> Operation[list[str]]:
+    """The handlers of living daemons. With none, as between two `run --once`, those that ran."""
+    rows = yield from execute("""
+        with living as (
+            select handlers from queued.daemon
+            where condemned is null and heartbeat_at + stale_after > now())
+        select jsonb_object_keys(handlers) collate "C" from living
+        union
+        select name from queued.job_stats
+        where state = 'completed' and not exists (select from living)""")
+    return [name for [name] in rows]
+
+
 @dataclass(frozen=True, slots=True)
 class BrokenHandler:
     """A handler that a running daemon cannot load."""

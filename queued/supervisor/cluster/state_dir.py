@@ -43,7 +43,8 @@ class StateDir:
         except OSError as error:
             raise ConfigError(
                 f"daemon.state_dir: cannot write to {error.filename} ({error.strerror}). "
-                "Give the folder to this user, or name another."
+                "Give the folder to this user, or name another, as with $STATE_DIRECTORY. "
+                "In a read-only container, mount a tmpfs at /tmp."
             ) from None
 
     def _make_folder(self) -> int:

@@ -6,28 +6,15 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from queued.config.env_file import HIDDEN_FROM_HANDLERS
 from queued.config.locate import Database
 from queued.config.settings import Config, Handler
 from queued.protocol import DAEMON_MARKER
 from queued.protocol.messages import HandlerSpec, Load
-from queued.store.driver.connection import without_secrets
+from queued.store.driver.dsn import without_secrets
 from queued.supervisor.workers.launchers import InterpreterLauncher, TemplateLauncher
 from queued.supervisor.workers.process import Launcher
 from queued.system.children import Children
-
-_HIDDEN_FROM_WORKERS = {
-    "CREDENTIALS_DIRECTORY",
-    "JOURNAL_STREAM",
-    "NOTIFY_SOCKET",
-    "PGPASSFILE",
-    "PGPASSWORD",
-    "PGSERVICEFILE",
-    "PGSSLKEY",
-    "PGSSLPASSWORD",
-    "QUEUED_DSN",
-    "WATCHDOG_PID",
-    "WATCHDOG_USEC",
-}
 
 
 class Environment(NamedTuple):
@@ -53,7 +40,7 @@ class Environment(NamedTuple):
     def _process_variables(
         self, config: Config, database: Database | None, daemon_folder: Path
     ) -> dict[str, str]:
-        variables = {k: v for k, v in os.environ.items() if k not in _HIDDEN_FROM_WORKERS}
+        variables = {k: v for k, v in os.environ.items() if k not in HIDDEN_FROM_HANDLERS}
         # With these, queued.Client() in a handler reaches this queue, but not with our password.
         variables["QUEUED_CONFIG"] = str(config.path)
         if database:

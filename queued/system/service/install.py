@@ -15,7 +15,7 @@ from typing import Any
 import queued
 from queued.config.locate import SYSTEM_CONFIG, configured_dsn
 from queued.config.private import PORT
-from queued.config.settings import SYSTEM_STATE_DIR
+from queued.config.state_dirs import SYSTEM_STATE_DIR
 from queued.errors import InvalidValue, QueuedError
 from queued.store.admin import provision
 from queued.system.service.unit import Unit
