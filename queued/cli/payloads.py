@@ -15,6 +15,11 @@ from queued.values import MAX_BYTES, MAX_DEPTH, encode
 _MAX_LINE_LENGTH = 6 * MAX_BYTES
 _LINES_A_BATCH = 10_000
 _CHARACTERS_A_BATCH = 4 * 1024 * 1024
+# The first line of an indented JSON document, and how to turn that into JSON Lines.
+_INDENTED = {
+    "{": " To put indented JSON on one line, use `jq -c .`.",
+    "[": " To get a line for each item of an array, use `jq -c '.[]'`.",
+}
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -66,7 +71,8 @@ def batches(file: IO[bytes], name: str, advance: Callable[[int], None]) -> Itera
             if not line.isspace():
                 batch.append(encoded(line))
         except InvalidValue as error:
-            raise QueuedError(f"{name}, line {number}: {error} Nothing was stored.") from None
+            fix = _INDENTED.get(line.strip(), "")
+            raise QueuedError(f"{name}, line {number}: {error}{fix} Nothing was stored.") from None
         if len(batch) == _LINES_A_BATCH or (batch and characters > _CHARACTERS_A_BATCH):
             yield batch
             advance(characters)

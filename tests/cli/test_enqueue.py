@@ -93,3 +93,8 @@ def test_a_wait_that_times_out_still_prints_the_id(shell):
     result = shell.run("enqueue ok --wait --timeout 10ms")
     assert result.returncode == 1 and "stays in the queue" in result.stderr
     assert shell.client.get(int(result.stdout)).state == "pending"
+
+
+def test_an_indented_file_is_refused_with_the_way_to_convert_it(shell):
+    array = json.dumps(PAYLOADS, indent=2).encode()
+    assert "jq -c '.[]'" in shell.fails("enqueue ok --from -", 1, input=array)
