@@ -15,6 +15,7 @@ from queued.errors import (
     DatabaseUnavailable,
     InvalidValue,
     JobCancelled,
+    JobFailed,
     JobNotFound,
     QueuedError,
     SchemaError,
@@ -26,8 +27,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from queued.client import AsyncClient, Client
     from queued.job import Attempt, Job, State
-    from queued.outcome import Response, fail, success, wait
+    from queued.new_job import NewJob
+    from queued.outcome import Fail, Response, Wait, fail, success, wait
+    from queued.tasks.handle import TaskHandle
+    from queued.tasks.task import Task, task
     from queued.worker.context import JobContext
+    from queued.worker.running_job import current_job
 
 __all__ = [
     "AsyncClient",
@@ -37,19 +42,27 @@ __all__ = [
     "ConfigError",
     "DatabaseError",
     "DatabaseUnavailable",
+    "Fail",
     "InvalidValue",
     "Job",
     "JobCancelled",
     "JobContext",
+    "JobFailed",
     "JobNotFound",
+    "NewJob",
     "QueuedError",
     "Response",
     "SchemaError",
     "State",
+    "Task",
+    "TaskHandle",
+    "Wait",
     "WaitTimeout",
     "WrongState",
+    "current_job",
     "fail",
     "success",
+    "task",
     "wait",
 ]
 
@@ -64,6 +77,13 @@ _LAZY = {
     "success": "queued.outcome",
     "wait": "queued.outcome",
     "JobContext": "queued.worker.context",
+    "NewJob": "queued.new_job",
+    "Fail": "queued.outcome",
+    "Wait": "queued.outcome",
+    "Task": "queued.tasks.task",
+    "task": "queued.tasks.task",
+    "TaskHandle": "queued.tasks.handle",
+    "current_job": "queued.worker.running_job",
 }
 
 

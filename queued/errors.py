@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from queued.job import Job
+
 
 class QueuedError(Exception):
     """The base of all of queued's errors."""
@@ -49,3 +53,17 @@ class CommitUnknown(QueuedError):
 
 class JobCancelled(QueuedError):
     """Raised by `job.check_cancelled()`. Let it out of the handler, and the job is cancelled."""
+
+
+class JobFailed(QueuedError):
+    """A task's job has failed or was cancelled, so it has no result. `job` is that job."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.job = job
+
+    def __str__(self) -> str:
+        job = self.job
+        ending = "failed" if job.state == "failed" else "was cancelled"
+        reason = job.last_error or job.message
+        return f"Job {job.id} ({job.name}) {ending}" + (f": {reason}" if reason else ".")

@@ -1,8 +1,8 @@
 """The options of an enqueue, each declared once.
 
 The client, `job.enqueue`, `queued enqueue`, the HTTP body and the SQL call are all derived from
-`Options`. To add an option, declare it there, add it to the SQL functions `submit` and `enqueue`,
-document it, and give it a case in tests/web/test_enqueue_options.py.
+`JobOptions`. To add an option, declare it there, add it to the SQL functions `submit` and
+`enqueue`, document it, and give it a case in tests/web/test_enqueue_options.py.
 
 Workers load this module, so it uses only the standard library and runs on Python 3.9. Its
 annotations are evaluated at run time, which is why it writes `Optional` and `Union`.
@@ -104,8 +104,8 @@ _JOB_IDS = ValueType(_job_ids_text, "bigint[]", list[int], "ID,...", {"max_lengt
 _META = ValueType(_meta_text, "jsonb", dict[str, str], "KEY=VALUE")
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments of `enqueue` and `enqueue_many`. None means the default."""
+class JobOptions(TypedDict, total=False):
+    """The options of one job. None means the default."""
 
     max_attempts: Annotated[
         Optional[int], Option(_integer(1, 10_000), "Attempts in all; by default the handler's.")
@@ -142,14 +142,18 @@ class Options(TypedDict, total=False):
         Optional[Mapping[str, str]],
         Option(_META, "Strings for middleware and logs, as a request id.", "For operators only."),
     ]
+
+
+class Options(JobOptions, total=False):
+    """The keyword arguments of a client's `enqueue` and `enqueue_many`."""
+
     connection: Any  # Enqueue in this connection's transaction. Only the clients accept it.
 
 
 #: The options that are sent to PostgreSQL, by name, in the order of their declaration.
 OPTIONS: dict[str, Option] = {
     name: hint.__metadata__[0]
-    for name, hint in get_type_hints(Options, include_extras=True).items()
-    if name != "connection"
+    for name, hint in get_type_hints(JobOptions, include_extras=True).items()
 }
 
 

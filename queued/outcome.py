@@ -71,6 +71,30 @@ def wait(
     return Response(Kind.WAITING, message, data, delay=_DEFAULT_WAIT if usable is None else usable)
 
 
+class EarlyResponse(Exception):
+    """Ends the attempt as returning `response` from the handler does."""
+
+    def __init__(self, response: Response) -> None:
+        super().__init__(response.message)
+        self.response = response
+
+
+class Fail(EarlyResponse):
+    """Raise it at any depth of a handler, to do what returning `fail` does."""
+
+    def __init__(
+        self, message: str, retry: bool = True, delay: timedelta | str | None = None
+    ) -> None:
+        super().__init__(fail(message, retry, delay))
+
+
+class Wait(EarlyResponse):
+    """Raise it at any depth of a handler, to do what returning `wait` does."""
+
+    def __init__(self, message: str | None = None, delay: timedelta | str = "5m") -> None:
+        super().__init__(wait(message, delay))
+
+
 def usable_delay(
     delay: object, check: Callable[[object], timedelta] = checked_delay
 ) -> timedelta | None:

@@ -13,6 +13,10 @@ from queued.units import MAX_DURATION, parse_duration
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 200
 MAX_CHARACTERS_A_CALL = 128 * 1024 * 1024
+TOO_MUCH_FOR_A_CALL = (
+    "One call takes at most 128 MiB of payloads. Make several, with one `connection` "
+    "if they must be stored together."
+)
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 _TOO_BIG = "is larger than 16 MiB as JSON. Store it elsewhere and send its address."
@@ -56,11 +60,7 @@ def encode_each(payloads: Iterable[object]) -> list[str]:
             raise InvalidValue(f"payloads[{len(encoded)}]{problem}", "payloads") from None
         characters += len(text) + 16  # and about what PostgreSQL needs to keep it in an array
         if characters > MAX_CHARACTERS_A_CALL:
-            raise InvalidValue(
-                "One call takes at most 128 MiB of payloads. Make several, with one `connection` "
-                "if they must be stored together.",
-                "payloads",
-            )
+            raise InvalidValue(TOO_MUCH_FOR_A_CALL, "payloads")
     return encoded
 
 

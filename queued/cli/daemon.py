@@ -40,6 +40,7 @@ def check() -> None:
         dsn = configured_dsn(config.path)
     if dsn:
         checked_dsn(dsn)
+    config = supervisor.with_tasks(config)
     supervisor.check(config)
     say(
         f"{config.path} is good: {counted(len(config.handlers), 'handler')}, "

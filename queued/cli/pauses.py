@@ -34,8 +34,10 @@ def _apply(change: Callable[[str, Collection[str]], Operation[bool]], name: str)
         return session.perform(change(name, ()))
     except InvalidValue as unknown:
         # The config is read only now, so that a broken one cannot prevent a pause.
+        from queued.supervisor import with_tasks
+
         try:
-            config = load_config()
+            config = with_tasks(load_config())
         except ConfigError:
             raise unknown from None
         return session.perform(change(name, [*config.handlers, *config.queues]))

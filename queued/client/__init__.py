@@ -71,6 +71,7 @@ class Client(_Base[Session]):
 
     enqueue = _blocking(calls.enqueue)
     enqueue_many = _blocking(calls.enqueue_many)
+    enqueue_all = _blocking(calls.enqueue_all)
     get = _blocking(calls.get)
     jobs = _blocking(calls.jobs)
     wait = _blocking(calls.wait)
@@ -95,6 +96,7 @@ class AsyncClient(_Base[AsyncSession]):
 
     enqueue = _awaiting(calls.enqueue)
     enqueue_many = _awaiting(calls.enqueue_many)
+    enqueue_all = _awaiting(calls.enqueue_all)
     get = _awaiting(calls.get)
     jobs = _awaiting(calls.jobs)
     wait = _awaiting(calls.wait)

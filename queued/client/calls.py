@@ -8,16 +8,25 @@ from datetime import UTC, datetime, timedelta
 from math import isnan
 from typing import Any, Protocol, Unpack
 
-from queued import current_job
+from queued import calling_job
 from queued.errors import DatabaseUnavailable, InvalidValue, JobNotFound, WaitTimeout
 from queued.inheritance import inherit
 from queued.job import Job, State
+from queued.new_job import NewJob
 from queued.options import MAX_ID, OPTIONS, Options, as_text, checked_priority, checked_time
 from queued.store.driver.statement import Operation, Pause
 from queued.store.queue import jobs as store
 from queued.store.queue.jobs import Selection
 from queued.store.reports import output as job_output
-from queued.values import checked_delay, checked_integer, checked_text, encode, encode_each
+from queued.values import (
+    MAX_CHARACTERS_A_CALL,
+    TOO_MUCH_FOR_A_CALL,
+    checked_delay,
+    checked_integer,
+    checked_text,
+    encode,
+    encode_each,
+)
 
 _NO_PAYLOAD: Any = {}
 
@@ -50,6 +59,33 @@ def enqueue_many(
     return (yield from submit(caller, name, encode_each(payloads), options))
 
 
+def enqueue_all(
+    caller: Caller, jobs: Iterable[NewJob], *, connection: Any = None
+) -> Operation[list[int]]:
+    """Stores jobs of any names and options, all or none, and returns their ids in order."""
+    if not isinstance(jobs, Iterable):
+        raise InvalidValue("jobs must be a list of queued.NewJob.", "jobs")
+    running = calling_job.find()
+    groups: list[store.JobGroup] = []
+    characters = 0
+    for position, job in enumerate(jobs):
+        if not isinstance(job, NewJob):
+            raise InvalidValue(
+                f"jobs[{position}] is a {type(job).__name__}: "
+                "pass a queued.NewJob, or what a task's prepare() returns.",
+                "jobs",
+            )
+        texts = _confined(caller, as_text(inherit(job.options, running.inherited)))
+        if groups and groups[-1][:2] == (job.name, texts) and "unique_key" not in texts:
+            groups[-1].payloads.append(job.encoded)
+        else:
+            groups.append(store.JobGroup(job.name, texts, [job.encoded]))
+            characters += sum(map(len, texts.values()))
+        if (characters := characters + len(job.encoded) + 16) > MAX_CHARACTERS_A_CALL:
+            raise InvalidValue(TOO_MUCH_FOR_A_CALL, "jobs")
+    return (yield from store.submit_all(groups, connection, running.id)) if groups else []
+
+
 def submit(caller: Caller, name: str, encoded: list[str], options: Options) -> Operation[list[int]]:
     """Stores a job for each payload that is already encoded as JSON."""
     texts, from_job = options_here(options)
@@ -58,7 +94,7 @@ def submit(caller: Caller, name: str, encoded: list[str], options: Options) -> O
 
 def options_here(options: Options) -> tuple[dict[str, str], int | None]:
     """Returns the options as text, with those inherited, and the id of the running job, if any."""
-    job = current_job.find()
+    job = calling_job.find()
     return as_text(inherit({**options, "connection": None}, job.inherited)), job.id
 
 
@@ -77,13 +113,17 @@ def submit_text(
     for option in texts:
         if option not in OPTIONS:
             raise InvalidValue(f"{option} is not an option of enqueue.", option)
-    if caller.owner is not None:
-        owner = own(caller, texts.get("owner"))
-        texts = {**texts, **as_text({"owner": owner}), "confined": "true"}
+    texts = _confined(caller, texts)
     checked_text(name, "name")
     if not encoded:
         return []
     return (yield from store.submit(name, encoded, texts, connection, from_job))
+
+
+def _confined(caller: Caller, texts: Mapping[str, str]) -> Mapping[str, str]:
+    if caller.owner is None:
+        return texts
+    return {**texts, **as_text({"owner": own(caller, texts.get("owner"))}), "confined": "true"}
 
 
 def get(caller: Caller, job_id: int) -> Operation[Job]:

@@ -21,7 +21,8 @@ from queued.units import MAX_DURATION, format_duration, parse_duration, parse_si
 
 _DOTTED_NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 # A module's name comes from its file, so it need not be a Python identifier.
-_IMPORT_PATH = rf"[\w-]+(?:\.[\w-]+)*:{_DOTTED_NAME}"
+_MODULE = r"[\w-]+(?:\.[\w-]+)*"
+_IMPORT_PATH = rf"{_MODULE}:{_DOTTED_NAME}"
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,14 @@ def import_path(value: object) -> str:
 
 def import_paths(value: object) -> tuple[str, ...]:
     return tuple(map(import_path, _texts(value, '["app.jobs:request_scope"]')))
+
+
+def module_names(value: object) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in _texts(value, '["shop.tasks"]'))
+    for name in names:
+        if not re.fullmatch(_MODULE, name) or name.endswith(".py"):
+            raise ValueError(f'{name!r} is not the name of a module, such as "shop.tasks".')
+    return tuple(dict.fromkeys(names))
 
 
 def exception_names(value: object) -> tuple[str, ...]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,6 +27,7 @@ from queued.config.settings import (
     Settings,
 )
 from queued.errors import ConfigError
+from queued.protocol.tasks import DeclaredTask
 
 _NAMED_TABLES = ("queues", "handlers", "schedules")
 _MAX_NAME_LENGTH = 200
@@ -39,6 +42,7 @@ class _Section:
     file: Path
     key: Key
     table: Table
+    beside: Path | None = None  # the file that its paths are relative to, if not its own
 
 
 def load(path: Path) -> Config:
@@ -54,6 +58,8 @@ class _Loader:
         self.document = self.mistakes.known(path, (), read_toml(path), TABLES)
         self.named: dict[str, dict[str, _Section]] = {kind: {} for kind in _NAMED_TABLES}
         self.every_file_parsed = True
+        self.awaits_tasks = False
+        self.overrides: dict[str, _Section] = {}  # the [handlers] tables that are for tasks
 
     def load(self) -> Config:
         locate.check_database_table(self.path, self.document, self.mistakes)
@@ -70,17 +76,69 @@ class _Loader:
             for name, section in self.named["queues"].items()
         }
         defaults = self._defaults()
-        handlers = {
-            name: self._handler(name, section, defaults)
-            for name, section in self.named["handlers"].items()
-        }
+        self.awaits_tasks = bool(daemon.tasks)
+        handlers = {}
+        for name, section in self.named["handlers"].items():
+            own = self._handler_settings(name, section)
+            if self.awaits_tasks and section.table.keys().isdisjoint({"call", "command"}):
+                self.overrides[name] = section
+            else:
+                self._require_one(section, "call", "command", 'call = "module:function"')
+                handlers[name] = self._handler(defaults, (own, section))
         schedules = {
             name: self._schedule(name, section) for name, section in self.named["schedules"].items()
         }
         self.mistakes.raise_any()
         newest = max(file.stat().st_mtime for file in (self.path, *drop_ins))
         modified_at = datetime.fromtimestamp(newest, UTC)
-        return Config(self.path, daemon, log, retention, queues, handlers, schedules, modified_at)
+        return Config(
+            self.path,
+            daemon,
+            log,
+            retention,
+            queues,
+            handlers,
+            schedules,
+            modified_at,
+            defaults=self._handler(defaults, (defaults.handler, self._section("defaults"))),
+            pending_tasks=partial(self._tasks, defaults, schedules) if daemon.tasks else None,
+        )
+
+    def _tasks(
+        self, defaults: _Defaults, schedules: dict[str, Schedule], tasks: Sequence[DeclaredTask]
+    ) -> dict[str, Handler]:
+        """Returns the tasks' handlers, and makes the checks that had to wait for their names."""
+        self.mistakes = Mistakes()
+        handlers: dict[str, Handler] = {}
+        for task in tasks:
+            if other := handlers.get(task.name):
+                fix = f"is the name of both {other.call} and {task.call}: rename one."
+                self.mistakes.add(Path(task.file), (task.name,), fix)
+            handlers[task.name] = self._task(task, defaults)
+        for name in self.overrides.keys() - handlers.keys():
+            fix = suggest(name, handlers, 'add a line such as call = "module:function".')
+            section = self.overrides[name]
+            self.mistakes.add(section.file, section.key, f"has no call, and is no task: {fix}")
+        for name, schedule in schedules.items():
+            section = self.named["schedules"][name]
+            self._require_defined("handlers", schedule.handler, section, "handler", handlers)
+        self.mistakes.raise_any()
+        return handlers
+
+    def _task(self, task: DeclaredTask, defaults: _Defaults) -> Handler:
+        decorator = _Section(Path(task.file), (task.name,), task.settings, beside=self.path)
+        self._check_name(decorator.file, decorator.key)
+        for key in task.settings.keys() & {"call", "command"}:
+            self.mistakes.add(decorator.file, (task.name, key), "is not for a task: remove it.")
+        sections = [decorator]
+        if table := self.overrides.get(task.name):
+            sections.append(table)
+        elif table := self.named["handlers"].get(task.name):
+            fix = "is also a task's name: rename one, or remove call or command to set up the task."
+            self.mistakes.add(table.file, table.key, fix)
+        layers = [(self._handler_settings(task.name, each), each) for each in sections]
+        found = {"call": task.call, "imported_by": task.imported_by, "source": decorator.file}
+        return self._handler(defaults, *layers).model_copy(update=found)
 
     def _read_drop_ins(self) -> list[Path]:
         folder = self.path.parent / "conf.d"
@@ -113,14 +171,7 @@ class _Loader:
         for kind, sections in self.named.items():
             for name, table in self.mistakes.table(file, (kind,), document.get(kind, {})).items():
                 key = (kind, name)
-                if (
-                    not (0 < len(name) <= _MAX_NAME_LENGTH and name.isprintable())
-                    or name != name.strip()
-                ):
-                    rule = (
-                        f"1 to {_MAX_NAME_LENGTH} printable characters, with no space at either end"
-                    )
-                    self.mistakes.add(file, key, f"a name must be {rule}.")
+                self._check_name(file, key)
                 if not isinstance(table, dict):
                     self.mistakes.add(file, key, f"must be under a name, such as [{kind}.NAME].")
                 elif name in sections:
@@ -129,6 +180,12 @@ class _Loader:
                 else:
                     sections[name] = _Section(file, key, table)
 
+    def _check_name(self, file: Path, key: Key) -> None:
+        name = key[-1]
+        if not (0 < len(name) <= _MAX_NAME_LENGTH and name.isprintable()) or name != name.strip():
+            rule = f"1 to {_MAX_NAME_LENGTH} printable characters, with no space at either end"
+            self.mistakes.add(file, key, f"a name must be {rule}.")
+
     def _section(self, name: str) -> _Section:
         table = self.mistakes.table(self.path, (name,), self.document.get(name, {}))
         return _Section(self.path, (name,), table)
@@ -136,7 +193,7 @@ class _Loader:
     def _validate(self, model: type[S], section: _Section, **fallbacks: Any) -> S:
         """Returns the section's valid settings over `fallbacks`, and records the invalid ones."""
         values = self.mistakes.known(section.file, section.key, section.table, model.file_keys())
-        context = {"file": section.file}
+        context = {"file": section.beside or section.file}
         try:
             return model.model_validate(fallbacks | values, context=context)
         except ValidationError as invalid:
@@ -169,19 +226,26 @@ class _Loader:
         handler = self._handler_settings("", section)
         return _Defaults(handler, self._env_file(handler, section))
 
-    def _handler(self, name: str, section: _Section, defaults: _Defaults) -> Handler:
-        own = self._handler_settings(name, section)
-        self._require_one(section, "call", "command", 'call = "module:function"')
-        from_file = self._env_file(own, section) if own.env_file else defaults.from_env_file
+    def _handler(self, defaults: _Defaults, *layers: tuple[Handler, _Section]) -> Handler:
+        """Merges a handler's own settings over the defaults. A later layer wins."""
         merged: dict[str, object] = {"directory": self.path.parent}
-        for layer in (defaults.handler, own):
+        env: dict[str, str] = {}
+        for layer in (defaults.handler, *(layer for layer, _ in layers)):
             merged |= {key: getattr(layer, key) for key in layer.model_fields_set}
-        if own.command and own.middleware:
+            env |= layer.env
+        from_file = defaults.from_env_file
+        own_middleware: tuple[str, ...] = ()
+        for own, section in layers:
+            if own.env_file:
+                from_file = self._env_file(own, section)
+            if "middleware" in own.model_fields_set:
+                own_middleware = own.middleware
+        if own.command and own_middleware:
             fix = "is Python code, so it cannot wrap a command: remove it."
-            self.mistakes.add(section.file, ("handlers", name, "middleware"), fix)
-        middleware = () if own.command else (*defaults.handler.middleware, *own.middleware)
-        merged |= {"middleware": tuple(dict.fromkeys(middleware))}
-        return own.model_copy(update={**merged, "env": from_file | defaults.handler.env | own.env})
+            self.mistakes.add(section.file, (*section.key, "middleware"), fix)
+        middleware = () if own.command else (*defaults.handler.middleware, *own_middleware)
+        merged |= {"middleware": tuple(dict.fromkeys(middleware)), "env": from_file | env}
+        return own.model_copy(update=merged)
 
     def _handler_settings(self, name: str, section: _Section) -> Handler:
         handler = self._validate(Handler, section, name=name, source=section.file)
@@ -201,7 +265,9 @@ class _Loader:
         schedule = self._validate(Schedule, section, name=name, handler=stand_in)
         if "handler" not in section.table:
             self.mistakes.add(section.file, section.key, 'has no handler: add handler = "NAME".')
-        elif schedule.handler != stand_in or section.table["handler"] == stand_in:
+        elif not self.awaits_tasks and (
+            schedule.handler != stand_in or section.table["handler"] == stand_in
+        ):
             self._require_defined("handlers", schedule.handler, section, "handler")
         self._require_one(section, "cron", "every", 'cron = "30 2 * * *"')
         if schedule.every and schedule.timezone != "UTC":
@@ -216,10 +282,13 @@ class _Loader:
             problem = f"needs {usual} or {other}: add a line such as {example}."
             self.mistakes.add(section.file, section.key, problem)
 
-    def _require_defined(self, kind: str, name: str, section: _Section, key: str) -> None:
+    def _require_defined(
+        self, kind: str, name: str, section: _Section, key: str, tasks: Collection[str] = ()
+    ) -> None:
+        names = [*self.named[kind], *tasks]
         # The name may well be in a file that did not parse.
-        if name not in self.named[kind] and self.every_file_parsed:
-            fix = suggest(name, self.named[kind], f"add a [{spell((kind, name))}] table.")
+        if name not in names and self.every_file_parsed:
+            fix = suggest(name, names, f"add a [{spell((kind, name))}] table.")
             self.mistakes.add(
                 section.file, (*section.key, key), f'no {key} is named "{name}": {fix}'
             )

@@ -7,6 +7,7 @@ as a user would write them, and pass through the same checks.
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -19,6 +20,7 @@ from queued.config.checks import RateLimit as RateLimit
 from queued.config.checks import duration, located, one_of, plain, whole_number
 from queued.config.cron import cron_line
 from queued.config.state_dirs import default_state_dir
+from queued.protocol.tasks import DeclaredTask
 from queued.units import format_duration
 
 DEFAULT_QUEUE = "default"
@@ -53,6 +55,10 @@ class Settings(BaseModel):
 class DaemonSettings(Settings):
     """The [daemon] table."""
 
+    tasks: Annotated[tuple[str, ...], plain(checks.module_names)] = _setting(
+        (),
+        'Modules to import. Each `@queued.task` that they define is a handler: `["shop.tasks"]`.',
+    )
     poll_interval: _Interval = _setting(
         "2s", "The longest wait between passes. A new job wakes the daemon at once."
     )
@@ -116,6 +122,7 @@ class Handler(Settings):
 
     name: str
     source: Path
+    imported_by: str | None = None  # for a task: its module in `[daemon] tasks`
     call: Annotated[str | None, plain(checks.import_path)] = _setting(
         None, 'A function, an async function or a class with `handle()`: `"app.mail:send"`.'
     )
@@ -213,7 +220,7 @@ class Schedule(Settings):
 
 @dataclass(frozen=True)
 class Config:
-    """A whole configuration, with nothing left to merge or resolve."""
+    """A whole configuration, with nothing left to merge or resolve but its tasks."""
 
     path: Path
     daemon: DaemonSettings
@@ -223,3 +230,6 @@ class Config:
     handlers: dict[str, Handler]
     schedules: dict[str, Schedule]
     modified_at: datetime
+    defaults: Handler  # the settings of a handler that has none of its own
+    # Gives the handlers of the tasks. It is None once `supervisor.with_tasks` has added them.
+    pending_tasks: Callable[[Sequence[DeclaredTask]], dict[str, Handler]] | None

@@ -21,7 +21,7 @@ from django.utils import timezone
 
 from queued.django import results
 from queued.django.backend import QueuedBackend
-from queued.outcome import Kind, Outcome, Response, success
+from queued.outcome import EarlyResponse, Kind, Outcome, Response, success
 from queued.worker import responses
 from queued.worker.context import JobContext
 
@@ -54,6 +54,8 @@ def run_task(payload: Any, job: JobContext) -> Outcome:
         value = task.call(*context, *running.args, **running.kwargs)
         # Wrap the value, so that a dict with the key "success" is not read as a response.
         response = value if isinstance(value, Response) else success(data=results.as_json(value))
+    except EarlyResponse as early:
+        response = early.response
     except BaseException as error:
         failure = results.error(type(error), "".join(format_exception(error)))
         finish(TaskResultStatus.FAILED, errors=[*running.errors, failure])

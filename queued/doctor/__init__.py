@@ -52,6 +52,7 @@ def _files(named_config: Path | None) -> Iterator[Finding]:
         config = load(path)
         yield Finding(check, Severity.OK, str(path))
         check = "handlers"
+        config = supervisor.with_tasks(config)
         if config.handlers:
             reports = supervisor.check(config)
             yield Finding(check, Severity.OK, f"All load: {', '.join(config.handlers)}")

@@ -11,6 +11,7 @@ from sentry_sdk import isolation_scope  # It is missing before version 2.
 
 from queued.errors import JobCancelled
 from queued.integrations import Attempt
+from queued.outcome import EarlyResponse
 
 
 def is_set_up() -> bool:
@@ -29,7 +30,7 @@ def middleware(attempt: Attempt) -> Iterator[None]:
         scope.add_event_processor(_without_payloads)
         try:
             yield
-        except JobCancelled:
+        except (JobCancelled, EarlyResponse):
             raise
         except Exception as error:
             sentry_sdk.capture_exception(error)

@@ -31,6 +31,7 @@ class HandlerSpec(NamedTuple):
     retry_on: tuple[str, ...]
     max_attempts: int
     middleware: tuple[str, ...] = ()
+    imported_by: str | None = None  # for a task: the module to import first
 
 
 class Load(NamedTuple):

@@ -14,12 +14,13 @@ from queued.config.locate import Database
 from queued.config.settings import Config
 from queued.supervisor.daemon import Daemon, RunOptions
 from queued.supervisor.events import Event
+from queued.supervisor.workers.discovery import with_tasks
 from queued.supervisor.workers.pool import LoadReport, WorkerPool
 from queued.system import processes
 from queued.system.children import Children
 from queued.system.inbox import Inbox
 
-__all__ = ["LoadReport", "RunOptions", "check", "run"]
+__all__ = ["LoadReport", "RunOptions", "check", "run", "with_tasks"]
 
 
 def run(config: Config, database: Database, options: RunOptions) -> None:
@@ -40,6 +41,7 @@ def run(config: Config, database: Database, options: RunOptions) -> None:
 
 def check(config: Config) -> list[LoadReport]:
     """Loads every handler as the daemon would. Raises ConfigError with all that is wrong."""
+    config = with_tasks(config)
 
     async def load(folder: Path) -> list[LoadReport]:
         children, inbox = Children(), Inbox[Event]()

@@ -35,6 +35,7 @@ from queued.supervisor.maintenance.schedules import definition
 from queued.supervisor.maintenance.tasks import CountWaiting
 from queued.supervisor.outcome_writer import OutcomeWriter
 from queued.supervisor.polling import PassEvent
+from queued.supervisor.workers.discovery import with_tasks_in_daemon
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system.children import Children
 from queued.system.inbox import Inbox, next_multiple
@@ -168,8 +169,8 @@ class Daemon:
             return self._stop_requested.set()
         self._children.start_warden(f"{DAEMON_MARKER}={state_dir.instance}", state_dir.lock_fd)
         async with self._reloading:
-            routes = await self._pool.prepare(self._config, self._served(self._config)[1])
-            self._apply(self._config, routes)
+            config = await self._with_tasks(self._config)
+            self._apply(config, await self._pool.prepare(config, self._served(config)[1]))
             self._heartbeat = self._spawn(self._lease.run())
             await self._lease.tried.wait()
         if once and self._lease.problem:
@@ -189,6 +190,10 @@ class Daemon:
             self._options.on_ready()
         await self._passes.run(once=once)
         self._stop_requested.set()
+
+    async def _with_tasks(self, config: Config) -> Config:
+        folder = self._state_dir.folder
+        return await with_tasks_in_daemon(config, self._database, self._children, folder)
 
     def _apply(self, config: Config, routes: dict[str, Route]) -> None:
         self._config = config
@@ -232,6 +237,7 @@ class Daemon:
         async with self._reloading:
             try:
                 config = await asyncio.to_thread(load, self._config.path)
+                config = await self._with_tasks(config)
                 needs_restart = self._needs_restart(config)
                 handlers = self._served(config)[1]
                 routes = await self._pool.prepare(config, handlers)

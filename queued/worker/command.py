@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import IO, Any
 
-from queued.current_job import INHERITED_VARIABLE
+from queued.calling_job import INHERITED_VARIABLE
 from queued.errors import InvalidValue
 from queued.meta import TRACE_KEYS
 from queued.outcome import Kind, Outcome, Response

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterable
 from datetime import datetime, timezone
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from queued.errors import InvalidValue, JobCancelled, QueuedError
 from queued.inheritance import inherit, passed_on_by
@@ -15,6 +15,11 @@ from queued.protocol.jobs import JobRecord
 from queued.protocol.messages import JobProgressed
 from queued.values import checked_text, encode, encode_each, storable
 from queued.worker.log_records import JobLogger
+
+if TYPE_CHECKING:
+    from typing import Unpack
+
+    from queued.options import JobOptions
 
 
 class DaemonHandle(Protocol):
@@ -91,11 +96,13 @@ class JobContext:
             stored_phase = phase and storable(phase, 200)
             self._daemon.report_progress(JobProgressed(*self._place, stored_phase, percent))
 
-    def enqueue(self, name: str, payload: object = {}, **options: Any) -> int:
+    def enqueue(self, name: str, payload: object = {}, **options: Unpack[JobOptions]) -> int:
         """As Client.enqueue, through the daemon: the handler needs no driver and no password."""
         return self._enqueue(name, [encode(payload)], options)[0]
 
-    def enqueue_many(self, name: str, payloads: Iterable[object], **options: Any) -> list[int]:
+    def enqueue_many(
+        self, name: str, payloads: Iterable[object], **options: Unpack[JobOptions]
+    ) -> list[int]:
         """As Client.enqueue_many, through the daemon."""
         return self._enqueue(name, encode_each(payloads), options)
 
@@ -104,6 +111,6 @@ class JobContext:
         """The options that the jobs which this one enqueues inherit."""
         return passed_on_by(self._record)
 
-    def _enqueue(self, name: str, encoded: list[str], options: dict[str, Any]) -> list[int]:
-        options = inherit(options, self.inherited_options)
+    def _enqueue(self, name: str, encoded: list[str], given: JobOptions) -> list[int]:
+        options = inherit(given, self.inherited_options)
         return self._daemon.enqueue(checked_text(name, "name"), encoded, options, self.id)

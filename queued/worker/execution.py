@@ -30,7 +30,16 @@ _CANCELLED_FROM_OUTSIDE = Outcome(Kind.INTERRUPTED, error="Code in its process c
 class Execution:
     """An attempt that is under way. It is cheap to make, because every job needs one."""
 
-    __slots__ = ("background", "batch", "jobs", "position", "started_ns")
+    __slots__ = (
+        "_job",
+        "background",
+        "batch",
+        "daemon",
+        "handler",
+        "jobs",
+        "position",
+        "started_ns",
+    )
 
     def __init__(self, batch: int, jobs: JobList, position: int, started_ns: int) -> None:
         self.batch = batch
@@ -38,6 +47,17 @@ class Execution:
         self.position = position
         self.started_ns = started_ns
         self.background: BackgroundWork | None = None
+        self.handler: LoadedHandler | None = None  # `execute` sets this and `daemon`.
+        self.daemon: DaemonHandle | None = None
+        self._job: JobContext | None = None
+
+    def job(self) -> JobContext:
+        """The job's context. It is made on first use, because most jobs never need it."""
+        if self._job is None:
+            assert self.handler and self.daemon
+            record = self.jobs.record(self.position, self.handler.max_attempts)
+            self._job = JobContext(record, self.daemon, self.batch, self.position)
+        return self._job
 
 
 current_execution: ContextVar[Execution | None] = ContextVar("queued_execution", default=None)
@@ -52,35 +72,35 @@ async def execute(
 
     It suspends only where an async handler does. Run it in a context of its own.
     """
+    execution.handler, execution.daemon = handler, daemon
     current_execution.set(execution)
     try:
         integrated = integrations.active()
         try:
             if integrated or handler.middleware:
-                value = await _call_in_middleware(handler, execution, daemon, integrated)
+                value = await _call_in_middleware(handler, execution, integrated)
             else:
-                job = _job(handler, execution, daemon) if handler.wants_job else None
+                job = execution.job() if handler.wants_job else None
                 if (value := _call(handler, execution, job)) is not None:
                     value = await _resolved(handler, value)
         except BaseException as error:
-            await _run_late_integrations(handler, execution, daemon, integrated, error)
+            await _run_late_integrations(handler, execution, integrated, error)
             raise
         if integrations.active() != integrated:
-            await _run_late_integrations(handler, execution, daemon, integrated, None)
+            await _run_late_integrations(handler, execution, integrated, None)
     except BaseException as error:
         if _cancelled_this_task(error):
             return _CANCELLED_FROM_OUTSIDE
         return responses.raised(error, handler.retry_on)
+    if handler.encode_result:
+        return responses.task_returned(value, handler.encode_result)
     return value if value is None or type(value) is Outcome else responses.returned(value)
-
-
-def _job(handler: LoadedHandler, execution: Execution, daemon: DaemonHandle) -> JobContext:
-    record = execution.jobs.record(execution.position, handler.max_attempts)
-    return JobContext(record, daemon, execution.batch, execution.position)
 
 
 def _call(handler: LoadedHandler, execution: Execution, job: JobContext | None) -> Any:
     payload: Any = execution.jobs.payloads[execution.position]
+    if handler.decode_arguments:
+        return handler.call(**handler.decode_arguments(payload))
     if not handler.is_command:
         payload = _parse_json(payload.lstrip())[0]
     return handler.call(payload, job=job) if handler.wants_job else handler.call(payload)
@@ -96,10 +116,9 @@ async def _resolved(handler: LoadedHandler, value: Any) -> Any:
 async def _call_in_middleware(
     handler: LoadedHandler,
     execution: Execution,
-    daemon: DaemonHandle,
     integrated: tuple[ModuleType, ...],
 ) -> object:
-    job = _job(handler, execution, daemon)
+    job = execution.job()
 
     async def call() -> object:
         return await _resolved(handler, _call(handler, execution, job))
@@ -113,7 +132,6 @@ async def _call_in_middleware(
 async def _run_late_integrations(
     handler: LoadedHandler,
     execution: Execution,
-    daemon: DaemonHandle,
     integrated: tuple[ModuleType, ...],
     error: BaseException | None,
 ) -> None:
@@ -125,7 +143,7 @@ async def _run_late_integrations(
 
     if late := [each for each in integrations.active() if each not in integrated]:
         late_ns = monotonic_ns() - execution.started_ns
-        attempt = integrations.Attempt(_job(handler, execution, daemon), handler.is_async, late_ns)
+        attempt = integrations.Attempt(execution.job(), handler.is_async, late_ns)
         layers = [partial(each.middleware, attempt) for each in late]
         await run_inside(layers, end_again, handler.is_async)
 

@@ -15,6 +15,8 @@ _LAZY_MODULES = (
     "queued.worker.async_runner",
     "queued.worker.mistakes",
     "queued.options",
+    "queued.tasks.task",
+    "queued.tasks.conversion",
     "queued.protocol.control",
     "queued.client",
     "queued.config.locate",

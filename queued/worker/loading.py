@@ -7,7 +7,8 @@ import inspect
 import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from queued.protocol.messages import HandlerSpec, Load
 from queued.system import sandbox
 from queued.worker import imports, middleware, responses
 from queued.worker.command import Command
+
+MAKE_IT_A_TASK = "decorate it with @queued.task, and list its module in [daemon] tasks"
 
 
 class LoadedHandler(NamedTuple):
@@ -26,6 +29,21 @@ class LoadedHandler(NamedTuple):
     retry_on: tuple[str, ...]
     max_attempts: int
     middleware: tuple[middleware.Middleware, ...] = ()
+    # For a task: its keyword arguments from its payload's text, and its result as JSON.
+    decode_arguments: Callable[[str], dict[str, Any]] | None = None
+    encode_result: Callable[[Any], str | None] | None = None
+
+
+class TypedHandler(ABC):
+    """What a worker needs of a task."""
+
+    name: str
+    settings: Mapping[str, object]
+    function: Callable[..., Any]
+
+    @abstractmethod
+    def conversions(self) -> tuple[Callable[[str], dict[str, Any]], Callable[[Any], str | None]]:
+        """Returns `decode_arguments` and `encode_result`, or raises ConfigError."""
 
 
 class _Callable(NamedTuple):
@@ -45,23 +63,29 @@ def load_handlers(
         if load.setup:
             resolve(load.setup)()
     except BaseException as error:
-        problem = f"its set-up failed: {_problem(error, load.import_path)}"
-        problem = ". ".join([problem, *_clashes(hidden)])
+        problem = f"its set-up failed: {load_problem(error, load.import_path, hidden)}"
         return {}, dict.fromkeys(load.handlers, problem)
     for name, spec in load.handlers.items():
         try:
+            if spec.imported_by:
+                importlib.import_module(spec.imported_by)
             target = resolve(spec.call) if spec.call else _command(spec, write_output)
             handlers[name] = with_middleware(adapt(target, spec), spec.middleware)
         except BaseException as error:
-            problems[name] = ". ".join([_problem(error, load.import_path), *_clashes(hidden)])
+            problems[name] = load_problem(error, load.import_path, hidden)
     if load.is_check:
         from queued.worker import mistakes
 
         unnamed = [] if problems else _clashes(hidden)
-        for name, handler in handlers.items():
-            if found := [*mistakes.in_retry_on(handler.retry_on), *unnamed]:
+        for name in handlers:
+            if found := [*mistakes.in_handler(name, load.handlers[name]), *unnamed]:
                 problems[name], unnamed = ". ".join(found), []
     return handlers, problems
+
+
+def load_problem(error: BaseException, folders: list[str], hidden: dict[str, str]) -> str:
+    """Says why an import failed. `hidden` is what `imports.add_folders` has returned."""
+    return ". ".join([_problem(error, folders), *_clashes(hidden)])
 
 
 def _clashes(hidden: dict[str, str]) -> list[str]:
@@ -104,9 +128,13 @@ def _command(spec: HandlerSpec, write_output: Callable[[bytes, str], None]) -> C
 
 
 def adapt(target: Any, spec: HandlerSpec) -> LoadedHandler:
-    """Gives a function, a class or a command the one shape that `execute` calls."""
+    """Gives a function, a class, a task or a command the one shape that `execute` calls."""
+    is_task = isinstance(target, TypedHandler)
+    decode_arguments, encode_result = target.conversions() if is_task else (None, None)
     return LoadedHandler(
         **_adapt_callable(target)._asdict(),
+        decode_arguments=decode_arguments,
+        encode_result=encode_result,
         is_command=isinstance(target, Command),
         retry_on=spec.retry_on,
         max_attempts=spec.max_attempts,
@@ -132,22 +160,26 @@ def with_middleware(
 def _adapt_callable(target: Any) -> _Callable:
     if inspect.isclass(kind := target.func if isinstance(target, partial) else target):
         return _adapt_class(kind, target)
-    adapted = _adapt_function(target)
+    if isinstance(target, TypedHandler):
+        target = target.function
+        adapted = _Callable(target, False, _is_async(target))
+    else:
+        adapted = _adapt_function(target)
     if adapted.is_async or not inspect.iscoroutinefunction(inspect.unwrap(target)):
         return adapted
 
-    def call(payload: Any, **job: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
         from queued.worker.lasting_loop import lasting_loop
 
         lasting_loop()  # The decorator may call `gather` or `shield`, which look for a loop.
-        return adapted.call(payload, **job)
+        return adapted.call(*args, **kwargs)
 
     return adapted._replace(call=call)
 
 
 def _adapt_function(target: Any) -> _Callable:
     try:
-        signature = _signature(target)
+        signature = signature_of(target)
     except ValueError:  # written in C
         return _Callable(target, False, False)
     wrapper = _wrapper_signature(target)
@@ -162,7 +194,10 @@ def _adapt_function(target: Any) -> _Callable:
         return _Callable(lambda _, **job: target(**job), wants_job, _is_async(target))
     if wrapper and _accepts(wrapper, None, **extra):  # The decorator supplies the other arguments.
         return _Callable(target, wants_job, _is_async(target))
-    raise ConfigError(f"it takes {signature}, and a handler takes (payload) or (payload, job)")
+    raise ConfigError(
+        f"it takes {signature}, and a handler takes (payload) or (payload, job). "
+        f"To pass it arguments, {MAKE_IT_A_TASK}"
+    )
 
 
 def _adapt_class(target: Any, build: Callable[..., Any]) -> _Callable:
@@ -174,11 +209,11 @@ def _adapt_class(target: Any, build: Callable[..., Any]) -> _Callable:
             raise TypeError(f"{target.__name__} is built from a payload that is a JSON object")
         return build(**payload).handle(**job)
 
-    wants_job = "job" in _signature(target.handle).parameters
+    wants_job = "job" in signature_of(target.handle).parameters
     return _Callable(call, wants_job, _is_async(target.handle))
 
 
-def _signature(target: Any, **options: Any) -> inspect.Signature:
+def signature_of(target: Any, **options: Any) -> inspect.Signature:
     if sys.version_info >= (3, 14):  # An annotation may name what only a type checker imports.
         from annotationlib import Format
 
@@ -189,7 +224,9 @@ def _signature(target: Any, **options: Any) -> inspect.Signature:
 def _wrapper_signature(target: Any) -> inspect.Signature | None:
     """What a decorated function really takes. `functools.wraps` shows what the inner one takes."""
     try:
-        return _signature(target, follow_wrapped=False) if hasattr(target, "__wrapped__") else None
+        return (
+            signature_of(target, follow_wrapped=False) if hasattr(target, "__wrapped__") else None
+        )
     except ValueError:  # written in C
         return None
 

@@ -10,12 +10,12 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from queued import current_job, integrations
+from queued import calling_job, integrations
 from queued.protocol.messages import Load, Loaded, RunBatch
 from queued.protocol.shared_state import SharedState
 from queued.protocol.template import Descriptors
 from queued.system import processes
-from queued.worker import loading
+from queued.worker import loading, running_job
 from queued.worker.batches import Worker
 from queued.worker.capture import Capture
 from queued.worker.channel import Channel, exit_with_children
@@ -40,7 +40,8 @@ def main(shared_fd: str, orders_fd: str, reports_fd: str, template_fd: str | Non
     channel = Channel(own.orders, own.reports)
     capture = Capture(channel)
     capture.redirect_streams()
-    current_job.find = capture.running_job.for_clients
+    calling_job.find = capture.running_job.for_clients
+    running_job.find_execution = capture.running_job.find
     while (orders := channel.receive()) == []:
         pass
     if orders is None:

@@ -2,12 +2,59 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
 from importlib import import_module
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from queued.worker import responses
+from queued.protocol.messages import HandlerSpec
+from queued.worker import loading, responses
+
+_JSON_VALUES: tuple[object, ...] = ({}, [], "", 0, 0.0, True, None)
+
+
+def in_handler(name: str, spec: HandlerSpec) -> list[str]:
+    """Describes the mistakes in a handler that has loaded."""
+    problems = in_retry_on(spec.retry_on)
+    if spec.call and not spec.imported_by:
+        problems += _meant_as_task(name, loading.resolve(spec.call))
+    return problems
+
+
+def _meant_as_task(name: str, target: object) -> Iterator[str]:
+    if isinstance(target, loading.TypedHandler):
+        if target.name != name or target.settings:
+            yield (
+                f"It calls the task {target.name}, whose name and settings do not apply through "
+                "call. List its module in [daemon] tasks, and remove call"
+            )
+    elif inspect.isfunction(target) and not hasattr(target, "__wrapped__"):
+        payload = next(iter(loading.signature_of(target).parameters), "job")
+        with suppress(Exception):  # A plain handler's annotations need not resolve.
+            hint = get_type_hints(target).get(payload, object)
+            if payload != "job" and not _fits_json(hint):
+                yield (
+                    f"It expects {payload} to be {inspect.formatannotation(hint)}, but a plain "
+                    f"handler gets JSON values. To have them converted, {loading.MAKE_IT_A_TASK}"
+                )
+
+
+def _fits_json(hint: object) -> bool:
+    """Whether a parsed payload can have this type. What cannot be judged is taken to fit."""
+    origin, members = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return _fits_json(members[0])
+    if getattr(origin, "__name__", "") in ("Union", "UnionType") or origin is Union:
+        return any(_fits_json(member) for member in members if member is not type(None))
+    kind = origin or hint
+    if not isinstance(kind, type) or kind is Any or issubclass(kind, dict):  # as a TypedDict is
+        return True
+    try:
+        return any(isinstance(v, kind) for v in _JSON_VALUES) and all(map(_fits_json, members))
+    except TypeError:  # a protocol
+        return True
 
 
 def in_retry_on(names: Iterable[str]) -> list[str]:

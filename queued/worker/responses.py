@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import sys
 import traceback
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from queued.errors import InvalidValue, JobCancelled
-from queued.outcome import UNSTORABLE, Kind, Outcome, Response, usable_delay, wait
+from queued.outcome import UNSTORABLE, EarlyResponse, Kind, Outcome, Response, usable_delay, wait
 from queued.system import sandbox
 from queued.units import MAX_DURATION
 from queued.values import checked_delay, encode, storable
@@ -55,6 +55,14 @@ def returned(value: object) -> Outcome:
         return failure(describe(error), message=UNSTORABLE)
 
 
+def task_returned(value: object, encode_result: Callable[[Any], str | None]) -> Outcome | None:
+    try:
+        result = encode_result(value)
+    except Exception as error:  # also from the application's validators
+        return failure(describe(error), message=UNSTORABLE)
+    return None if result is None else Outcome(Kind.COMPLETED, None, result)
+
+
 def _result(value: object) -> str | None:
     return None if value is None else encode(value, "result", tuples=True)
 
@@ -85,6 +93,9 @@ def raised(error: BaseException, retry_on: Collection[str] = ()) -> Outcome:
         causes = _leaves(error)
     if all(isinstance(cause, JobCancelled) for cause in causes):
         return Outcome(Kind.CANCELLED)
+    early = [cause.response for cause in causes if isinstance(cause, EarlyResponse)]
+    if len(early) == len(causes):  # Of several, a final failure counts first, and a wait last.
+        return returned(min(early, key=lambda each: (each.kind is Kind.WAITING, bool(each.retry))))
     retry = any(_is_named(each, retry_on) for each in (error, *causes))
     summary = describe(error) + ("" if causes[0] is error else f": {describe(causes[0])}")
     return failure(summary, explain(error), sandbox.for_exception(causes[0]), retry=retry)

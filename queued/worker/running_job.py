@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from functools import wraps
 from weakref import WeakSet
 
-from queued.current_job import CallingJob
+from queued.calling_job import CallingJob
 from queued.inheritance import passed_on_by
+from queued.worker.context import JobContext
 from queued.worker.execution import Execution, current_execution, executor_execution
+
+#: A worker puts `RunningJob.find` here, which also knows the threads that a job starts.
+find_execution: Callable[[], Execution | None] = current_execution.get
+
+
+def current_job() -> JobContext | None:
+    """The running job's context, in any handler or task. Outside one it is None."""
+    execution = find_execution()
+    return execution.job() if execution and execution.handler else None
 
 
 class RunningJob:

@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-from queued import current_job
+from queued import calling_job
 
 _next_job_runs, _leftover_spoke = threading.Event(), threading.Event()
 
@@ -48,14 +48,14 @@ def gated(payload):
 
 
 def _in_a_thread(word):
-    thread = threading.Thread(target=lambda: print(word, current_job.find().id))
+    thread = threading.Thread(target=lambda: print(word, calling_job.find().id))
     thread.start()
     thread.join()
 
 
 def _leftover():
     _next_job_runs.wait()
-    print("leftover", current_job.find().id)
+    print("leftover", calling_job.find().id)
     _in_a_thread("its child")
     _leftover_spoke.set()
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from queued.errors import WrongState
 from queued.job import OPERATOR_FIELDS, Attempt, Job, State
@@ -50,8 +50,7 @@ def submit(
     from_job: int | None = None,
 ) -> Operation[list[int]]:
     """Stores jobs in one statement. It sends and returns only text, so any driver can run it."""
-    if from_job is not None and "unique_key" in options:
-        options = {**options, "caller": str(from_job)}
+    options = _with_caller(options, from_job)
     [[ids]] = yield Statement(
         _submit_sql(tuple(options)),
         {"name": name, "payloads": "\n".join(payloads), **options},
@@ -59,6 +58,45 @@ def submit(
         connection=connection,
         timeout_s=30 + len(payloads) / 1000,
         frequent=True,
+    )
+    return [int(job_id) for job_id in ids.split(",")]
+
+
+def _with_caller(options: Mapping[str, str], from_job: int | None) -> Mapping[str, str]:
+    if from_job is not None and "unique_key" in options:
+        return {**options, "caller": str(from_job)}
+    return options
+
+
+class JobGroup(NamedTuple):
+    """Jobs that differ only in their payloads."""
+
+    name: str
+    options: Mapping[str, str]
+    payloads: list[str]
+
+
+def submit_all(
+    groups: Sequence[JobGroup], connection: object, from_job: int | None
+) -> Operation[list[int]]:
+    """Stores the groups in order. As one statement it is atomic, with or without a transaction."""
+    rows = [
+        {"name": name, "payloads": "\n".join(payloads), **_with_caller(options, from_job)}
+        for name, options, payloads in groups
+    ]
+    used = [option for option in _OPTION_TYPES if any(option in row for row in rows)]
+    named = "".join(f", {option} => g.{option}::{_OPTION_TYPES[option]}" for option in used)
+    columns = ", ".join(f"{column} text" for column in ("name", "payloads", *used))
+    [[ids]] = yield Statement(
+        "select (select string_agg(array_to_string("
+        f"queued.submit(g.name, string_to_array(g.payloads, chr(10)){named}), ','),"
+        " ',' order by g.ordinality)"
+        f" from rows from (json_to_recordset(%(groups)s::text::json) as ({columns}))"
+        " with ordinality g)",
+        {"groups": json.dumps(rows, ensure_ascii=False)},
+        repeatable=False,
+        connection=connection,
+        timeout_s=30 + len(groups) / 100 + sum(len(group.payloads) for group in groups) / 1000,
     )
     return [int(job_id) for job_id in ids.split(",")]
 

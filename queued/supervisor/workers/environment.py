@@ -37,7 +37,10 @@ class Environment(NamedTuple):
             handler.preload and not is_command,
         )
 
-    def _process_variables(
+    def import_path(self, config: Config) -> list[str]:
+        return list(dict.fromkeys(map(str, (self.directory, *config.daemon.python_path))))
+
+    def process_variables(
         self, config: Config, database: Database | None, daemon_folder: Path
     ) -> dict[str, str]:
         variables = {k: v for k, v in os.environ.items() if k not in HIDDEN_FROM_HANDLERS}
@@ -60,15 +63,17 @@ class Environment(NamedTuple):
     ) -> Launcher:
         load = Load(
             handlers={
-                h.name: HandlerSpec(h.call, h.command, h.retry_on, h.max_attempts, h.middleware)
+                h.name: HandlerSpec(
+                    h.call, h.command, h.retry_on, h.max_attempts, h.middleware, h.imported_by
+                )
                 for h in handlers
             },
             setup=self.setup,
             directory=str(self.directory),
-            import_path=list(dict.fromkeys(map(str, (self.directory, *config.daemon.python_path)))),
+            import_path=self.import_path(config),
             daemon_folder=str(daemon_folder),
             is_check=database is None,
         )
-        variables = self._process_variables(config, database, daemon_folder)
+        variables = self.process_variables(config, database, daemon_folder)
         interpreter = InterpreterLauncher(children, config.daemon.python, variables, load)
         return TemplateLauncher(interpreter) if self.preload else interpreter

@@ -214,8 +214,10 @@ def _dismiss_idle(groups: list[WorkerGroup], idle_s: float) -> None:
 
 
 def _explain(handler: Handler, problem: str) -> str:
-    if problem.startswith(("retry_on names", "The file ")):  # It loads, but `check` objects.
+    if problem.startswith(("retry_on names", "The file ", "It ")):  # It loads, but `check` objects.
         return f"{handler.source}: {spell(('handlers', handler.name))}: {problem}."
+    if handler.imported_by:
+        return f"{handler.source}: cannot load the task {handler.name}: {problem}."
     key = spell(("handlers", handler.name, "call" if handler.call else "command"))
     what = f"cannot load {handler.call}" if handler.call else "cannot be run"
     fix = ""

@@ -25,7 +25,7 @@ from queued.system.memory_file import memory_file
 from queued.system.pipes import PipeReader, PipeWriter, large_pipe, open_pipe
 
 EXIT_GRACE_S = 2.0
-_LOAD_TIMEOUT_S = 300
+LOAD_TIMEOUT_S = 300
 _READ_PAUSE_S = 0.002
 _ids = itertools.count(1)
 
@@ -82,7 +82,7 @@ class WorkerProcess:
         self._output = OutputCollector(stdout, stderr, self._read)
         self._reports = ReportReader(self.id, shared, self._output)
         self._load_timer = asyncio.get_running_loop().call_later(
-            _LOAD_TIMEOUT_S, self._end_slow_load
+            LOAD_TIMEOUT_S, self._end_slow_load
         )
         self.send(launcher.load)
 
@@ -91,7 +91,7 @@ class WorkerProcess:
 
     def _end_slow_load(self) -> None:
         if not self._reports.has_loaded:
-            self._kill(f"it had not loaded after {_LOAD_TIMEOUT_S} s")
+            self._kill(f"it had not loaded after {LOAD_TIMEOUT_S} s")
 
     def _kill(self, reason: str) -> None:
         self._killed_because = reason

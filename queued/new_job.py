@@ -1,0 +1,46 @@
+"""A job that is not stored yet."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from queued.errors import InvalidValue
+from queued.options import JobOptions, as_text
+from queued.values import checked_text, encode
+
+if TYPE_CHECKING:
+    from typing import Unpack
+
+
+class NewJob:
+    """One job for `enqueue_all`. It takes what `enqueue` takes, and checks it at once."""
+
+    def __init__(self, name: str, payload: object = {}, **options: Unpack[JobOptions]) -> None:
+        for option in ("connection", "client"):
+            if options.get(option) is not None:
+                raise InvalidValue(
+                    f"A prepared job has no {option} of its own: "
+                    "call client.enqueue_all(jobs, connection=...).",
+                    option,
+                )
+        self.name = checked_text(name, "name")
+        self.encoded = encode(payload)
+        self.options = checked_options(options)
+
+    @property
+    def payload(self) -> Any:
+        """The payload, as it will be stored."""
+        return json.loads(self.encoded)
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self.options.items())
+        return f"NewJob({self.name!r}, {self.payload!r}{options})"
+
+
+def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a checked copy that can be used many times, even if `after` is an iterator."""
+    kept = {k: list(v) if isinstance(v, Iterator) else v for k, v in options.items()}
+    as_text({**kept, "connection": None})
+    return kept

@@ -1,0 +1,1 @@
+"""Typed tasks: functions that are enqueued with their own arguments. Workers load this package."""

@@ -1,0 +1,91 @@
+"""Imports the modules of `[daemon] tasks`, and reports their tasks. The daemon runs this in a
+process of its own, because it imports none of the application's code itself."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from importlib import import_module
+from inspect import unwrap
+from typing import Any
+
+from queued.errors import ConfigError
+from queued.protocol.tasks import DeclaredTask, TaskReport, TaskSearch
+from queued.worker import imports, loading, responses
+
+
+def main(search_json: str, report_fd: str) -> None:
+    del sys.argv[1:]
+    os.set_inheritable(int(report_fd), False)
+    report = _search(TaskSearch(*json.loads(search_json)))
+    with open(int(report_fd), "w") as file:
+        json.dump(report, file)
+    os._exit(0)  # The application may have started threads that never end.
+
+
+def _search(search: TaskSearch) -> TaskReport:
+    hidden = imports.add_folders(search.import_path)
+    found: list[DeclaredTask] = []
+    problems = []
+    try:
+        from queued.tasks import task
+
+        defined = task.collected = []
+        os.chdir(search.directory)
+        if search.setup:
+            loading.resolve(search.setup)()
+    except BaseException as error:
+        problem = loading.load_problem(error, search.import_path, hidden)
+        return TaskReport([], [f"the set-up for tasks failed: {problem}"])
+    for module in search.modules:
+        try:
+            import_module(module)
+            new, defined[:] = list(defined), []
+            found += [_declared(each, module) for each in new]
+        except BaseException as error:
+            problem = loading.load_problem(error, search.import_path, hidden)
+            problems.append(f"cannot load {module}: {problem}")
+    if not found and not problems:
+        problems.append(f"{', '.join(search.modules)}: no function there has @queued.task")
+    return TaskReport(found, problems)
+
+
+def _declared(task: Any, imported_by: str) -> DeclaredTask:
+    settings = {key: _as_setting(value) for key, value in task.settings.items()}
+    file = unwrap(task.function).__code__.co_filename
+    return DeclaredTask(task.name, _import_path(task), imported_by, file, settings)
+
+
+def _import_path(task: Any) -> str:
+    for module in (task.__module__, *sys.modules):
+        with suppress(KeyError, TypeError):
+            for attribute, value in list(vars(sys.modules[module]).items()):
+                if value is task:
+                    return f"{module}:{attribute}"
+    raise ConfigError(
+        f"workers cannot find the task {task.name}. Define it once, at the top level of its "
+        "module, with @queued.task above any other decorator"
+    )
+
+
+def _as_setting(value: object) -> object:
+    """A decorator's value as TOML would give it. The config's checks refuse what has no form."""
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, type) and issubclass(value, BaseException):
+        return responses.names_of(value)[1]
+    if isinstance(value, Mapping):
+        return {str(key): _as_setting(item) for key, item in value.items()}
+    if isinstance(value, (Sequence, set, frozenset)):
+        return [_as_setting(item) for item in value]
+    if callable(value) and hasattr(value, "__qualname__"):
+        return f"{value.__module__}:{value.__qualname__}"
+    return [None]

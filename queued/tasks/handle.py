@@ -1,0 +1,58 @@
+"""What enqueuing a task returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from queued.errors import JobFailed
+from queued.tasks import clients
+
+if TYPE_CHECKING:
+    from queued.job import Job
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class TaskHandle(Generic[T_co]):
+    """A task's job. Each method has an async form, whose name starts with `a`."""
+
+    def __init__(
+        self, job_id: int, decode: Callable[[object], T_co], client: clients.AnyClient | None
+    ) -> None:
+        self.id = job_id
+        self._decode = decode
+        self._client = client
+
+    def __repr__(self) -> str:
+        return f"<TaskHandle of job {self.id}>"
+
+    def result(self, timeout: float | timedelta | str | None = None) -> T_co:
+        """Waits for the job and returns its result. Raises JobFailed or WaitTimeout."""
+        return self._result_of(clients.blocking(self._client).wait(self.id, timeout))
+
+    async def aresult(self, timeout: float | timedelta | str | None = None) -> T_co:
+        """`result` for async code."""
+        return self._result_of(await clients.awaiting(self._client).wait(self.id, timeout))
+
+    def get(self) -> Job:
+        """Returns the job as it is now."""
+        return clients.blocking(self._client).get(self.id)
+
+    async def aget(self) -> Job:
+        """`get` for async code."""
+        return await clients.awaiting(self._client).get(self.id)
+
+    def cancel(self, by: str | None = None, *, force: bool = False) -> Job:
+        """As `Client.cancel`."""
+        return clients.blocking(self._client).cancel(self.id, by, force=force)
+
+    async def acancel(self, by: str | None = None, *, force: bool = False) -> Job:
+        """`cancel` for async code."""
+        return await clients.awaiting(self._client).cancel(self.id, by, force=force)
+
+    def _result_of(self, job: Job) -> T_co:
+        if job.state != "completed":
+            raise JobFailed(job)
+        return self._decode(job.result)
