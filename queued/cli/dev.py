@@ -15,6 +15,7 @@ import click
 
 from queued import demo, logs, supervisor
 from queued.cli.dev_dashboard import dashboard
+from queued.cli.dev_reload import reloading_on_save
 from queued.cli.jobs import job_table
 from queued.cli.options import named_config
 from queued.cli.terminal import complain
@@ -53,7 +54,7 @@ To run your own code, write these two files and start `{queued} dev` again:
 @click.option("--once", is_flag=True, help="Run the demo, or all that is due, and exit.")
 def dev(once: bool) -> None:
     """The database is kept in ./.queued. While this runs, other commands and queued.Client() in
-    this folder find it.
+    this folder find it. Saving code or the config reloads the daemon.
     """
     processes.require_kernel_support()
     path = find_config(named_config())
@@ -67,10 +68,18 @@ def dev(once: bool) -> None:
         database = find_database(config.path)
         _migrate(database)
         where_to_look = None if once else beside.enter_context(dashboard(database))
+        start_watching = None
+        if own_config and not once:
+            watching = reloading_on_save(config, DEV_STATE_DIR.absolute())
+            start_watching = beside.enter_context(watching)
+        if not once:
+            complain(f"Database: QUEUED_DSN={shlex.quote(postgres.dsn)}")
         problems: list[QueuedError] = []
         stopped = threading.Event()
 
         def on_ready() -> None:
+            if start_watching:
+                start_watching()
             if own_config is None or where_to_look:
                 threading.Thread(target=tour, daemon=True).start()
 

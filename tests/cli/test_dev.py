@@ -1,10 +1,14 @@
 import hashlib
+import re
+import shlex
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+import queued
 from queued.devdb import PrivatePostgres
-from tests.cli.shell import Shell
+from tests.cli.shell import TASKS, Shell
 from tests.store.test_upgrades import run
 from tests.support.released import Released
 
@@ -47,3 +51,45 @@ def test_it_upgrades_the_private_database_of_an_earlier_release(newcomer, tmp_pa
         run(postgres.dsn, Released(tmp_path_factory.mktemp("released")).schema_1)
         run(postgres.dsn, "select queued.enqueue('ok')")
     assert "job.completed" in newcomer.ok("dev --once")
+
+
+def test_saving_reloads_and_a_broken_save_keeps_the_old_code(newcomer):
+    newcomer.write_project()
+    folder = newcomer.folder
+    (folder / "env").mkdir()
+    (folder / "env/pyvenv.cfg").touch()
+    with newcomer.started("dev") as dev, queued.Client(printed_dsn(dev)) as client:
+
+        def save(name, text):
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / "saving").write_text(text)
+            (folder / "saving").rename(folder / name)
+            return next(line for line in dev.stdout if "daemon.reload" in line)
+
+        def result_of(name):
+            return client.wait(client.enqueue(name, 1), 30).result
+
+        assert "daemon.reloaded" in save("tasks.py", TASKS.replace("return payload", "return 2"))
+        assert result_of("ok") == 2
+        assert "SyntaxError" in save("tasks.py", "def ok(:")
+        assert result_of("ok") == 2
+        assert "daemon.reloaded" in save("tasks.py", TASKS)
+        assert "daemon.reloaded" in save("conf.d/new.toml", '[handlers.new]\ncall = "tasks:ok"')
+        assert result_of("new") == 1
+        assert "max_atempts" in save("conf.d/new.toml", "[handlers.new]\nmax_atempts = 1")
+
+        watches = "".join(map(Path.read_text, descriptors_of_inotify(dev.pid)))
+        watched = {int(inode, 16) for inode in re.findall(r"inotify wd:\w+ ino:(\w+)", watches)}
+        assert folder.stat().st_ino in watched
+        assert not watched & {(folder / name).stat().st_ino for name in ("env", ".queued")}
+
+
+def printed_dsn(dev):
+    return shlex.split(dev.stderr.readline().partition("QUEUED_DSN=")[2])[0]
+
+
+def descriptors_of_inotify(pid):
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            if "inotify" in str(link.readlink()):
+                yield Path(f"/proc/{pid}/fdinfo", link.name)
