@@ -22,6 +22,8 @@ COMMANDS = {
     "check": ("daemon", "Check the config, and that every handler loads."),
     "reload": ("control", "Give the running daemon its new config and code."),
     "ping": ("control", "Exit 0 if the daemon on this host is responsive."),
+    "call": ("call", "Run a handler once in this terminal, with no database."),
+    "replay": ("call", "Run a stored job's handler in this terminal, and store nothing."),
     "migrate": ("schema", "Create or upgrade the schema."),
     "grant": ("schema", "Let a database role enqueue, read and cancel jobs."),
     "enqueue": ("enqueue", "Add a job, or a file of them."),

@@ -13,7 +13,7 @@ from queued.cli.options import named_config
 from queued.errors import ConfigError
 
 _STAY_ROOT = {"dev", "install", "completion", "man"}
-_NEED_NO_DATABASE = {"check", "reload", "ping", "schedules"}
+_NEED_NO_DATABASE = {"call", "check", "reload", "ping", "schedules"}
 _LOOK_FROM_INSIDE = {"check", "doctor"}
 
 

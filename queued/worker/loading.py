@@ -56,8 +56,14 @@ def load_handlers(
     load: Load, write_output: Callable[[bytes, str], None]
 ) -> tuple[dict[str, LoadedHandler], dict[str, str]]:
     """Returns the handlers that loaded, and why each of the others did not."""
+    return load_here(load, write_output, imports.add_folders(load.import_path))
+
+
+def load_here(
+    load: Load, write_output: Callable[[bytes, str], None], hidden: dict[str, str]
+) -> tuple[dict[str, LoadedHandler], dict[str, str]]:
+    """The same with the import system as it is. `hidden` is what `imports.add_folders` returns."""
     handlers, problems = {}, {}
-    hidden = imports.add_folders(load.import_path)
     try:
         os.chdir(load.directory)
         if load.setup:

@@ -31,7 +31,7 @@ _PARENT_DIED = signal.SIGRTMIN + 5
 
 def main(shared_fd: str, orders_fd: str, reports_fd: str, template_fd: str | None = None) -> None:
     """With `template_fd`, this process only loads, and each of its forks does the rest."""
-    _bind_to_supervisor()
+    bind_to_supervisor()
     faulthandler.enable(2)  # A segfault's traceback then ends up in the job's diagnostics.
     del sys.argv[1:]
     own = Descriptors(int(shared_fd), int(orders_fd), int(reports_fd), stdout=1, stderr=2)
@@ -69,7 +69,7 @@ def main(shared_fd: str, orders_fd: str, reports_fd: str, template_fd: str | Non
     integrations.flush()
 
 
-def _bind_to_supervisor() -> None:
+def bind_to_supervisor() -> None:
     signal.signal(_PARENT_DIED, exit_with_children)
     processes.adopt_orphans(on_parent_death=_PARENT_DIED)
 
@@ -85,7 +85,7 @@ def _fork_workers(template: Template, channel: Channel, loaded: Loaded) -> Loade
     if any(loaded.is_async.values()):
         import_module("queued.worker.async_runner")
     lost_threads = template.fork_workers(channel)
-    _bind_to_supervisor()
+    bind_to_supervisor()
     template.exit_if_orphaned()
     inherited_bytes = processes.resident_bytes(os.getpid())
     return loaded._replace(inherited_bytes=inherited_bytes, lost_threads=lost_threads)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from weakref import WeakSet
 
@@ -47,6 +48,16 @@ class RunningJob:
             start(thread)
 
         threading.Thread.start = start_and_note  # type: ignore[method-assign,assignment]
+
+    @contextmanager
+    def watching_threads(self) -> Iterator[None]:
+        """The same for a while, in a process that is not ours."""
+        start = threading.Thread.start
+        self.watch_threads()
+        try:
+            yield
+        finally:
+            threading.Thread.start = start  # type: ignore[method-assign]
 
     def _on_thread_start(self, thread: threading.Thread) -> None:
         execution = self.sync_execution

@@ -1,11 +1,13 @@
 """A user's shell, in a folder with a small project."""
 
+import fcntl
 import json
 import os
 import pty
 import shlex
 import subprocess
 import sys
+import termios
 from contextlib import contextmanager, suppress
 
 import psycopg
@@ -37,6 +39,12 @@ ok.call = "tasks:ok"
 boom.call = "tasks:boom"
 linger.call = "tasks:linger"
 """
+
+
+def _read_terminal(fd):
+    with suppress(OSError):  # how a terminal tells of its end
+        return os.read(fd, 65536)
+    return b""
 
 
 class Shell:
@@ -92,15 +100,36 @@ class Shell:
 
     def on_terminal(self, command):
         ours, theirs = pty.openpty()
-        shown = b""
         with self.popen(command, stdout=theirs, stderr=theirs) as process:
             os.close(theirs)
-            with suppress(OSError):  # how a terminal tells of its end
-                while chunk := os.read(ours, 65536):
-                    shown += chunk
+            shown = b"".join(iter(lambda: _read_terminal(ours), b""))
         os.close(ours)
         assert process.returncode == 0, shown
         return shown.decode()
+
+    def converse(self, command, *exchanges):
+        """Types each reply once its prompt is on the terminal. Returns the status and screen."""
+        ours, theirs = pty.openpty()
+        process = self.popen(
+            command,
+            **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),  # so that Ctrl-C works
+        )
+        os.close(theirs)
+        shown = b""
+        try:
+            for prompt, reply in exchanges:
+                start = len(shown)
+                while prompt.encode() not in shown[start:]:
+                    shown += (chunk := _read_terminal(ours))
+                    assert chunk, shown.decode()
+                os.write(ours, reply.encode())
+            shown += b"".join(iter(lambda: _read_terminal(ours), b""))
+            return process.wait(60), shown.decode()
+        finally:
+            process.kill()
+            os.close(ours)
 
     @contextmanager
     def started(self, command):

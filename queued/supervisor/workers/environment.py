@@ -53,15 +53,10 @@ class Environment(NamedTuple):
         variables["PWD"] = str(self.directory)
         return variables | dict(self.variables) | {DAEMON_MARKER: daemon_folder.name}
 
-    def launcher(
-        self,
-        children: Children,
-        config: Config,
-        handlers: list[Handler],
-        database: Database | None,
-        daemon_folder: Path,
-    ) -> Launcher:
-        load = Load(
+    def load_order(
+        self, config: Config, handlers: list[Handler], daemon_folder: Path, *, is_check: bool
+    ) -> Load:
+        return Load(
             handlers={
                 h.name: HandlerSpec(
                     h.call, h.command, h.retry_on, h.max_attempts, h.middleware, h.imported_by
@@ -72,8 +67,18 @@ class Environment(NamedTuple):
             directory=str(self.directory),
             import_path=self.import_path(config),
             daemon_folder=str(daemon_folder),
-            is_check=database is None,
+            is_check=is_check,
         )
+
+    def launcher(
+        self,
+        children: Children,
+        config: Config,
+        handlers: list[Handler],
+        database: Database | None,
+        daemon_folder: Path,
+    ) -> Launcher:
+        load = self.load_order(config, handlers, daemon_folder, is_check=database is None)
         variables = self.process_variables(config, database, daemon_folder)
         interpreter = InterpreterLauncher(children, config.daemon.python, variables, load)
         return TemplateLauncher(interpreter) if self.preload else interpreter

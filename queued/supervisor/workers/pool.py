@@ -66,7 +66,7 @@ class WorkerPool:
             await self._load(list(new.values()), old)
             if problems := {n: p for g in new.values() for n, p in g.broken.problems.items()}:
                 broken = (handler for handler in handlers.values() if handler.name in problems)
-                raise ConfigError("\n".join(_explain(h, problems[h.name]) for h in broken))
+                raise ConfigError("\n".join(explain(h, problems[h.name]) for h in broken))
         except BaseException:
             for group in new.values():
                 group.retire_all()
@@ -213,7 +213,8 @@ def _dismiss_idle(groups: list[WorkerGroup], idle_s: float) -> None:
             group.retire(worker)
 
 
-def _explain(handler: Handler, problem: str) -> str:
+def explain(handler: Handler, problem: str) -> str:
+    """Why the handler does not load, with its place in the config."""
     if problem.startswith(("retry_on names", "The file ", "It ")):  # It loads, but `check` objects.
         return f"{handler.source}: {spell(('handlers', handler.name))}: {problem}."
     if handler.imported_by:

@@ -1,0 +1,103 @@
+"""`call` and `replay`."""
+
+from __future__ import annotations
+
+import json
+import signal
+import sys
+import time
+from contextlib import suppress
+
+import click
+
+from queued import lifecycle
+from queued.cli.exits import Exit
+from queued.cli.options import connect, json_option, load_config
+from queued.cli.payloads import encoded
+from queued.cli.terminal import complain, print_json, say, span
+from queued.config.files import suggest
+from queued.config.locate import find_database
+from queued.errors import ConfigError, InvalidValue, JobNotFound
+from queued.outcome import Kind, Outcome
+from queued.protocol.jobs import JobList
+from queued.store.reports import replay as stored
+from queued.supervisor import with_tasks
+from queued.supervisor.workers.foreground import run_in_foreground
+
+_UNSTORED_JOB_ID = 0
+_pdb_option = click.option("--pdb", is_flag=True, help="Open the debugger if the handler raises.")
+
+
+@click.command()
+@click.argument("name")
+@click.argument("payload", metavar="[JSON]", default="{}")
+@_pdb_option
+@json_option
+def call(name: str, payload: str, pdb: bool, as_json: bool) -> None:
+    """It makes one attempt, with no time limit, and prints the result. breakpoint() works."""
+    jobs = JobList([_UNSTORED_JOB_ID], [name], [encoded(payload)], [time.time()], [None])
+    _run(jobs, pdb, as_json)
+
+
+@click.command()
+@click.argument("job_id", metavar="ID", type=int)
+@_pdb_option
+@json_option
+def replay(job_id: int, pdb: bool, as_json: bool) -> None:
+    """It is `call` with the job's payload, meta and parents' results. The job does not change,
+    but whatever the handler itself does is done again.
+    """
+    client = connect()
+    found = client.session.perform(stored.read(client.get(job_id).id))
+    client.close()
+    if found is None:
+        raise JobNotFound(f"Job {job_id} has just been purged.")
+    for parent in found.parents_without_result:
+        complain(f"job.results lacks job {parent}, which has not finished or is no longer kept.")
+    _run(found.jobs, pdb, as_json)
+
+
+def _run(jobs: JobList, post_mortem: bool, as_json: bool) -> None:
+    config, [name] = load_config(), jobs.names
+    database = None
+    with suppress(ConfigError):  # Only a handler that makes a client of its own needs it.
+        database = find_database(config.path)
+    if name not in config.handlers:
+        config = with_tasks(config, database)
+    if name not in config.handlers:
+        fix = suggest(name, config.handlers, "add it there.")
+        raise InvalidValue(f"{config.path} has no handler or task named {name!r:.200}: {fix}")
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the worker and its debugger.
+    stdout = sys.stderr.fileno() if as_json else None
+    outcome = run_in_foreground(config, database, jobs, post_mortem=post_mortem, stdout=stdout)
+    if outcome.kind is Kind.CANCELLED:
+        outcome = lifecycle.UNREQUESTED_CANCELLATION
+    if as_json:
+        print_json(_as_json(outcome))
+    else:
+        _show(outcome)
+    if outcome.kind is not Kind.COMPLETED:
+        sys.exit(Exit.FAILED)
+
+
+def _as_json(outcome: Outcome) -> dict[str, object]:
+    return {
+        "outcome": outcome.kind.value,
+        "result": json.loads(outcome.result or "null"),
+        **{key: getattr(outcome, key) for key in ("message", "retry", "delay_s")},
+        **{key: getattr(outcome, key) for key in ("error", "diagnostics")},
+    }
+
+
+def _show(outcome: Outcome) -> None:
+    if outcome.diagnostics and outcome.diagnostics != outcome.error:
+        complain(outcome.diagnostics.rstrip())
+    heading = outcome.kind.value.capitalize()
+    if outcome.kind is Kind.WAITING:
+        heading += f" for {span(outcome.delay_s)}"
+    elif outcome.kind is Kind.FAILED:
+        heading += " (retryable)" if outcome.retry else " (not retryable)"
+    detail = outcome.error or outcome.message
+    complain(f"{heading}: {detail}" if detail else f"{heading}.")
+    if outcome.result is not None:
+        say(outcome.result)

@@ -1,0 +1,31 @@
+"""Reads a stored job in the form in which a worker gets it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from queued.protocol.jobs import JobList
+from queued.store.driver.statement import Operation, execute
+
+
+class Replay(NamedTuple):
+    jobs: JobList  # only this one
+    parents_without_result: list[int]  # They have not finished, or are no longer kept.
+
+
+def read(job_id: int) -> Operation[Replay | None]:
+    """The job as at its latest attempt or, if it is pending, its next."""
+    rows = yield from execute(
+        "select name, payload::text, date_part('epoch', run_at), json_build_object("
+        "  'attempt', greatest(attempts + (state = 'pending')::integer, 1),"
+        "  'max_attempts', max_attempts, 'owner', owner, 'meta', meta, 'parents', results),"
+        " array(select unnest(after) except select unnest(found) order by 1)"
+        " from queued.jobs j, lateral ("
+        "  select json_object_agg(id, result)::text, array_agg(id) from queued.jobs"
+        "  where id = any(j.after) and finished_at is not null) parents(results, found)"
+        " where id = %(id)s",
+        id=job_id,
+    )
+    for name, payload, run_at, details, missing in rows:
+        return Replay(JobList([job_id], [name], [payload], [run_at], [details]), missing)
+    return None

@@ -1,0 +1,53 @@
+"""Starts a worker for one job, with the handler's own settings and this process's terminal."""
+
+from __future__ import annotations
+
+import pickle
+import subprocess
+import tempfile
+from pathlib import Path
+
+from queued.config.locate import Database
+from queued.config.settings import Config
+from queued.errors import ConfigError
+from queued.outcome import Kind, Outcome
+from queued.protocol.foreground import Answer, Request
+from queued.protocol.jobs import JobList
+from queued.supervisor.workers.environment import Environment
+from queued.supervisor.workers.pool import explain
+from queued.system import processes
+from queued.system.children import BOOT
+from queued.system.memory_file import memory_file
+
+
+def run_in_foreground(
+    config: Config,
+    database: Database | None,
+    jobs: JobList,
+    *,
+    post_mortem: bool = False,
+    stdout: int | None = None,
+) -> Outcome:
+    """Runs one attempt of the only job. Raises KeyboardInterrupt if the user has ended it."""
+    handler = config.handlers[jobs.names[0]]
+    environment = Environment.of(handler)
+    with tempfile.TemporaryDirectory() as folder, open(memory_file(), "w+b", 0) as exchange:
+        load = environment.load_order(config, [handler], Path(folder), is_check=False)
+        pickle.dump(Request(load, jobs, post_mortem), exchange, protocol=5)
+        exchange.seek(0)
+        fd = exchange.fileno()
+        command = [str(config.daemon.python), "-u", BOOT, "queued.worker.foreground", str(fd)]
+        variables = environment.process_variables(config, database, Path(folder))
+        status = subprocess.call(command, env=variables, pass_fds=[fd], stdout=stdout)
+        exchange.seek(0)
+        written = exchange.read()
+    answer = pickle.loads(written) if written else None
+    if not isinstance(answer, Answer):
+        return Outcome(Kind.CRASHED, error=f"The worker {processes.describe_exit(status)}")
+    if answer.interrupted:
+        raise KeyboardInterrupt
+    if answer.outcome is None:
+        raise ConfigError(explain(handler, str(answer.load_problem)))
+    if answer.outcome.kind is Kind.UNSTARTED:
+        raise ConfigError(explain(handler, str(answer.outcome.error)))
+    return answer.outcome

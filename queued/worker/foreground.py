@@ -1,0 +1,116 @@
+"""A worker that runs one job on its caller's terminal, where a debugger can be used."""
+
+from __future__ import annotations
+
+import bdb
+import faulthandler
+import itertools
+import logging
+import os
+import pickle
+import signal
+import sys
+from typing import Any
+
+from queued import integrations
+from queued.options import as_text
+from queued.outcome import Kind
+from queued.printable import visible
+from queued.protocol.foreground import Answer, Request
+from queued.protocol.messages import JobProgressed
+from queued.system import processes
+from queued.worker import loading
+from queued.worker.main import bind_to_supervisor
+from queued.worker.standalone import run_attempt
+
+_MAX_PAYLOAD_SHOWN = 200
+
+
+def main(exchange_fd: str) -> None:
+    """The descriptor is a file that holds the request, and is overwritten with the answer."""
+    bind_to_supervisor()
+    faulthandler.enable(2)
+    del sys.argv[1:]
+    pid = os.getpid()
+    os.set_inheritable(int(exchange_fd), False)
+    with open(int(exchange_fd), "r+b", buffering=0) as exchange:
+        request = pickle.loads(exchange.readall())
+        exchange.seek(0)
+        exchange.truncate()
+        try:
+            answer = _run(request)
+        except KeyboardInterrupt:
+            answer = Answer(interrupted=True)
+        if os.getpid() != pid:  # A handler's child has returned from the handler.
+            os._exit(0)
+        pickle.dump(answer, exchange, protocol=5)
+    if answer.interrupted:  # A command has its own process group, which Ctrl-C does not reach.
+        processes.send(processes.tree([pid])[1:], signal.SIGKILL)
+    integrations.flush()
+
+
+def _run(request: Request) -> Answer:
+    [name] = request.jobs.names
+    handlers, problems = loading.load_handlers(request.load, _write_output)
+    if name not in handlers:
+        return Answer(load_problem=problems[name])
+    _show_log_records()
+    daemon = _PrintingDaemon(request.load.daemon_folder)
+    outcome, exception = run_attempt(handlers[name], request.jobs, daemon)
+    if isinstance(exception, (KeyboardInterrupt, bdb.BdbQuit)):
+        return Answer(interrupted=True)
+    if request.post_mortem and exception is not None and outcome.kind is Kind.FAILED:
+        import pdb
+
+        print("\n".join(map(visible, str(outcome.diagnostics).splitlines())), file=sys.stderr)
+        pdb.post_mortem(exception.__traceback__)
+        outcome = outcome._replace(diagnostics=None)
+    return Answer(outcome)
+
+
+def _write_output(data: bytes, stream: str) -> None:
+    buffer = getattr(sys, stream).buffer
+    buffer.write(data)
+    buffer.flush()
+
+
+def _show_log_records() -> None:
+    """Called after the imports, so that an application's own set-up of logging stands."""
+    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
+    own = logging.getLogger("queued.job")
+    own.disabled = False
+    own.setLevel(logging.DEBUG)
+
+
+class _PrintingDaemon:
+    """Shows what the job asks of its daemon, and stores none of it."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._ids = itertools.count(-1, -1)  # No stored job has such an id.
+        self._shown: tuple[str | None, int | None] | None = None
+
+    def cancel_file(self, job_id: int) -> str:
+        return f"{self._folder}/cancel-{job_id}"
+
+    def is_cancel_requested(self, job_id: int) -> bool:
+        return False
+
+    def report_progress(self, progress: JobProgressed) -> None:
+        percent = None if progress.percent is None else int(progress.percent)
+        if (progress.phase, percent) != self._shown:
+            self._shown = (progress.phase, percent)
+            parts = (progress.phase, None if percent is None else f"{percent}%")
+            _note(f"Progress: {' '.join(filter(None, parts))}")
+
+    def enqueue(
+        self, name: str, payloads: list[str], options: dict[str, Any], from_job: int
+    ) -> list[int]:
+        given = "".join(f" {option}={text}" for option, text in as_text(options).items())
+        for payload in payloads:
+            _note(f"Would enqueue: {name} {payload[:_MAX_PAYLOAD_SHOWN]}{given}")
+        return [next(self._ids) for _ in payloads]
+
+
+def _note(text: str) -> None:
+    print(visible(text), file=sys.stderr)

@@ -1,0 +1,56 @@
+"""Runs one attempt with no supervisor, for `queued call` and for inline drains."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from typing import NamedTuple
+
+from queued import calling_job
+from queued.outcome import Kind, Outcome
+from queued.protocol.jobs import JobList
+from queued.worker import running_job
+from queued.worker.context import DaemonHandle
+from queued.worker.execution import Execution, execute, run_blocking
+from queued.worker.lasting_loop import run_to_end
+from queued.worker.loading import LoadedHandler
+
+
+class Finished(NamedTuple):
+    outcome: Outcome
+    exception: BaseException | None  # what the handler or its middleware raised
+
+
+def run_attempt(handler: LoadedHandler, jobs: JobList, daemon: DaemonHandle) -> Finished:
+    """Runs the first of the jobs in this thread."""
+    raised: list[BaseException] = []
+
+    @contextmanager
+    def keep_exception(_: object) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            raised.append(error)
+            raise
+
+    handler = handler._replace(middleware=(keep_exception, *handler.middleware))
+    execution = Execution(0, jobs, 0, time.monotonic_ns())
+    run = run_to_end if handler.is_async else run_blocking
+    with _known_to_clients(None if handler.is_async else execution):
+        outcome = copy_context().run(run, execute(handler, execution, daemon))
+    return Finished(outcome or Outcome(Kind.COMPLETED), raised[0] if raised else None)
+
+
+@contextmanager
+def _known_to_clients(sync_execution: Execution | None) -> Iterator[None]:
+    running = running_job.RunningJob()
+    running.sync_execution = sync_execution
+    previous = calling_job.find, running_job.find_execution
+    calling_job.find, running_job.find_execution = running.for_clients, running.find
+    try:
+        with running.watching_threads():
+            yield
+    finally:
+        calling_job.find, running_job.find_execution = previous
