@@ -264,7 +264,7 @@ class ClaimPass:
         handlers = [h for h in self._handlers[queue] if h.name not in unavailable]
         poller.held_back = bool(unavailable) or any(h.max_running or h.rate_limit for h in handlers)
         quotas = [
-            _quota(handler, may_prefetch=policy.may_prefetch(handler)) for handler in handlers
+            quota_of(handler, may_prefetch=policy.may_prefetch(handler)) for handler in handlers
         ]
         return ClaimRequest(queue, free, room, quotas, poller.scan)
 
@@ -308,7 +308,7 @@ class ClaimPass:
             self._expect_work(now, 0.005)
 
 
-def _quota(handler: Handler, *, may_prefetch: bool) -> HandlerQuota:
+def quota_of(handler: Handler, *, may_prefetch: bool) -> HandlerQuota:
     rate = handler.rate_limit
     return HandlerQuota(
         name=handler.name,

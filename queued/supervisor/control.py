@@ -41,15 +41,22 @@ class ControlServer:
         self._server: asyncio.Server | None = None
 
     async def listen(self) -> None:
-        if self._server:
-            self._server.close()
+        self.close()
         with control.address(self._state_dir.folder / control.SOCKET) as address:
             self._server = await asyncio.start_unix_server(
                 self._converse, address, limit=_MAX_REQUEST_BYTES, backlog=4096
             )
 
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
+
     async def keep_listening(self) -> None:
         """Makes the daemon's folder and socket again if they are deleted."""
+        with closing(self):
+            await self._keep_whole()
+
+    async def _keep_whole(self) -> None:
         state_dir = self._state_dir
         while True:
             now = time.monotonic()

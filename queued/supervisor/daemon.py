@@ -147,6 +147,7 @@ class Daemon:
             # If the folder stays, its free lock has the next daemon here recover our jobs at once.
             if not any(self._dispatcher.held()) and not self._lease.in_doubt:
                 self._state_dir.remove(self._state_dir.instance)
+            self._state_dir.close()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.add(task := self._group.create_task(work))

@@ -20,7 +20,7 @@ from queued.store.driver.connection import ConstraintViolated, LockBusy
 from queued.store.queue import attempts
 from queued.store.queue.attempts import AttemptResult, Completed, Completions
 from queued.supervisor import job_log
-from queued.supervisor.claimed import ClaimedJob
+from queued.supervisor.claimed import ClaimedJob, Progress
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.commands import RecordCompletions, RecordOutcome, ReturnJobs
 from queued.supervisor.output_writer import OutputWriter
@@ -75,17 +75,14 @@ class OutcomeWriter:
         self._wakeup.wake()
 
     def add_outcome(self, ended: RecordOutcome) -> None:
-        result = _result(ended.job, ended.outcome, ended.duration_ms)
-        result.phase, result.percent = ended.progress
-        if ended.outcome.kind is Kind.COMPLETED and result.percent is not None:
-            result.percent = 100
+        result = result_of(ended.job, ended.outcome, ended.duration_ms, ended.progress)
         self._results.append(_Entry(ended.job, result))
         self._wakeup.wake()
 
     def return_jobs(self, returned: ReturnJobs) -> None:
         for position in range(len(returned.jobs)):
             job = returned.claim.job(returned.jobs, position)
-            self._results.append(_Entry(job, _result(job, Outcome(Kind.UNSTARTED), None)))
+            self._results.append(_Entry(job, result_of(job, Outcome(Kind.UNSTARTED), None)))
         self._wakeup.wake()
 
     def _entries(self) -> list[_Entry]:
@@ -190,7 +187,7 @@ class OutcomeWriter:
                     Outcome(Kind.COMPLETED, result=result),
                 )
                 self._results.append(
-                    _Entry(job, _result(job, outcome, each.durations_ns[position] / 1e6))
+                    _Entry(job, result_of(job, outcome, each.durations_ns[position] / 1e6))
                 )
             self._wakeup.wake()
         if answer:
@@ -212,7 +209,7 @@ class OutcomeWriter:
     def _set_aside(self, entry: _Entry, error: InvalidValue) -> None:
         """A value that cannot be stored fails its job. Any other fault is the database's."""
         if not isinstance(error, ConstraintViolated) and entry.result.message != UNSTORABLE:
-            failure = _result(entry.job, Outcome(Kind.FAILED, UNSTORABLE, error=str(error)), None)
+            failure = result_of(entry.job, Outcome(Kind.FAILED, UNSTORABLE, error=str(error)), None)
             self._results.append(_Entry(entry.job, failure))
         else:
             log.error(
@@ -244,7 +241,10 @@ class OutcomeWriter:
         self._claim_inbox.put(ResultsStored(ready_queues))
 
 
-def _result(job: ClaimedJob, outcome: Outcome, duration_ms: float | None) -> AttemptResult:
+def result_of(
+    job: ClaimedJob, outcome: Outcome, duration_ms: float | None, progress: Progress | None = None
+) -> AttemptResult:
+    """What to store for an outcome, by the rules of the job and its handler."""
     record, handler = job.record, job.handler
     rules = lifecycle.Rules(
         record.attempt,
@@ -254,7 +254,11 @@ def _result(job: ClaimedJob, outcome: Outcome, duration_ms: float | None) -> Att
         backoff_s=handler.backoff.total_seconds(),
         max_backoff_s=handler.max_backoff.total_seconds(),
     )
-    return AttemptResult.of(record.id, job.token, rules, outcome, duration_ms)
+    result = AttemptResult.of(record.id, job.token, rules, outcome, duration_ms)
+    result.phase, result.percent = progress or Progress()
+    if outcome.kind is Kind.COMPLETED and result.percent is not None:
+        result.percent = 100
+    return result
 
 
 def _attempts_of(completions: list[RecordCompletions]) -> Iterator[tuple[int, int]]:

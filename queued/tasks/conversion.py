@@ -50,6 +50,15 @@ class Converter:
             raise InvalidValue(f"{self._name}: {error}.", "payload") from None
         return self.arguments.to_json(dict(given))
 
+    def has_arguments(self, payload: object, wanted: dict[str, Any]) -> bool:
+        """Whether a job with this payload gives the task these values, defaults included."""
+        try:
+            arrived = self._signature.bind(**self.arguments.from_json(json.dumps(payload)))
+        except InvalidValue:
+            return False
+        arrived.apply_defaults()
+        return all(_is_same(value, arrived.arguments[name]) for name, value in wanted.items())
+
     def encode_result(self, value: object) -> str | None:
         if value is None and self._may_return_none:
             return None

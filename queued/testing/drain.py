@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
 from queued import supervisor
+from queued.client import Client
 from queued.config.load import load
 from queued.config.locate import find_database
 from queued.errors import QueuedError
+from queued.testing.draining import run_through, without_waiting
 
-_AT_ONCE = {"backoff": timedelta(0), "max_backoff": timedelta(0), "rate_limit": None}
 
-
-def main(path: Path, state_dir: Path) -> None:
-    config = load(path)
-    config = replace(
-        config,
-        daemon=config.daemon.model_copy(update={"state_dir": state_dir}),
-        handlers={name: each.model_copy(update=_AT_ONCE) for name, each in config.handlers.items()},
-        schedules={},  # what a test finds must not depend on the time of day
-    )
-    supervisor.run(config, find_database(path), supervisor.RunOptions(once=True))
+def main(path: Path, state_dir: Path, advance: timedelta) -> None:
+    database = find_database(path)
+    config = without_waiting(supervisor.with_tasks(load(path), database))
+    options = supervisor.RunOptions(once=True, state_dir=state_dir)
+    with Client(database.dsn, schema=database.schema) as client:
+        run_through(client, advance, lambda: supervisor.run(config, database, options))
 
 
 if __name__ == "__main__":
     try:
-        main(*map(Path, sys.argv[1:]))
+        main(Path(sys.argv[1]), Path(sys.argv[2]), timedelta(seconds=float(sys.argv[3])))
     except QueuedError as error:
         sys.exit(str(error))

@@ -7,20 +7,21 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self
 
 from queued.client import Client
-from queued.config.locate import DEFAULT_SCHEMA, find_config
+from queued.config.locate import DEFAULT_SCHEMA, Database, find_config
 from queued.devdb import PrivatePostgres
 from queued.errors import ConfigError, QueuedError
 from queued.job import Job
 from queued.store.admin.recreate import recreate
 from queued.store.driver.session import drive
+from queued.testing.expectations import Expectation
+from queued.values import checked_delay
 
-_ANY_PAYLOAD = object()
 _ALL = 1_000_000
-_JOBS_SHOWN = 20
 
 
 class PrivateQueue:
@@ -60,46 +61,47 @@ class PrivateQueue:
         """Returns the jobs in all states, oldest first."""
         return self.client.jobs(name=name, limit=_ALL)[::-1]
 
-    def assert_enqueued(self, name: str, payload: object = _ANY_PAYLOAD, **fields: Any) -> Job:
-        """Returns the one job that has this name, this payload and these values of its fields."""
-        __tracebackhide__ = True
-        return self._expect(1, name, payload, fields)[0]
+    def assert_enqueued(self, /, *args: Any, **kwargs: Any) -> Job:
+        """Returns the one job that matches `(name, payload)` or `(task, its arguments)`.
 
-    def assert_not_enqueued(self, name: str, payload: object = _ANY_PAYLOAD, **fields: Any) -> None:
-        """Fails if any job has this name, this payload and these values of its fields."""
+        What is left out matches anything. Other keywords are values of the job's fields.
+        """
         __tracebackhide__ = True
-        self._expect(0, name, payload, fields)
+        return Expectation(args, kwargs).check(1, self.jobs())[0]
 
-    def _expect(self, count: int, name: str, payload: object, fields: dict[str, Any]) -> list[Job]:
+    def assert_not_enqueued(self, /, *args: Any, **kwargs: Any) -> None:
+        """Fails if any job matches. It takes what `assert_enqueued` takes."""
         __tracebackhide__ = True
-        for key in fields.keys() - Job.__annotations__.keys():
-            raise TypeError(f"A job has no field {key}. It has: {', '.join(Job.__annotations__)}.")
-        wanted = {"name": name, **fields} | (
-            {} if payload is _ANY_PAYLOAD else {"payload": payload}
-        )
-        jobs = self.jobs()
-        found = [job for job in jobs if all(getattr(job, key) == wanted[key] for key in wanted)]
-        if len(found) != count:
-            shown = dict.fromkeys(["id", *wanted, "payload"])
-            lines = [
-                f"\n  {_format_fields({key: getattr(job, key) for key in shown})}"
-                for job in (found or jobs)[-_JOBS_SHOWN:]
-            ]
-            raise AssertionError(
-                f"Expected {'one' if count else 'no'} job with {_format_fields(wanted)}, and found "
-                f"{len(found)} among {len(jobs)}.{''.join(lines)}"
-            )
-        return found
+        Expectation(args, kwargs).check(0, self.jobs())
 
-    def drain(self, timeout_s: float = 60) -> list[Job]:
-        """Runs all that is due with a real daemon, retries included, and returns `jobs()`."""
+    def drain(
+        self, timeout_s: float = 60, *, inline: bool = False, advance: timedelta | str = "0s"
+    ) -> list[Job]:
+        """Runs all that is due, retries included, and returns `jobs()`.
+
+        A real daemon runs the jobs or, with `inline`, this process does, where mocks apply.
+        `advance` also runs what falls due within that time, without waiting for it.
+        """
+        period = checked_delay(advance, "advance")
         config = find_config(None if self.config is None else Path(self.config))
         if config is None:
             raise ConfigError("There is no config to drain with: name one, or write ./queued.toml.")
-        state_dir = self._postgres.folder / "state"
+        run = self._drain_inline if inline else self._drain_with_daemon
+        if not run(config, period, timeout_s):
+            raise QueuedError(f"The queue was not drained within {timeout_s:g} s.")
+        return self.jobs()
+
+    def _drain_inline(self, config: Path, period: timedelta, timeout_s: float) -> bool:
+        from queued.testing import inline  # Other tests need not import the supervisor.
+
+        database = Database(self.dsn, DEFAULT_SCHEMA)
+        return inline.drain(config, self.client, database, period, timeout_s)
+
+    def _drain_with_daemon(self, config: Path, period: timedelta, timeout_s: float) -> bool:
+        arguments = [config, self._postgres.folder / "state", period.total_seconds()]
         try:
             daemon = subprocess.run(
-                [sys.executable, "-P", "-m", "queued.testing.drain", config, state_dir],
+                [sys.executable, "-P", "-m", "queued.testing.drain", *map(str, arguments)],
                 env=os.environ | self.environment,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -107,12 +109,8 @@ class PrivateQueue:
             )
         except subprocess.TimeoutExpired as expired:
             print((expired.stdout or b"").decode(errors="replace"), end="")
-            raise QueuedError(f"The queue was not drained within {timeout_s:g} s.") from None
+            return False
         print(daemon.stdout.decode(errors="replace"), end="")  # pytest shows it if the test fails
         if daemon.returncode:
             raise QueuedError(f"The daemon failed: {daemon.stderr.decode(errors='replace')}")
-        return self.jobs()
-
-
-def _format_fields(values: dict[str, Any]) -> str:
-    return ", ".join(f"{key}={value!r:.200}" for key, value in values.items())
+        return True

@@ -103,6 +103,11 @@ class StateDir:
             os.close(self._pass_fd)
             self._pass_fd = None
 
+    def close(self) -> None:
+        """Frees both locks, as the end of the process would."""
+        self.release_pass_lock()
+        os.close(self.lock_fd)
+
     def dead_instances(self) -> dict[str, float]:
         """Daemons whose lock is there and free, and when each started."""
         dead = {}
