@@ -73,7 +73,8 @@ top-level package may differ for 15 minutes first, which allows for a rolling de
 
 _HANDLERS = """\
 `NAME` is the name that producers enqueue. Quote one that has dots: `[handlers."mail.send"]`.
-`[defaults]` takes any of these keys but `call` and `command`, for all handlers.
+`[defaults]` takes any of these keys but `call` and `command`, for all handlers. A table without
+either overrides the settings of the [task](tasks.md#settings) of that name.
 
 A handler's variables come from its `env_file` (or else that of `[defaults]`), then the `env` of
 `[defaults]`, then its own; the last wins.

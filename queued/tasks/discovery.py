@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from importlib import import_module
+from importlib.util import find_spec
 from inspect import unwrap
 from typing import Any
 
@@ -29,6 +30,9 @@ def main(search_json: str, report_fd: str) -> None:
 
 def _search(search: TaskSearch) -> TaskReport:
     hidden = imports.add_folders(search.import_path)
+    if not find_spec("pydantic"):
+        fix = "install it there, or name another interpreter as daemon.python"
+        return TaskReport([], [f"tasks need pydantic, which {sys.executable} lacks: {fix}"])
     found: list[DeclaredTask] = []
     problems = []
     try:

@@ -206,3 +206,25 @@ def test_no_other_driver_is_imported(dsn):
         "assert not {'psycopg2', 'asyncpg', 'sqlalchemy', 'django'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", program, dsn], check=True)
+
+
+def test_enqueue_all_stores_mixed_jobs_in_order_or_none(caller, producer, client, sql):
+    def enqueue_all(*jobs):
+        return caller.finish(producer.enqueue_all(jobs, connection=caller.connection))
+
+    jobs = [
+        queued.NewJob("a", {"text": '%(x)s :y \\ \n " é'}, unique_key="k"),
+        *(queued.NewJob("b", number, priority=5, meta={"m": "1"}) for number in range(2)),
+        queued.NewJob("a", {}, unique_key="k"),
+        queued.NewJob("c", delay="1h"),
+    ]
+    with pytest.raises(queued.InvalidValue):
+        enqueue_all(*jobs, queued.NewJob("d", after=[10**15]))
+    caller.rollback()
+    assert enqueue_all() == []
+    first, second, third, again, last = enqueue_all(*jobs)
+    assert stored(sql) == (0, 0)
+    caller.commit()
+    assert first == again < second < third < last
+    found = [(job.name, job.payload, job.priority) for job in client.jobs()[::-1]]
+    assert found == [("a", jobs[0].payload, 0), ("b", 0, 5), ("b", 1, 5), ("c", {}, 0)]

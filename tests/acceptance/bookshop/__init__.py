@@ -1,0 +1,1 @@
+"""An ordinary FastAPI and SQLAlchemy application, with ten tasks."""
