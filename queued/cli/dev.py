@@ -14,6 +14,7 @@ from pathlib import Path
 import click
 
 from queued import demo, logs, supervisor
+from queued.cli.config_flags import config_flags, load_with_flags, project_config
 from queued.cli.dev_dashboard import dashboard
 from queued.cli.dev_reload import reloading_on_save
 from queued.cli.jobs import job_table
@@ -22,8 +23,9 @@ from queued.cli.terminal import complain
 from queued.client import Client
 from queued.config import private
 from queued.config.load import load
-from queued.config.locate import SYSTEM_CONFIG, Database, configured_dsn, find_config, find_database
+from queued.config.locate import Database, configured_dsn, find_database
 from queued.config.private import DEV_STATE_DIR
+from queued.config.settings import Flags
 from queued.devdb import PrivatePostgres
 from queued.errors import ConfigError, QueuedError
 from queued.store.admin.migrate import migrate
@@ -52,20 +54,18 @@ To run your own code, write these two files and start `{queued} dev` again:
 
 @click.command()
 @click.option("--once", is_flag=True, help="Run the demo, or all that is due, and exit.")
-def dev(once: bool) -> None:
+@config_flags
+def dev(once: bool, tasks: tuple[str, ...], concurrency: int | None) -> None:
     """The database is kept in ./.queued. While this runs, other commands and queued.Client() in
     this folder find it. Saving code or the config reloads the daemon.
     """
     processes.require_kernel_support()
-    path = find_config(named_config())
-    if path == SYSTEM_CONFIG and not (named_config() or os.environ.get("QUEUED_CONFIG")):
-        path = None  # the service's handlers and schedules do real work
-    own_config = None if path is None else load(path)
+    own_config = load_with_flags(tasks, concurrency) if tasks or project_config() else None
     folder = Path(private.FOLDER_NAME).absolute()
     with PrivatePostgres(folder) as postgres, ExitStack() as beside:
         _claim_environment(postgres.dsn)
-        config = own_config or load(demo.write_config(folder))
-        database = find_database(config.path)
+        config = own_config or load(demo.write_config(folder), Flags(concurrency=concurrency))
+        database = find_database(config.file)
         _migrate(database)
         where_to_look = None if once else beside.enter_context(dashboard(database))
         start_watching = None

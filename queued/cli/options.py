@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from queued.client import Client
-    from queued.config.settings import Config
+    from queued.config.settings import Config, Flags
 
 _CONFIG = "queued.config"
 
@@ -49,7 +49,7 @@ def name_config(path: Path) -> None:
     click.get_current_context().meta[_CONFIG] = path
 
 
-def load_config() -> Config:
+def load_config(flags: Flags | None = None) -> Config:
     from queued.config.load import load
     from queued.config.locate import SYSTEM_CONFIG, find_config
 
@@ -57,9 +57,9 @@ def load_config() -> Config:
     if path is None:
         raise ConfigError(
             f"There is no config: write ./queued.toml or {SYSTEM_CONFIG}, or name one with "
-            "--config. For a demo, run `queued dev`."
+            "--config. `queued run --tasks MODULE` needs none. For a demo, run `queued dev`."
         )
-    return load(path)
+    return load(path, flags)
 
 
 def connect() -> Client:

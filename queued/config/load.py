@@ -19,6 +19,7 @@ from queued.config.settings import (
     DEFAULT_QUEUE,
     Config,
     DaemonSettings,
+    Flags,
     Handler,
     Log,
     QueueSettings,
@@ -45,17 +46,21 @@ class _Section:
     beside: Path | None = None  # the file that its paths are relative to, if not its own
 
 
-def load(path: Path) -> Config:
-    return _Loader(Path(os.path.abspath(path))).load()
+def load(path: Path, flags: Flags | None = None) -> Config:
+    return _Loader(Path(os.path.abspath(path)), flags or Flags()).load()
 
 
 class _Loader:
     """Continues after each mistake, so that one run finds all of them."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, flags: Flags) -> None:
         self.path = path
+        self.flags = flags
+        self.has_file = not flags.replace_file(path)
         self.mistakes = Mistakes()
-        self.document = self.mistakes.known(path, (), read_toml(path), TABLES)
+        self.document = self.mistakes.known(
+            path, (), read_toml(path) if self.has_file else {}, TABLES
+        )
         self.named: dict[str, dict[str, _Section]] = {kind: {} for kind in _NAMED_TABLES}
         self.every_file_parsed = True
         self.awaits_tasks = False
@@ -64,7 +69,7 @@ class _Loader:
     def load(self) -> Config:
         locate.check_database_table(self.path, self.document, self.mistakes)
         self._collect(self.path, self.document)
-        drop_ins = self._read_drop_ins()
+        files = [self.path, *self._read_drop_ins()] if self.has_file else []
         default_queue = _Section(self.path, ("queues", DEFAULT_QUEUE), {})
         self.named["queues"] = {DEFAULT_QUEUE: default_queue} | self.named["queues"]
 
@@ -75,6 +80,9 @@ class _Loader:
             name: self._validate(QueueSettings, section, poll_interval=daemon.poll_interval)
             for name, section in self.named["queues"].items()
         }
+        if self.flags.concurrency:
+            override = {"concurrency": self.flags.concurrency}
+            queues = {name: each.model_copy(update=override) for name, each in queues.items()}
         defaults = self._defaults()
         self.awaits_tasks = bool(daemon.tasks)
         handlers = {}
@@ -89,7 +97,7 @@ class _Loader:
             name: self._schedule(name, section) for name, section in self.named["schedules"].items()
         }
         self.mistakes.raise_any()
-        newest = max(file.stat().st_mtime for file in (self.path, *drop_ins))
+        newest = max((file.stat().st_mtime for file in files), default=0)
         modified_at = datetime.fromtimestamp(newest, UTC)
         return Config(
             self.path,
@@ -102,6 +110,7 @@ class _Loader:
             modified_at,
             defaults=self._handler(defaults, (defaults.handler, self._section("defaults"))),
             pending_tasks=partial(self._tasks, defaults, schedules) if daemon.tasks else None,
+            flags=self.flags,
         )
 
     def _tasks(
@@ -215,7 +224,8 @@ class _Loader:
             fallbacks["state_dir"] = state_dirs.SYSTEM_STATE_DIR
         daemon = self._validate(DaemonSettings, self._section("daemon"), **fallbacks)
         python_path = tuple(dict.fromkeys((*daemon.python_path, self.path.parent)))
-        return daemon.model_copy(update={"python_path": python_path})
+        tasks = tuple(dict.fromkeys((*daemon.tasks, *self.flags.tasks)))
+        return daemon.model_copy(update={"python_path": python_path, "tasks": tasks})
 
     def _defaults(self) -> _Defaults:
         section = self._section("defaults")

@@ -6,6 +6,7 @@ as a user would write them, and pass through the same checks.
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from queued.protocol.tasks import DeclaredTask
 from queued.units import format_duration
 
 DEFAULT_QUEUE = "default"
+MAX_CONCURRENCY = 100_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _Duration = Annotated[timedelta, plain(duration())]
@@ -107,7 +109,7 @@ class Retention(Settings):
 class QueueSettings(Settings):
     """A [queues.NAME] table."""
 
-    concurrency: Annotated[int, plain(whole_number(1, 100_000))] = _setting(
+    concurrency: Annotated[int, plain(whole_number(1, MAX_CONCURRENCY))] = _setting(
         4, "How many of the queue's jobs run at once on this host."
     )
     poll_interval: _Interval = _derived(
@@ -219,6 +221,18 @@ class Schedule(Settings):
 
 
 @dataclass(frozen=True)
+class Flags:
+    """What the command line adds to the config. With `tasks`, there need be no file."""
+
+    tasks: tuple[str, ...] = ()
+    concurrency: int | None = None  # of every queue
+
+    def replace_file(self, path: Path) -> bool:
+        """Whether these stand in for a config that does not exist."""
+        return bool(self.tasks) and not os.path.lexists(path)
+
+
+@dataclass(frozen=True)
 class Config:
     """A whole configuration, with nothing left to merge or resolve but its tasks."""
 
@@ -233,3 +247,9 @@ class Config:
     defaults: Handler  # the settings of a handler that has none of its own
     # Gives the handlers of the tasks. It is None once `supervisor.with_tasks` has added them.
     pending_tasks: Callable[[Sequence[DeclaredTask]], dict[str, Handler]] | None
+    flags: Flags = Flags()
+
+    @property
+    def file(self) -> Path | None:
+        """`path`, unless the daemon runs on `--tasks` alone."""
+        return None if self.flags.replace_file(self.path) else self.path

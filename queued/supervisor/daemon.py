@@ -237,7 +237,7 @@ class Daemon:
     async def _reload(self) -> dict[str, Any]:
         async with self._reloading:
             try:
-                config = await asyncio.to_thread(load, self._config.path)
+                config = await asyncio.to_thread(load, self._config.path, self._config.flags)
                 config = await self._with_tasks(config)
                 needs_restart = self._needs_restart(config)
                 handlers = self._served(config)[1]
@@ -254,8 +254,8 @@ class Daemon:
 
     def _needs_restart(self, config: Config) -> list[str]:
         changed = {
-            "database.dsn": configured_dsn(config.path) not in (None, self._database.dsn),
-            "database.schema": find_database(config.path).schema != self._database.schema,
+            "database.dsn": configured_dsn(config.file) not in (None, self._database.dsn),
+            "database.schema": find_database(config.file).schema != self._database.schema,
             "daemon.state_dir": config.daemon.state_dir != self._state_dir.path
             and not self._options.state_dir,
         }

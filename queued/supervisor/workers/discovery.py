@@ -98,7 +98,8 @@ class _Search:
         except msgspec.MsgspecError:
             tasks, problems = [], [self._explain_exit(status)]
         if problems:
-            lines = (visible(f"{config.path}: daemon.tasks: {each}.") for each in problems)
+            origin = f"{config.file}: daemon.tasks" if config.file else "--tasks"
+            lines = (visible(f"{origin}: {each}.") for each in problems)
             raise ConfigError("\n".join(lines))
         handlers = config.handlers | config.pending_tasks(tasks)
         return replace(config, handlers=handlers, pending_tasks=None)

@@ -45,7 +45,8 @@ class Environment(NamedTuple):
     ) -> dict[str, str]:
         variables = {k: v for k, v in os.environ.items() if k not in HIDDEN_FROM_HANDLERS}
         # With these, queued.Client() in a handler reaches this queue, but not with our password.
-        variables["QUEUED_CONFIG"] = str(config.path)
+        if config.file:
+            variables["QUEUED_CONFIG"] = str(config.file)
         if database:
             variables["QUEUED_SCHEMA"] = database.schema
             if not os.environ.keys().isdisjoint({"QUEUED_DSN", "CREDENTIALS_DIRECTORY"}):
