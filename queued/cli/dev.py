@@ -43,12 +43,14 @@ That was a success, a retry, a wait and a failure. {where}:
 To run your own code, write these two files and start `{queued} dev` again:
 
     # tasks.py
-    def greet(payload):
-        return f"Hello, {{payload['name']}}"
+    import queued
+
+    @queued.task
+    def greet(name: str) -> str:
+        return f"Hello, {{name}}"
 
     # queued.toml
-    [handlers.greet]
-    call = "tasks:greet"
+    daemon.tasks = ["tasks"]
 """
 
 

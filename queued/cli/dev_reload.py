@@ -87,7 +87,7 @@ class _Reloader:
         if self._snapshot.versions == previous.versions:
             return
         with suppress(QueuedError):  # The daemon reports the mistake.
-            self._config = load(self._config.path)
+            self._config = load(self._config.path, self._config.flags)
             self._snapshot = self._scan()
         for socket in control.sockets(self._state_dir):
             with suppress(QueuedError):  # It is stopping.

@@ -24,7 +24,7 @@ def default_state_dir() -> Path:
     for shared in _SHARED_FOLDERS:
         if folder := private.own_folder(shared):
             return folder / "state"
-    return in_home.absolute()
+    return in_home if in_home.is_absolute() else SYSTEM_STATE_DIR  # The daemon reports it.
 
 
 def _can_write(folder: Path) -> bool:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import gc
-import os
-import tempfile
+import secrets
 from pathlib import Path
 
 from queued import logs
-from queued.config import private
 from queued.config.locate import Database
 from queued.config.settings import Config
 from queued.supervisor.daemon import Daemon, RunOptions
@@ -59,7 +57,5 @@ def check(config: Config) -> list[LoadReport]:
             pool.activate({})
             await children.end_all()
 
-    # A read-only container may have no writable folder but /dev/shm.
-    in_memory = None if os.access("/tmp", os.W_OK) else private.own_folder("/dev/shm")
-    with tempfile.TemporaryDirectory(dir=in_memory) as folder:
-        return asyncio.run(load(Path(folder)))
+    # A check writes nothing, so its folder need not exist. The name marks its processes.
+    return asyncio.run(load(Path("/nonexistent", secrets.token_hex(8))))
