@@ -83,12 +83,14 @@ class _Fields:
         self._task = task
         try:
             self._adapter = _adapter(types, optional)
-        except PydanticUserError:
+        except PydanticUserError as error:
             name = next(name for name in types if not _is_convertible(types[name]))
+            fix = "Use an id, a dataclass or a model; queued.current_job() gives the job"
+            if error.code != "schema-for-unknown-type":
+                fix = error.message.partition("\n")[0].rstrip(".")
             raise ConfigError(
                 f"{task}: {name} has the type {inspect.formatannotation(types[name])}, which "
-                "pydantic cannot convert from JSON. Use an id, a dataclass or a model; "
-                "queued.current_job() gives the job"
+                f"pydantic cannot convert from JSON. {fix}"
             ) from None
         self._validate_json = self._adapter.validator.validate_json
 
