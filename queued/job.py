@@ -61,6 +61,7 @@ class Job:
     unique_key: str | None
     serial_key: str | None
     after: list[int] | None
+    tenant: str | None = None
     last_error: str | None = None  # this and `history` are for operators only
     history: list[Attempt] | None = None
     meta: dict[str, str] | None = None  # None for a client that is confined to an owner

@@ -142,6 +142,14 @@ class JobOptions(TypedDict, total=False):
         Optional[Mapping[str, str]],
         Option(_META, "Strings for middleware and logs, as a request id.", "For operators only."),
     ]
+    tenant: Annotated[
+        Optional[str],
+        Option(
+            _KEY._replace(metavar="TENANT"),
+            "Whose share of the queue it uses; by default its owner's.",
+            "For operators only.",
+        ),
+    ]
 
 
 class Options(JobOptions, total=False):

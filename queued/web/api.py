@@ -97,6 +97,8 @@ def _new_job(body: bytes, caller: Calling) -> dict[str, Any]:
         if caller.client.owner is not None:
             raise HTTPException(403, "meta: only operators can set it.")
         checked_meta(parsed["meta"])
+    if parsed.get("tenant") is not None and caller.client.owner is not None:
+        raise HTTPException(403, "tenant: only operators can set it.")
     given = dict(NewJob.model_validate(parsed))
     caller.require_handler(given["name"])
     return given | {"owner": given["owner"] or caller.token.name}

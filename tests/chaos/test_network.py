@@ -142,7 +142,7 @@ def test_a_job_that_waits_for_a_worker_is_dropped_when_its_daemon_is_given_up(ap
     client.wait(client.enqueue("work"), 30)
     job_id = client.enqueue("work")
     app.until(lambda: client.get(job_id).state == "running")
-    sql("insert into queued.pause values ('work')")
+    sql("insert into queued.pause (kind, name) values ('handler', 'work')")
     sql("update queued.daemon set condemned = 'it was silent'")
     daemon.wait_for("daemon.lease_lost")
     app.until(lambda: client.get(job_id).state == "pending")

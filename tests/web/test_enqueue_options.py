@@ -25,6 +25,7 @@ CASES = {
     "serial_key": ("a,b", "serial_key = 'a,b'"),
     "after": (PARENT, "after = array(select id from queued.jobs where name = 'parent')"),
     "meta": ({"k": "a=ñ"}, "meta ->> 'k' = 'a=ñ'"),
+    "tenant": ("acme", "tenant = 'acme'"),
 }
 
 

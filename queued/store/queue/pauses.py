@@ -22,7 +22,7 @@ class Paused:
 
 def pauses() -> Operation[list[Paused]]:
     """Lists the pauses."""
-    rows = yield from execute("select name, paused_at from queued.pause order by name")
+    rows = yield from execute("select name, min(paused_at) from queued.pause group by 1 order by 1")
     return [Paused(name, paused_at.astimezone(UTC)) for name, paused_at in rows]
 
 
@@ -30,7 +30,8 @@ def pause(name: str, configured: Collection[str] = ()) -> Operation[bool]:
     """Returns False if it was already paused. `configured` adds the names in a config."""
     yield from _require_known(name, configured)
     rows = yield from execute(
-        "insert into queued.pause values (%(name)s) on conflict do nothing returning name",
+        "insert into queued.pause (kind, name) values ('handler', %(name)s), ('queue', %(name)s)"
+        " on conflict do nothing returning name",
         name=name,
     )
     return bool(rows)

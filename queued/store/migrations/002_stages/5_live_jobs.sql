@@ -89,9 +89,9 @@ alter table queued.recheck replica identity full;
 create unlogged table queued.deferred_wake (name text not null);
 
 insert into queued.job (id, created_at, run_at, retry_of, priority, max_attempts, name, owner,
-    unique_key, serial_key, after, payload, payload_bytes)
+    unique_key, serial_key, after, payload, payload_bytes, tenant)
 select id, created_at, run_at, retry_of, priority, own_max_attempts, name, owner, unique_key,
-    serial_key, after, payload, octet_length(payload::text)
+    serial_key, after, payload, octet_length(payload::text), owner
 from queued.live;
 
 insert into queued.job_state (id, started_at, cancel_requested_at, percent, attempts, max_attempts,
@@ -103,11 +103,12 @@ select id, case when claim is null then started_at
 from queued.live
 where max_attempts is distinct from own_max_attempts or started_at is not null or solo;
 
-insert into queued.pending (id, due_at, wait_state, rank, bytes, may_prefetch, has_state, name)
+insert into queued.pending (id, due_at, wait_state, rank, bytes, may_prefetch, has_state, name,
+    tenant)
 select id, greatest(run_at, created_at),
     case when gate < 'scheduled' then 'blocked' else gate::text end::queued.wait_state,
     -priority, bytes, not solo and own_max_attempts is distinct from 1,
-    exists (select from queued.job_state s where s.id = live.id), name
+    exists (select from queued.job_state s where s.id = live.id), name, coalesce(owner, '')
 from queued.live where claim is null;
 
 insert into queued.claimed (token, daemon_id, started_at, max_attempts, at_most_once, name, host,

@@ -4,7 +4,7 @@ create function queued.enqueue(
     name text, payload anycompatible default '{}'::text, max_attempts integer default null,
     run_at timestamptz default null, delay interval default null, priority integer default 0,
     owner text default null, unique_key text default null, serial_key text default null,
-    after bigint[] default null, meta jsonb default null
+    after bigint[] default null, meta jsonb default null, tenant text default null
 ) returns bigint language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     body text := coalesce(payload::text, '{}');
@@ -18,5 +18,5 @@ begin
         perform queued.refuse('payload', 'A number in the payload is too large. Send it as text.');
     end if;
     return (queued.submit(name, array[body], max_attempts, run_at, delay, priority, owner,
-                          unique_key, serial_key, after, meta => meta))[1];
+                          unique_key, serial_key, after, meta => meta, tenant => tenant))[1];
 end $$;

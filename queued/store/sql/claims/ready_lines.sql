@@ -19,7 +19,8 @@ begin
             coalesce(q.rank, -2147483647), '', coalesce(q.due_at, '-infinity'), coalesce(q.id, 0))
         order by rank, tenant, due_at, id limit 1 for update skip locked
     ) head
-    where not array[q.name, queue] && (select array(select name from queued.pause));
+    where q.name <> all(array(select name from queued.pause where kind = 'handler'))
+        and not exists (select from queued.pause where kind = 'queue' and name = queue);
     scan_ms := date_part('epoch', clock_timestamp() - began) * 1000;
     if is_limited then
         for n in 1 .. cardinality(lines) loop

@@ -14,6 +14,7 @@ declare
     ids bigint[];
 begin
     perform queued.advance_ids();
+    new.tenant := coalesce(new.tenant, new.owner);
     if new.unique_key is not null and count > 0 then
         new.id := nextval('queued.job_id');
         holder := queued.take_unique_key(new.name, new.unique_key, new.id, caller);
@@ -30,18 +31,18 @@ begin
 
     with stored as (
         insert into queued.job (id, created_at, run_at, retry_of, priority, max_attempts, name,
-            owner, unique_key, serial_key, after, schedule_key, meta, payload, payload_bytes)
+            owner, unique_key, serial_key, after, schedule_key, meta, tenant, payload, payload_bytes)
         select coalesce(new.id, nextval('queued.job_id')), statement_timestamp(), new.run_at,
             new.retry_of, new.priority, new.max_attempts, new.name, new.owner, new.unique_key,
-            new.serial_key, new.after, new.schedule_key, new.meta, body::json, bytes
+            new.serial_key, new.after, new.schedule_key, new.meta, new.tenant, body::json, bytes
         from (select body, queued.payload_bytes(body) as bytes
               from (select unnest(payloads) as body) given offset 0) checked
         returning id, payload_bytes
     ), waiting as (
         insert into queued.pending (id, due_at, wait_state, rank, bytes, may_prefetch, name,
-            is_checked)
+            tenant, is_checked)
         select id, due_at, waits, -new.priority, payload_bytes, new.max_attempts is distinct from 1,
-            new.name, true
+            new.name, coalesce(new.tenant, ''), true
         from stored
     )
     select array_agg(id) into ids from stored;

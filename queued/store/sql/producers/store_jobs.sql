@@ -4,7 +4,8 @@ create function queued.store_jobs(
     name text, payloads text[], max_attempts integer default null, run_at timestamptz default null,
     delay interval default null, priority integer default 0, owner text default null,
     unique_key text default null, serial_key text default null, after bigint[] default null,
-    confined boolean default false, caller bigint default null, meta jsonb default null
+    confined boolean default false, caller bigint default null, meta jsonb default null,
+    tenant text default null
 ) returns bigint[] language plpgsql as $$
 declare
     new queued.job;
@@ -26,8 +27,8 @@ begin
     if new.run_at not between '1970-01-01 00:00Z' and '9000-01-01 00:00Z' then
         perform queued.refuse('run_at', 'run_at must be between the years 1970 and 9000.');
     end if;
-    if num_nonnulls(owner, unique_key, serial_key) > 0 then
-        perform queued.check_text('owner', owner, 200),
+    if num_nonnulls(owner, tenant, unique_key, serial_key) > 0 then
+        perform queued.check_text('owner', owner, 200), queued.check_text('tenant', tenant, 200),
             queued.check_text('unique_key', unique_key, 200),
             queued.check_text('serial_key', serial_key, 200);
     end if;
@@ -42,6 +43,7 @@ begin
     new.max_attempts := max_attempts;
     new.priority := coalesce(priority, 0);
     new.owner := owner;
+    new.tenant := tenant;
     new.unique_key := scope || unique_key;
     new.serial_key := scope || serial_key;
     return queued.insert_jobs(new, payloads, caller);
