@@ -167,6 +167,12 @@ class Handler(Settings):
     rate_limit: Annotated[RateLimit | None, plain(checks.rate_limit, off="none")] = _setting(
         "none", 'The most starts in a period, across all hosts: `"100/1m"`.'
     )
+    max_running_per_tenant: _Limit = _setting(
+        "none", "The most jobs of one tenant running at once, across all hosts."
+    )
+    rate_limit_per_tenant: Annotated[RateLimit | None, plain(checks.rate_limit, off="none")] = (
+        _setting("none", 'The most starts for one tenant in a period, across all hosts: `"60/1m"`.')
+    )
     directory: Annotated[Path, located(checks.folder)] = _derived(
         Path, "the config's folder", "The handler's working directory."
     )
@@ -178,6 +184,14 @@ class Handler(Settings):
     env_file: Annotated[Path | None, located(checks.path)] = _setting(
         None, "A file of `NAME=value` lines. `env` wins over it."
     )
+
+    @property
+    def has_tenant_limits(self) -> bool:
+        return bool(self.max_running_per_tenant or self.rate_limit_per_tenant)
+
+    @property
+    def is_limited(self) -> bool:
+        return bool(self.max_running or self.rate_limit) or self.has_tenant_limits
 
 
 class Schedule(Settings):

@@ -11,7 +11,7 @@ from queued.config.settings import Config, Handler
 from queued.errors import DatabaseUnavailable, QueuedError
 from queued.logs import log
 from queued.store.queue import claims
-from queued.store.queue.claims import ClaimRequest, HandlerQuota
+from queued.store.queue.claims import ClaimRequest
 from queued.supervisor.claimed import Claim
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.cluster.lease import Lease
@@ -31,6 +31,7 @@ from queued.supervisor.polling import (
     QueuePoller,
     ResultsStored,
 )
+from queued.supervisor.quotas import quota_of
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system.inbox import Inbox, next_multiple
 
@@ -262,7 +263,7 @@ class ClaimPass:
         poller, policy = self._pollers[queue], self._slots.queues[queue].policy
         unavailable = self._pool.unavailable()
         handlers = [h for h in self._handlers[queue] if h.name not in unavailable]
-        poller.held_back = bool(unavailable) or any(h.max_running or h.rate_limit for h in handlers)
+        poller.held_back = bool(unavailable) or any(h.is_limited for h in handlers)
         quotas = [
             quota_of(handler, may_prefetch=policy.may_prefetch(handler)) for handler in handlers
         ]
@@ -287,35 +288,27 @@ class ClaimPass:
         gap_s = min(self._poll_interval_s, _MAX_DEADLINES_INTERVAL_S)
         self._deadlines_read_at = now
         self._deadlines_due_at = now + BUSY_POLL_S if busy else next_multiple(now, gap_s)
-        rated = [h for handlers in self._handlers.values() for h in handlers if h.rate_limit]
+        served = [handler for handlers in self._handlers.values() for handler in handlers]
+        rated = [(h, rate) for h in served if (rate := h.rate_limit)]
+        per_tenant = [(h, rate) for h in served if (rate := h.rate_limit_per_tenant)]
+        names = ([h.name for h, _ in each] for each in (rated, per_tenant))
         listen_s = None if busy else _MAX_DEADLINES_INTERVAL_S + 1
         deadlines = await self._connection.perform(
-            claims.next_deadlines(self._lease.daemon_id, listen_s, [h.name for h in rated])
+            claims.next_deadlines(self._lease.daemon_id, listen_s, *names)
         )
         now = time.monotonic()
         self._recovery.expect(deadlines.stale_in_s, now)
         self._promote.expect(deadlines.due_in_s, now)
         if deadlines.unblocks:
             self._unblock.expect(0, now)
-        for handler, age_s in zip(rated, deadlines.oldest_permits_s, strict=True):
+        for (handler, rate), age_s in zip(
+            rated + per_tenant, deadlines.oldest_permits_s, strict=True
+        ):
             poller = self._pollers.get(handler.queue)
             # The age is minus infinity while the oldest permit's job has not started.
-            if poller and handler.rate_limit and age_s is not None:
-                left_s = handler.rate_limit.window.total_seconds() - max(age_s, 0)
+            if poller and age_s is not None:
+                left_s = rate.window.total_seconds() - max(age_s, 0)
                 if left_s > -0.1:
                     poller.poll_at = min(poller.poll_at, now + max(left_s, 0.005))
         if not busy and not deadlines.was_listening:  # Some commits may have sent no notification.
             self._expect_work(now, 0.005)
-
-
-def quota_of(handler: Handler, *, may_prefetch: bool) -> HandlerQuota:
-    rate = handler.rate_limit
-    return HandlerQuota(
-        name=handler.name,
-        may_prefetch=may_prefetch,
-        max_attempts=handler.max_attempts,
-        at_most_once=handler.recover == "fail",
-        max_running=handler.max_running,
-        rate=rate.count if rate else None,
-        rate_window_s=rate.window.total_seconds() if rate else None,
-    )

@@ -35,6 +35,7 @@ from queued.supervisor.maintenance.schedules import definition
 from queued.supervisor.maintenance.tasks import CountWaiting
 from queued.supervisor.outcome_writer import OutcomeWriter
 from queued.supervisor.polling import PassEvent
+from queued.supervisor.quotas import tenant_limits
 from queued.supervisor.workers.discovery import with_tasks_in_daemon
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system.children import Children
@@ -113,6 +114,7 @@ class Daemon:
             schedules={name: definition(each) for name, each in config.schedules.items()},
             broken=self._pool.broken(),
             calls={name: handler_definition(each) for name, each in config.handlers.items()},
+            tenant_limits=tenant_limits(handlers.values()),
         )
 
     async def run(self) -> None:

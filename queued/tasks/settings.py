@@ -28,6 +28,8 @@ class TaskSettings(TypedDict, total=False):
     middleware: Sequence[Callable[[Any], object] | str]
     max_running: int | None
     rate_limit: str | None
+    max_running_per_tenant: int | None
+    rate_limit_per_tenant: str | None
     directory: PathLike[str] | str
     env: Mapping[str, str]
     env_file: PathLike[str] | str

@@ -10,7 +10,12 @@ from queued.client import Client
 from queued.config.settings import Config
 from queued.store.queue import time_travel
 
-_AT_ONCE = {"backoff": timedelta(0), "max_backoff": timedelta(0), "rate_limit": None}
+_AT_ONCE = {
+    "backoff": timedelta(0),
+    "max_backoff": timedelta(0),
+    "rate_limit": None,
+    "rate_limit_per_tenant": None,
+}
 
 
 def without_waiting(config: Config) -> Config:

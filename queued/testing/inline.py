@@ -31,9 +31,9 @@ from queued.protocol.messages import JobProgressed
 from queued.store.admin.migrate import LATEST
 from queued.store.queue import attempts, claims, leases, maintenance
 from queued.supervisor import with_tasks
-from queued.supervisor.claim_pass import quota_of
 from queued.supervisor.claimed import ClaimedJob, Progress
 from queued.supervisor.outcome_writer import result_of
+from queued.supervisor.quotas import quota_of
 from queued.supervisor.workers.environment import Environment
 from queued.supervisor.workers.foreground import run_in_foreground
 from queued.supervisor.workers.pool import explain
@@ -99,6 +99,7 @@ class _InlineDaemon:
         self._deadline = time.monotonic() + timeout_s
         self._id = secrets.randbits(62)
         self._loaded: dict[str, loading.LoadedHandler] = {}
+        self._scans = {queue: claims.ScanState() for queue in config.queues}
 
     @contextmanager
     def registered(self) -> Iterator[None]:
@@ -125,7 +126,8 @@ class _InlineDaemon:
         if not handlers:
             return False
         quotas = [quota_of(handler, may_prefetch=False) for handler in handlers]
-        request = claims.ClaimRequest(queue, 1, 1, quotas, claims.ScanState())
+        self._scans[queue].restart()
+        request = claims.ClaimRequest(queue, 1, 1, quotas, self._scans[queue])
         results, _ = self._perform(claims.claim(self._id, _EPOCH, [request]))
         if not results or not (jobs := results[0].jobs):
             return False

@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import fcntl
 import json
 import os
 import time
@@ -68,3 +69,17 @@ class Greeter:
 
     def handle(self):
         return queued.success("Greeted", data=f"Hello, {self.name}")
+
+
+def take_seat(payload, job):
+    """Holds one of its tag's two seats. A killed job lets go of its own, so overlaps are true."""
+    trace("start", job, tag=payload["tag"])
+    for seat in range(2):
+        with open(f"seat-{payload['tag']}-{seat}", "w") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            trace("seated", job, tag=payload["tag"], seat=seat)
+            return time.sleep(0.02)
+    return trace("crowded", job)

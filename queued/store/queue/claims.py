@@ -18,6 +18,7 @@ from queued.store.queue import attempts
 _SLOW_SCAN_MS = 1.5
 _SCAN_MS_PER_HANDLER = 0.02
 _HEAD_SHARE = 1 / 15
+_MAX_CURSORS = 64
 _PAYLOAD_SEPARATOR = "\x1f"
 
 
@@ -31,6 +32,9 @@ class HandlerQuota(Struct, omit_defaults=True):
     max_running: int | None = None
     rate: int | None = None
     rate_window_s: float | None = None
+    tenant_max_running: int | None = None
+    tenant_rate: int | None = None
+    tenant_rate_window_s: float | None = None
     # The place in the handler's line from which to read. ScanState sets it.
     rank: int | None = None
     due_at: str | None = None
@@ -46,6 +50,16 @@ class ScanState:
         self._from_head_at = 0.0
         self._last_head_scan_ms = 0.0
         self._heads: dict[str, tuple[int, str, int]] = {}
+        # The tenant that was served last, by the keys that queued.turns_at_rank makes. A key that
+        # is new or has been dropped starts from the latest of all, which has the key "".
+        self.cursors: dict[str, str] = {}
+
+    def move_cursor(self, key: str, tenant: str) -> None:
+        for each in (key, ""):
+            self.cursors.pop(each, None)
+            self.cursors[each] = tenant
+        if len(self.cursors) > _MAX_CURSORS:
+            del self.cursors[next(iter(self.cursors))]
 
     def restart(self) -> None:
         """The next claim reads from the head, where jobs that were returned now lie."""
@@ -85,12 +99,14 @@ class ClaimResult(NamedTuple):
 
 
 _CLAIM_COLUMNS = (
-    "token, more, scan_ms, heads, for_free_slots, ids, names, run_ats, payloads, details"
+    "token, more, scan_ms, heads, for_free_slots, ids, names, run_ats, payloads, details,"
+    " last_served"
 )
 _CLAIM_CALL = (
     "json_to_recordset(%(requests)s::json)"
-    " as r(queue text, free integer, room integer, quotas json, wants_heads boolean),"
-    " queued.claim(%(daemon)s, {epoch}, queue, free, room, quotas, wants_heads)"
+    " as r(queue text, free integer, room integer, quotas json, wants_heads boolean,"
+    " cursors jsonb),"
+    " queued.claim(%(daemon)s, {epoch}, queue, free, room, quotas, wants_heads, cursors)"
 )
 _CLAIM = f"select {_CLAIM_COLUMNS} from {_CLAIM_CALL.format(epoch='%(epoch)s')}"
 # The claim's argument depends on the completions' answer, which makes those run first.
@@ -121,6 +137,7 @@ def claim(
             "room": r.room,
             "quotas": r.quotas,
             "wants_heads": r.scan.is_slow,
+            "cursors": r.scan.cursors,
         }
         for r in requests
     ]
@@ -131,15 +148,16 @@ def claim(
         epoch=epoch,
         **(attempts.complete_parameters(completions) if completions else {}),
     )
-    completed = attempts.Completed.of(rows[0][10:]) if completions else None
+    completed = attempts.Completed.of(rows[0][11:]) if completions else None
     results = []
     for request, row in zip(requests, rows, strict=True):
-        token, more, scan_ms, heads, for_free_slots, ids, names, run_ats, payloads, details = row[
-            :10
-        ]
+        token, more, scan_ms, heads, for_free_slots = row[:5]
+        ids, names, run_ats, payloads, details, last_served = row[5:11]
         if token is None:
             return None, completed
         request.scan.learn(scan_ms, heads, len(request.quotas))
+        if last_served:
+            request.scan.move_cursor(*last_served)
         jobs = JobList([], [], [], [], [])
         if ids:
             payloads, details = payloads.split(_PAYLOAD_SEPARATOR), json.decode(f"[{details}]")
@@ -164,20 +182,22 @@ class Deadlines(NamedTuple):
     due_in_s: float | None  # until the next job falls due
     unblocks: bool  # Some jobs may have stopped waiting for others.
     stale_in_s: float | None  # until another daemon has been silent for too long
-    oldest_permits_s: list[float | None]  # for each rate-limited handler
+    oldest_permits_s: list[float | None]  # for each of `rated`, then of `rated_per_tenant`
     was_listening: bool  # Producers were already sending notifications.
 
 
 def next_deadlines(
-    daemon_id: int, listen_s: float | None, rated: list[str]
+    daemon_id: int, listen_s: float | None, rated: list[str], rated_per_tenant: list[str]
 ) -> Operation[Deadlines]:
     """With `listen_s`, it also asks producers to send notifications for that long."""
     [row] = yield from call(
         "select due_in_s, unblocks, stale_in_s, oldest_permits_s, was_listening"
-        " from queued.next_deadlines(%(daemon)s, %(listen)s, %(rated)s::text[])",
+        " from queued.next_deadlines(%(daemon)s, %(listen)s, %(rated)s::text[],"
+        " %(rated_per_tenant)s::text[])",
         daemon=daemon_id,
         listen=listen_s,
         rated=rated,
+        rated_per_tenant=rated_per_tenant,
     )
     return Deadlines(*row)
 

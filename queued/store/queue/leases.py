@@ -28,6 +28,7 @@ class Presence:
     schedules: Mapping[str, str]
     broken: Mapping[str, str]  # the handlers that it cannot load, and why
     calls: Mapping[str, str] = field(default_factory=dict)  # what each handler runs
+    tenant_limits: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)
 
 
 def prepare_session(*, is_direct: bool) -> Operation[None]:
@@ -72,6 +73,7 @@ def renew(daemon_id: int, changed: Presence | None) -> Operation[datetime | None
         " handlers = coalesce(%(handlers)s::jsonb, handlers),"
         " schedules = coalesce(%(schedules)s::jsonb, schedules),"
         " calls = coalesce(%(calls)s::jsonb, calls),"
+        " tenant_limits = coalesce(%(tenant_limits)s::jsonb, tenant_limits),"
         " defined_at = case when calls <> %(calls)s::jsonb or schedules <> %(schedules)s::jsonb"
         "  then now() else defined_at end,"
         " broken = coalesce(%(broken)s::jsonb, broken)"
@@ -82,6 +84,7 @@ def renew(daemon_id: int, changed: Presence | None) -> Operation[datetime | None
         handlers=changed and json.dumps(changed.handlers),
         schedules=changed and json.dumps(changed.schedules),
         calls=changed and json.dumps(changed.calls),
+        tenant_limits=changed and json.dumps(changed.tenant_limits),
         broken=changed and json.dumps(changed.broken),
     )
     return rows[0][0] if rows else None

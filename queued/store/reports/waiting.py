@@ -10,6 +10,7 @@ from enum import StrEnum
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.pauses import pauses
 from queued.store.reports.daemons import broken_handlers, daemons, queues_of
+from queued.store.reports.tenant_limits import reached_limits
 from queued.units import format_duration
 
 _MAX_NAMED = 10
@@ -24,6 +25,7 @@ class Reason(StrEnum):
     UNIQUE_KEY = "unique_key"
     SCHEDULE = "schedule"
     PAUSE = "pause"
+    TENANT_LIMIT = "tenant_limit"
     UNSERVED = "unserved"
     BROKEN = "broken"
     TURN = "turn"
@@ -70,6 +72,7 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
         if paused.name in (name, *queues):
             words = f"the end of a pause: `queued resume {paused.name}`"
             waits.append(Wait(Reason.PAUSE, words))
+    waits += [Wait(Reason.TENANT_LIMIT, words) for words in (yield from reached_limits(job_id))]
     if not queues:
         waits.append(Wait(Reason.UNSERVED, f'a daemon: none that is running serves "{name}"'))
     if all(name in daemon.broken for daemon in serving):

@@ -17,6 +17,10 @@ def stamp(payload):
     tally.stamp(payload["sent"])
 
 
+def stamp_if_sent(payload):
+    (stamp if "sent" in payload else noop)(payload)
+
+
 async def stamp_async(payload):
     tally.stamp(payload["sent"])
 

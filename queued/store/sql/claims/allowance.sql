@@ -25,6 +25,10 @@ begin
             returning permits into used;
         end if;
     end if;
+    if line.tenant_rate is not null then
+        delete from queued.tenant_permit where name = line.name and starts > 0
+            and started_by < statement_timestamp() - make_interval(secs => line.tenant_rate_window_s);
+    end if;
     if line.max_running is not null then
         select coalesce(sum(cardinality(ids)), 0) into running
         from queued.claimed where name = line.name;

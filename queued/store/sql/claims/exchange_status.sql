@@ -26,8 +26,8 @@ begin
             where (token, name) = (claim.token, claim.name);
         end if;
         if is_dated then
-            insert into queued.permit (name, started_by)
-            values (claim.name, clock_timestamp() - make_interval(secs => u.running_s));
+            perform queued.date_starts(claim.name, claim.has_rate, claim.has_tenant_rate,
+                array[u.id], clock_timestamp() - make_interval(secs => u.running_s));
         end if;
         if u.phase is not null or u.percent is not null then
             insert into queued.job_state (id, phase, percent)

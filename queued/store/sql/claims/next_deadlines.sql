@@ -2,7 +2,7 @@
 -- With `listen_s` it also asks producers for notifications for that long; `was_listening` says
 -- whether they were being sent already. A busy daemon that is alone switches them off.
 create function queued.next_deadlines(
-    asker bigint, listen_s float8, rated text[],
+    asker bigint, listen_s float8, rated text[], rated_per_tenant text[],
     out due_in_s float8, out unblocks boolean, out stale_in_s float8,
     out oldest_permits_s float8[], out was_listening boolean
 ) language plpgsql
@@ -24,7 +24,13 @@ begin
         select coalesce(
             now_s - date_part('epoch', (select min(started_by) from queued.permit where name = h)),
             (select 0 from queued.throttle where name = h and permits > 0))
-        from unnest(rated) h);
+        from unnest(rated) h
+    ) || array(
+        select coalesce(
+            now_s - date_part('epoch', (
+                select min(started_by) from queued.tenant_permit where name = h and starts > 0)),
+            (select 0 from queued.claimed where name = h limit 1))
+        from unnest(rated_per_tenant) h);
     was_listening := until_ms > now_s * 1000;
     if (now_s + listen_s) * 1000 > until_ms then
         perform setval('queued.notify_until', ((now_s + listen_s) * 1000)::bigint);

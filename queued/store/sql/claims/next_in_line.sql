@@ -7,31 +7,24 @@ create function queued.next_in_line(
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
 declare
-    max_bytes constant integer := 6 * 1024 * 1024;
     prefetchable boolean[];
     sizes integer[];
-    total_bytes bigint;
     count integer;
 begin
-    select array_agg(ctid), array_agg(may_prefetch), array_agg(bytes), sum(bytes),
+    select array_agg(ctid), array_agg(may_prefetch), array_agg(bytes),
         array_agg(id) filter (where not may_prefetch)
-    into chosen, prefetchable, sizes, total_bytes, for_free_slots from (
+    into chosen, prefetchable, sizes, for_free_slots from (
         select p.ctid, p.id, p.bytes, p.may_prefetch and l.may_prefetch as may_prefetch
         from unnest(lines) l, lateral (
-            select ctid, id, bytes, may_prefetch, rank, due_at from queued.pending
+            select ctid, id, bytes, may_prefetch, rank, tenant, due_at from queued.pending
             where wait_state = 'ready' and name = l.name
                 and (rank, tenant, due_at, id) >= (l.rank, '', l.due_at, l.id)
             order by rank, tenant, due_at, id limit l.reach
         ) p
+        where p.tenant = ''  -- A tenant's job may have come since ready_lines looked.
         order by p.rank, p.due_at, p.id limit room
     ) in_order;
-    count := least(cardinality(chosen), array_position(prefetchable, false, free + 1) - 1);
-    if total_bytes > max_bytes then
-        select least(count, min(place)) into count from (
-            select place, sum(size) over (order by place) as bytes
-            from unnest(sizes) with ordinality s(size, place)
-        ) running where bytes > max_bytes;
-    end if;
+    count := queued.claim_length(prefetchable, sizes, free);
     more := count < cardinality(chosen) or count = room;
     chosen := chosen[:count];
     for_free_slots := coalesce(for_free_slots[:free], '{}');

@@ -1,18 +1,24 @@
 -- The lines that have a job to give, each at its first job that no other transaction has locked,
 -- and with the most that its limits allow. `scan_ms` is how long finding those jobs took.
+-- `has_tenants` says that tenants have to take turns, or have limits.
 create function queued.ready_lines(
-    queue text, room integer, quotas json, out lines queued.line[], out scan_ms float8
+    queue text, room integer, quotas json, out lines queued.line[], out scan_ms float8,
+    out is_limited boolean, out has_tenants boolean
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
-set plan_cache_mode = force_generic_plan as $$
+set plan_cache_mode = force_generic_plan set enable_sort = off as $$
 declare
     began timestamptz := clock_timestamp();
-    is_limited boolean;
 begin
     select array_agg((q.name, q.may_prefetch, q.max_attempts, q.at_most_once, q.max_running, q.rate,
-            q.rate_window_s, head.rank, head.due_at, head.id, room)::queued.line),
-        bool_or(q.max_running is not null or q.rate is not null)
-    into lines, is_limited
+            q.rate_window_s, q.tenant_max_running, q.tenant_rate, q.tenant_rate_window_s,
+            head.rank, head.due_at, head.id, room)::queued.line),
+        bool_or(coalesce(q.max_running, q.rate, q.tenant_max_running, q.tenant_rate) is not null),
+        bool_or(coalesce(q.tenant_max_running, q.tenant_rate) is not null or (
+            select true from queued.pending p
+            where wait_state = 'ready' and tenant <> '' and p.name = q.name
+            order by due_at desc limit 1) is not null)
+    into lines, is_limited, has_tenants
     from json_populate_recordset(null::queued.line, quotas) q, lateral (
         select rank, due_at, id from queued.pending p
         where wait_state = 'ready' and p.name = q.name and (rank, tenant, due_at, id) >= (
@@ -24,7 +30,9 @@ begin
     scan_ms := date_part('epoch', clock_timestamp() - began) * 1000;
     if is_limited then
         for n in 1 .. cardinality(lines) loop
-            if lines[n].max_running is not null or lines[n].rate is not null then
+            if coalesce(lines[n].max_running, lines[n].rate, lines[n].tenant_max_running,
+                lines[n].tenant_rate) is not null
+            then
                 lines[n].reach := queued.allowance(lines[n]);
             end if;
         end loop;

@@ -6,10 +6,11 @@ set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
 declare
     removed integer;
+    dated integer;
 begin
     -- A slice is a flat array. The variable itself might be flattened again for each element.
     with claim as materialized (
-        select token, name, cardinality(ids) as held, cardinality(undated) as held_undated,
+        select token, name, cardinality(ids) as held, undated, has_rate, has_tenant_rate,
             array(select id from unnest(ids) id
                   where id is distinct from job_ids[width_bucket(id, (select job_ids[:]))]) as kept,
             case when undated is not null then
@@ -22,12 +23,12 @@ begin
         update queued.claimed c set ids = kept, undated = kept_undated from claim
         where (c.token, c.name) = (claim.token, claim.name)
             and cardinality(kept) between 1 and held - 1
-    ), dated as (
-        insert into queued.permit (name, started_by, starts)
-        select name, case when have_started then statement_timestamp() else '-infinity' end,
-            held_undated - cardinality(kept_undated)
-        from claim where held_undated > cardinality(kept_undated)
     )
-    select coalesce(sum(held - cardinality(kept)), 0) into removed from claim;
+    select coalesce(sum(held - cardinality(kept)), 0),
+        count(queued.date_starts(name, has_rate, has_tenant_rate,
+            array(select unnest(undated) except select unnest(kept_undated)),
+            case when have_started then statement_timestamp() else '-infinity' end)
+        ) filter (where cardinality(undated) > cardinality(kept_undated))
+    into removed, dated from claim;
     return removed;
 end $$;

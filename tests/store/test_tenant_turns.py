@@ -1,0 +1,144 @@
+"""The order in which claims take tenants' jobs. The tests make the claims themselves."""
+
+import random
+from collections import Counter
+from datetime import timedelta
+
+import psycopg
+import pytest
+
+from queued.store.admin.migrate import LATEST
+from queued.store.queue import claims, leases
+from tests.support.stages import finish
+
+
+class Claimer:
+    def __init__(self, client, sql, daemon_id=1):
+        self._perform, self._sql, self._id = client.session.perform, sql, daemon_id
+        self._scan = claims.ScanState()
+        presence = leases.Presence("host", 1, str(daemon_id), timedelta(hours=1), {}, {}, {}, {})
+        self._perform(leases.register(daemon_id, presence, LATEST))
+        [(self._epoch,)] = sql("select epoch from queued.daemon where id = %s", daemon_id)
+
+    def claim(self, room, *, free=None, prefetch=True, **limits):
+        """The ids that one claim of the handlers a, b and c takes. `limits` is by handler."""
+        quotas = [claims.HandlerQuota(h, prefetch, 3, False, **limits.get(h, {})) for h in "abc"]
+        request = claims.ClaimRequest("default", free or room, room, quotas, self._scan)
+        [result], _ = self._perform(claims.claim(self._id, self._epoch, [request]))
+        self.more = result.more
+        return result.jobs.ids
+
+    def drain(self, room, **options):
+        ids = self.claim(room, **options)
+        while self.more:
+            ids += self.claim(room, **options)
+        return ids
+
+
+@pytest.fixture
+def claimer(client, sql):
+    return Claimer(client, sql)
+
+
+@pytest.fixture
+def add(client):
+    return lambda name, tenant, jobs=1, **options: client.enqueue_many(
+        name, [{}] * jobs, tenant=tenant, **options
+    )
+
+
+@pytest.mark.parametrize(("room", "free"), [(1, 1), (7, 7), (500, 500), (40, 2)])
+def test_any_mix_goes_by_priority_then_by_turns_then_by_arrival(claimer, add, room, free):
+    chance, jobs = random.Random(room), {}
+    for _ in range(60):
+        tenant, priority = chance.choice([None, "t", "t1", "u", "é"]), chance.randrange(3)
+        count = chance.choice([1, 1, 2, 3, 3 if room == 1 else 60])
+        for job_id in add(chance.choice("abc"), tenant, count, priority=priority):
+            jobs[job_id] = (priority, tenant)
+    order = claimer.drain(room, free=free, prefetch=free == room)
+    assert sorted(order) == sorted(jobs)
+    assert order == sorted(order, key=lambda job_id: -jobs[job_id][0])
+    left, served, last = Counter(jobs.values()), Counter(), {}
+    for job_id in order:
+        line = jobs[job_id]
+        assert job_id > last.get(line, 0)
+        rivals = [other for other in +left if other[0] == line[0]]
+        assert served[line] == min(served[other] for other in rivals)
+        last[line] = job_id
+        served[line] += 1
+        left[line] -= 1
+
+
+def test_a_new_tenant_is_next_behind_a_backlog_of_any_handler(claimer, add):
+    add("a", "big", 2000)
+    for name, tenant, room in (("a", "ana", 1), ("b", "zoe", 1), ("c", None, 100)):
+        claimer.claim(room)
+        [new] = add(name, tenant)
+        assert new in (claimer.claim(room) + claimer.claim(room))[:2]
+
+
+def test_many_tenants_each_get_a_turn_despite_urgent_jobs_between_claims(claimer, add, sql):
+    sql(
+        "select queued.submit(chr(97 + mod(n, 3)), '{1,2}', tenant => n::text)"
+        " from generate_series(1, 300) n"
+    )
+    order = []
+    while len(order) < 300:
+        order += claimer.claim(20)
+        urgent = add("a", "0", priority=1)
+        assert claimer.claim(1) == urgent
+    query = "select count(distinct tenant) from queued.job where id = any(%s)"
+    assert sql(query, order[:300]) == [(300,)]
+
+
+def test_three_daemons_give_ten_tenants_equal_shares(client, sql, add):
+    tenant_of = {job_id: n for n in range(10) for job_id in add("abc"[n % 3], f"t{n}", 100)}
+    claimers = [Claimer(client, sql, n) for n in (1, 2, 3)]
+    ids = [i for _ in range(20) for n, each in enumerate(claimers) for i in each.claim(1 + 6 * n)]
+    shares = Counter(map(tenant_of.get, ids))
+    assert len(shares) == 10 and max(shares.values()) - min(shares.values()) <= 3
+
+
+def test_a_locked_job_holds_up_neither_its_tenant_nor_another(claimer, add, dsn):
+    first, second = add("a", "t", 3), add("a", "u", 1)
+    with psycopg.connect(dsn) as open_transaction:
+        open_transaction.execute("select queued.cancel_many(%s::bigint[])", [[first[0], *second]])
+        assert claimer.drain(1) == first[1:]
+        open_transaction.rollback()
+    assert sorted(claimer.drain(1)) == [first[0], *second]
+
+
+def test_paused_tenants_and_those_at_a_limit_are_passed_at_any_priority(claimer, add, sql):
+    for n in range(30):
+        add("a", f"paused{n}", 2, priority=n % 2)
+        sql("insert into queued.pause (kind, name) values ('tenant', %s)", f"paused{n}")
+    limited, plain = add("b", "limited", 50, priority=2), add("b", None, 5)
+    unlimited = add("a", "limited", 3)
+    options = {"b": {"tenant_max_running": 2}}
+    assert sorted(claimer.drain(1, **options)) == sorted(limited[:2] + plain[:2] + unlimited)
+    finish(sql, limited[:1], "completed")
+    assert claimer.drain(100, **options) == [limited[2]]
+
+
+def test_a_rate_counts_each_tenants_starts_until_they_leave_the_window(claimer, add, sql):
+    first, second = add("a", "t", 3, priority=1) + add("a", "t", 4), add("a", "u", 2)
+    options = {"a": {"tenant_rate": 3, "tenant_rate_window_s": 3600}}
+    assert claimer.drain(100, **options) == first[:3] + second
+    finish(sql, first[:2], "completed")
+    assert claimer.drain(100, **options) == []
+    sql("update queued.tenant_permit set started_by = started_by - interval '1 hour'")
+    assert claimer.drain(100, **options) == first[3:5]
+    assert sql("select from queued.tenant_permit union all select from queued.permit") == []
+
+
+@pytest.mark.parametrize("room", [1, 20])
+def test_tenants_share_a_handlers_own_limit_while_other_jobs_go_by(claimer, add, sql, room):
+    tenant_of = {job_id: tenant for tenant in "tuv" for job_id in add("a", tenant, 10)}
+    add("b", "z", 1000)
+    served = Counter()
+    for _ in range(6):
+        ids = [i for _ in range(3) for i in claimer.claim(room, a={"max_running": 1})]
+        [limited] = [job_id for job_id in ids if job_id in tenant_of]
+        served[tenant_of[limited]] += 1
+        finish(sql, [limited], "completed")
+    assert served == {"t": 2, "u": 2, "v": 2}
