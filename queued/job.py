@@ -62,6 +62,8 @@ class Job:
     serial_key: str | None
     after: list[int] | None
     tenant: str | None = None
+    debounce_key: str | None = None
+    expires_at: datetime | None = None
     last_error: str | None = None  # this and `history` are for operators only
     history: list[Attempt] | None = None
     meta: dict[str, str] | None = None  # None for a client that is confined to an owner

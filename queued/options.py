@@ -10,6 +10,7 @@ annotations are evaluated at run time, which is why it writes `Optional` and `Un
 
 import json
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from itertools import islice
 from typing import Annotated, Any, NamedTuple, Optional, TypedDict, Union, get_type_hints
@@ -23,6 +24,13 @@ MAX_PARENTS = 100_000
 MAX_PRIORITY = 10**9
 _MIN_TIME = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _MAX_TIME = datetime(9000, 1, 1, tzinfo=timezone.utc)
+_EXCLUSIVE = (
+    ("run_at", "delay"),
+    ("expires_at", "expires"),
+    ("debounce_key", "unique_key"),
+    ("debounce_key", "serial_key"),
+    ("debounce_key", "after"),
+)
 
 
 class ValueType(NamedTuple):
@@ -52,6 +60,14 @@ def checked_time(value: object, what: str) -> datetime:
     if not _MIN_TIME <= value <= _MAX_TIME:
         raise InvalidValue(f"{what} must be between the years 1970 and 9000.", what)
     return value.astimezone(timezone.utc)
+
+
+def as_moment(value: object) -> Optional[datetime]:
+    """The value as a datetime, if it is one or is text such as 2030-01-31T09:00Z."""
+    if isinstance(value, str) and value[4:5] == "-":
+        with suppress(ValueError):
+            return datetime.fromisoformat(value.upper().replace("Z", "+00:00"))
+    return value if isinstance(value, datetime) else None
 
 
 def checked_priority(value: object) -> int:
@@ -150,6 +166,21 @@ class JobOptions(TypedDict, total=False):
             "For operators only.",
         ),
     ]
+    debounce_key: Annotated[
+        Optional[str],
+        Option(_KEY, "If a job of this name waits with the key, give it this payload and delay."),
+    ]
+    max_delay: Annotated[
+        Union[timedelta, str, None],
+        Option(_DURATION, "With a debounce key, the most that enqueues may put the job off."),
+    ]
+    expires: Annotated[
+        Union[timedelta, datetime, str, None],
+        Option(_DURATION, "Cancel it if it has not started within this long, as 5m."),
+    ]
+    expires_at: Annotated[
+        Optional[datetime], Option(_TIME, "Cancel it if it has not started by this time.")
+    ]
 
 
 class Options(JobOptions, total=False):
@@ -183,7 +214,15 @@ def as_text(options: Mapping[str, object]) -> dict[str, str]:
                 "call Client.enqueue.",
                 name,
             )
-        texts[name] = OPTIONS[name].value_type.to_text(value, name)
-    if "run_at" in texts and "delay" in texts:
-        raise InvalidValue("Give run_at or delay, not both.", "delay")
+        if name == "expires" and (moment := as_moment(value)):
+            if options.get("expires_at") is not None:
+                raise InvalidValue("Give expires or expires_at, not both.", name)
+            texts["expires_at"] = _time_text(moment, name)
+        else:
+            texts[name] = OPTIONS[name].value_type.to_text(value, name)
+    for one, other in _EXCLUSIVE:
+        if one in texts and other in texts:
+            raise InvalidValue(f"Give {one} or {other}, not both.", other)
+    if "max_delay" in texts and "debounce_key" not in texts:
+        raise InvalidValue("max_delay needs a debounce_key.", "max_delay")
     return texts

@@ -20,7 +20,7 @@ from queued.client import Client, calls
 from queued.config.files import suggest
 from queued.errors import CommitUnknown, DatabaseError, InvalidValue, QueuedError, WaitTimeout
 from queued.job import Job, State
-from queued.options import OPTIONS, Options
+from queued.options import OPTIONS, Options, as_moment
 from queued.store.driver.session import drive
 from queued.store.queue import bulk
 from queued.store.reports import daemons
@@ -37,6 +37,12 @@ def _time(_: click.Context, flag: click.Parameter, text: str | None) -> datetime
 
 def _length(_: click.Context, flag: click.Parameter, text: str | None) -> timedelta | None:
     return None if text is None else parse_length(text, flag.opts[0])
+
+
+def _length_or_time(
+    context: click.Context, flag: click.Parameter, text: str | None
+) -> timedelta | datetime | None:
+    return (_time if as_moment(text) else _length)(context, flag, text)
 
 
 def _ids(_: click.Context, flag: click.Parameter, lists: tuple[str, ...]) -> list[int] | None:
@@ -67,11 +73,12 @@ def _enqueue_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds a flag for each declared option."""
     for name, option in reversed(OPTIONS.items()):
         kind = option.value_type
+        parser = _PARSERS[timedelta if kind.sql_type == "interval" else kind.parsed_as]
         command = click.option(
             f"--{name.replace('_', '-')}",
             metavar=kind.metavar,
             help=option.help,
-            **_PARSERS[timedelta if kind.sql_type == "interval" else kind.parsed_as],
+            **({"callback": _length_or_time} if name == "expires" else parser),
         )(command)
     return command
 

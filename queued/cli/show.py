@@ -58,12 +58,14 @@ def _facts(job: Job, waits: list[Wait]) -> Iterator[tuple[str, object]]:
     yield "Owner", job.owner
     yield "Unique key", job.unique_key
     yield "Serial key", job.serial_key
+    yield "Debounce", job.debounce_key
     yield "After", job.after and _cut(", ".join(map(str, job.after)))
     yield "Meta", json.dumps(job.meta, ensure_ascii=False) if job.meta else None
     yield "Retry of", job.retry_of
     yield "Retried as", job.retried_as
     yield "Created", job.created_at
     yield "Run at", job.run_at if job.run_at != job.created_at else None
+    yield "Expires", job.expires_at
     yield "Started", job.started_at
     if job.cancel_requested_at:
         yield "Cancel", f"asked by {job.cancel_requested_by} at {_moment(job.cancel_requested_at)}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any, NamedTuple
 
 
@@ -19,6 +20,7 @@ class JobRecord(NamedTuple):
     parents: str | None = None  # their results by id, as JSON
     isolated: bool = False  # It must not be prefetched or share a process.
     meta: dict[str, str] | None = None
+    start_by: float | None = None  # When it expires, on the monotonic clock.
 
 
 @dataclass
@@ -41,6 +43,10 @@ class JobList:
         }
         fields["max_attempts"] = fields.get("max_attempts") or default_max_attempts
         return JobRecord(self.ids[position], self.names[position], **fields)
+
+    def start_by(self) -> float:
+        """When the first of these jobs expires, on the monotonic clock."""
+        return min((each.get("start_by", inf) for each in filter(None, self.details)), default=inf)
 
     def slice(self, start: int, stop: int | None = None) -> JobList:
         return JobList(*(column[start:stop] for column in vars(self).values()))

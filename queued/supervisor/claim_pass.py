@@ -20,7 +20,7 @@ from queued.supervisor.cluster.state_dir import StateDir
 from queued.supervisor.dispatcher import Dispatcher
 from queued.supervisor.events import JobsClaimed
 from queued.supervisor.maintenance.schedules import FireSchedules
-from queued.supervisor.maintenance.tasks import DeleteExpired, Promote, Task, Unblock
+from queued.supervisor.maintenance.tasks import CancelExpired, DeleteExpired, Promote, Task, Unblock
 from queued.supervisor.outcome_writer import OutcomeWriter
 from queued.supervisor.polling import (
     BUSY_POLL_S,
@@ -65,8 +65,8 @@ class ClaimPass:
         self._pool = pool
         self._writer = writer
         self._recovery = recovery
-        self._promote, self._unblock = Promote(), Unblock()
-        self._lasting_tasks = [self._promote, self._unblock, *extra_tasks]
+        self._cancel_expired, self._promote, self._unblock = CancelExpired(), Promote(), Unblock()
+        self._lasting_tasks = [self._cancel_expired, self._promote, self._unblock, *extra_tasks]
         self._tasks: list[Task] = []
         self._pollers: dict[str, QueuePoller] = {}
         self._handlers: dict[str, list[Handler]] = {}  # by queue
@@ -176,7 +176,7 @@ class ClaimPass:
         return (0, 0) if self._pollers[queue].needs_free_slot and not free else (free, jobs)
 
     async def _nothing_is_left(self) -> bool:
-        self._promote.due_at = self._unblock.due_at = 0
+        self._cancel_expired.due_at = self._promote.due_at = self._unblock.due_at = 0
         self._wake_all()
         found_work = await self._pass()
         return not found_work and all(
@@ -299,6 +299,7 @@ class ClaimPass:
         now = time.monotonic()
         self._recovery.expect(deadlines.stale_in_s, now)
         self._promote.expect(deadlines.due_in_s, now)
+        self._cancel_expired.expect(deadlines.expiry_in_s, now)
         if deadlines.unblocks:
             self._unblock.expect(0, now)
         for (handler, rate), age_s in zip(

@@ -117,8 +117,9 @@ class _InlineDaemon:
             pass
 
     def _maintain(self) -> bool:
+        expired = self._perform(maintenance.cancel_expired(_BATCH_SIZE))
         promoted = self._perform(maintenance.promote(_BATCH_SIZE))
-        return any([promoted, *self._perform(maintenance.unblock(_BATCH_SIZE))])
+        return any([expired, promoted, *self._perform(maintenance.unblock(_BATCH_SIZE))])
 
     def _run_next(self, queue: str) -> bool:
         """Returns whether the queue had a job that was due."""

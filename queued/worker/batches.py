@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from time import monotonic_ns
+from time import monotonic, monotonic_ns
 
 from queued.outcome import Kind, Outcome
 from queued.protocol.messages import BatchEnded, BatchStarted, JobEnded, RunBatch
@@ -57,8 +57,10 @@ class BatchRun:
 
     def __iter__(self) -> Iterator[tuple[LoadedHandler, Execution]]:
         worker, batch, jobs = self._worker, self._order.batch, self._order.jobs
-        cells, deadline_ns = worker.shared.cells, int(self._order.deadline * 1e9)
-        if cells[HALTED_UP_TO] < batch:
+        # Once one job has expired, the rest go back too. The next claim leaves out the expired.
+        cells, start_by = worker.shared.cells, jobs.start_by()
+        deadline_ns = int(min(self._order.deadline, start_by) * 1e9)
+        if cells[HALTED_UP_TO] < batch and monotonic() < start_by:
             worker.channel.send(BatchStarted(batch))
             now_ns = monotonic_ns()
             for position, handler in enumerate(map(worker.handlers.__getitem__, jobs.names)):

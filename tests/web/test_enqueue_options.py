@@ -24,9 +24,16 @@ CASES = {
     "unique_key": ("it's ñ", "unique_key = 'it''s ñ'"),
     "serial_key": ("a,b", "serial_key = 'a,b'"),
     "after": (PARENT, "after = array(select id from queued.jobs where name = 'parent')"),
+    "debounce_key": ("doc:ñ", "debounce_key = 'doc:ñ'"),
+    "max_delay": ("0s", "debounce_key = 'k' and run_at = created_at"),
+    "expires": ("5m", "expires_at - created_at = '5 minutes'"),
+    "expires_at": (RUN_AT, "expires_at = '2100-01-02 03:04:05Z'"),
     "meta": ({"k": "a=ñ"}, "meta ->> 'k' = 'a=ñ'"),
     "tenant": ("acme", "tenant = 'acme'"),
 }
+NEEDS = {
+    "max_delay": {"debounce_key": "k", "delay": "1h"}
+}  # the options that it has no use without
 
 
 def plain(value):
@@ -38,25 +45,28 @@ def interfaces(client, sql, operator, dsn, tmp_path):
     """Functions that enqueue a job with one option, and return its id."""
 
     def python(name, option, value):
-        return client.enqueue(name, **{option: value})
+        return client.enqueue(name, **{option: value}, **NEEDS.get(option, {}))
 
     def text(name, option, value):  # the path of job.enqueue
-        texts = json.loads(json.dumps(as_text({option: value})))
+        texts = json.loads(json.dumps(as_text({option: value} | NEEDS.get(option, {}))))
         return client.session.perform(calls.submit_text(client, name, ["{}"], texts))[0]
 
     def in_sql(name, option, value):
         cast = OPTIONS[option].value_type.sql_type
         value = json.dumps(value) if isinstance(value, dict) else value
-        return sql(f"select queued.enqueue(%s, {option} => %s::{cast})", name, value)[0][0]
+        others = "".join(f", {k} => '{v}'" for k, v in NEEDS.get(option, {}).items())
+        return sql(f"select queued.enqueue(%s, {option} => %s::{cast}{others})", name, value)[0][0]
 
     def cli(name, option, value):
         if isinstance(value, dict):
             [value] = map("=".join, value.items())
         word = ",".join(map(str, value)) if isinstance(value, list) else plain(value)
-        return int(Shell(tmp_path, dsn).ok(f'enqueue {name} --{option.replace("_", "-")}="{word}"'))
+        words = {option: word} | NEEDS.get(option, {})
+        flags = " ".join(f'--{k.replace("_", "-")}="{v}"' for k, v in words.items())
+        return int(Shell(tmp_path, dsn).ok(f"enqueue {name} {flags}"))
 
     def http(name, option, value):
-        return enqueue(operator, name, **{option: plain(value)})
+        return enqueue(operator, name, **{option: plain(value)}, **NEEDS.get(option, {}))
 
     return [python, text, in_sql, cli, http]
 

@@ -141,6 +141,7 @@ def claim(
         }
         for r in requests
     ]
+    sent_at = time.monotonic()
     rows = yield from call(
         _COMPLETE_AND_CLAIM if completions else _CLAIM,
         requests=json.encode(asked).decode(),
@@ -162,6 +163,9 @@ def claim(
         if ids:
             payloads, details = payloads.split(_PAYLOAD_SEPARATOR), json.decode(f"[{details}]")
             jobs = JobList(ids, names, payloads, run_ats, details)
+            for each in filter(None, details):
+                if "start_by" in each:
+                    each["start_by"] += sent_at
         results.append(ClaimResult(token, jobs, for_free_slots, bool(more)))
     return results, completed
 
@@ -184,6 +188,7 @@ class Deadlines(NamedTuple):
     stale_in_s: float | None  # until another daemon has been silent for too long
     oldest_permits_s: list[float | None]  # for each of `rated`, then of `rated_per_tenant`
     was_listening: bool  # Producers were already sending notifications.
+    expiry_in_s: float | None  # until the next pending job expires
 
 
 def next_deadlines(
@@ -191,7 +196,7 @@ def next_deadlines(
 ) -> Operation[Deadlines]:
     """With `listen_s`, it also asks producers to send notifications for that long."""
     [row] = yield from call(
-        "select due_in_s, unblocks, stale_in_s, oldest_permits_s, was_listening"
+        "select due_in_s, unblocks, stale_in_s, oldest_permits_s, was_listening, expiry_in_s"
         " from queued.next_deadlines(%(daemon)s, %(listen)s, %(rated)s::text[],"
         " %(rated_per_tenant)s::text[])",
         daemon=daemon_id,

@@ -15,6 +15,12 @@ def promote(batch_size: int) -> Operation[int]:
     return int(promoted)
 
 
+def cancel_expired(batch_size: int) -> Operation[dict[str, int]]:
+    """Cancels pending jobs that have expired, and returns how many of each handler."""
+    [[counts]] = yield from call("select queued.cancel_expired(%(size)s)", size=batch_size)
+    return dict(counts or {})
+
+
 class Unblocked(NamedTuple):
     done: int | None  # How many jobs it has dealt with. None if there were none to look at.
     cancelled: list[dict[str, Any]] | None  # The id, name and message of each job it cancelled.

@@ -8,16 +8,25 @@ from queued.store.driver.statement import Operation, execute
 
 
 def next_due_in() -> Operation[timedelta | None]:
-    """How long it is until the next scheduled job is due, if there is one."""
+    """How long it is until the next pending job is due or expires, if any will."""
     [[wait]] = yield from execute(
-        "select min(due_at) - statement_timestamp() from queued.pending"
-        " where wait_state = 'scheduled'"
+        "select least(min(due_at) filter (where wait_state = 'scheduled'), min(expires_at))"
+        " - statement_timestamp() from queued.pending"
     )
     return None if wait is None else max(wait, timedelta(0))
 
 
 def advance(by: timedelta) -> Operation[None]:
-    """Brings every job that is not due yet this much closer to its time."""
+    """Brings every job that is not due yet this much closer to its time, and to its expiry."""
+    yield from execute(
+        "with moved as (update queued.pending set expires_at = expires_at - %(by)s"
+        "  where expires_at is not null)"
+        " update queued.job set expires_at = expires_at - %(by)s,"
+        "  debounce_until = debounce_until - %(by)s"
+        " where id in (select id from queued.pending)"
+        "  and num_nonnulls(expires_at, debounce_until) > 0 returning id",
+        by=by,
+    )
     yield from execute(
         "with moved as (update queued.pending set due_at = due_at - %(by)s"
         "  where wait_state <> 'ready' and due_at > statement_timestamp() returning id),"

@@ -23,6 +23,8 @@ class Reason(StrEnum):
     PARENTS = "parents"
     SERIAL_KEY = "serial_key"
     UNIQUE_KEY = "unique_key"
+    DEBOUNCE_KEY = "debounce_key"
+    EXPIRED = "expired"
     SCHEDULE = "schedule"
     PAUSE = "pause"
     TENANT_LIMIT = "tenant_limit"
@@ -44,19 +46,28 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
     """Everything that holds the job back. Empty unless it is pending."""
     rows = yield from execute(
         """select name, date_part('epoch', due_at - now()), parents, predecessors, first_in_line,
-            serial_key, schedule, is_limited
+            serial_key, schedule, is_limited, debounce_key, debounce_until - now(),
+            expires_at <= now()
         from queued.pending_waits where id = %(id)s""",
         id=job_id,
     )
     if not rows:
         return []
-    [[name, due_in_s, parents, predecessors, first, key, schedule, limited]] = rows
+    name, due_in_s, parents, predecessors, first, key, schedule, limited = rows[0][:8]
+    debounce_key, max_delay_left, has_expired = rows[0][8:11]
+    if has_expired:
+        return [Wait(Reason.EXPIRED, "a daemon to cancel it: it has expired, and will not start")]
     serving = [each for each in (yield from daemons()) if each.alive and name in each.handlers]
     queues = queues_of(name, serving)
     waits = []
     if due_in_s > 0:
         left = format_duration(timedelta(seconds=due_in_s))
-        waits.append(Wait(Reason.TIME, f"its time, in {left}"))
+        words = f"its time, in {left}"
+        if debounce_key is not None:
+            words += f'; enqueueing the debounce key "{debounce_key}" again puts that off'
+            if max_delay_left is not None and max_delay_left > timedelta(0):
+                words += f", to {format_duration(max_delay_left)} from now at the latest"
+        waits.append(Wait(Reason.TIME, words))
     if parents:
         waits.append(Wait(Reason.PARENTS, f"{_jobs(parents)} to complete", parents))
     if predecessors:
@@ -65,6 +76,9 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
     if first and key is not None:
         words = f'job {first}, the first in line for the serial key "{key}"'
         waits.append(Wait(Reason.SERIAL_KEY, words, [first]))
+    elif first and debounce_key is not None:
+        words = f'the end of job {first}, which has the same debounce key "{debounce_key}"'
+        waits.append(Wait(Reason.DEBOUNCE_KEY, words, [first]))
     elif first:
         words = f'the end of job {first}, since jobs of the schedule "{schedule}" do not overlap'
         waits.append(Wait(Reason.SCHEDULE, words, [first]))

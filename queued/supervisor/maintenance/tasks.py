@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from queued.config.settings import Retention
 from queued.job import State
+from queued.logs import log
 from queued.store.queue import maintenance
 from queued.supervisor import job_log
 from queued.supervisor.cluster.connection import SupervisorConnection
@@ -46,6 +47,19 @@ class Promote(Task):
     async def run(self, connection: SupervisorConnection, now: float) -> bool:
         promoted = await connection.perform(maintenance.promote(self.BATCH_SIZE))
         return self._did(promoted > 0, more=promoted == self.BATCH_SIZE, now=now)
+
+
+class CancelExpired(Task):
+    """Cancels the pending jobs that did not start in time."""
+
+    name = "cancelexpired"
+    BATCH_SIZE = 2000  # About 20 ms of work, which is how long a claim may have to wait.
+
+    async def run(self, connection: SupervisorConnection, now: float) -> bool:
+        counts = await connection.perform(maintenance.cancel_expired(self.BATCH_SIZE))
+        for handler, count in counts.items():
+            log.info("jobs.expired", handler=handler, count=count)
+        return self._did(bool(counts), more=sum(counts.values()) == self.BATCH_SIZE, now=now)
 
 
 class Unblock(Task):

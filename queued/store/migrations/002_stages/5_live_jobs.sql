@@ -11,7 +11,7 @@ create table queued.pending (
     rank integer not null,  -- Its priority, negated, so that a claim can resume by row comparison.
     bytes integer not null,  -- what a claim has to carry: the payload and the parents' results
     may_prefetch boolean not null,
-    has_state boolean not null default false,  -- A claim must read its row of job_state.
+    has_state boolean not null default false,  -- A claim must read its job_state and its expiry.
     is_checked boolean not null default false,  -- Its writer knows that it has no other stage.
     name text collate "C" not null,
     tenant text collate "C" not null default ''

@@ -4,7 +4,9 @@ create function queued.enqueue(
     name text, payload anycompatible default '{}'::text, max_attempts integer default null,
     run_at timestamptz default null, delay interval default null, priority integer default 0,
     owner text default null, unique_key text default null, serial_key text default null,
-    after bigint[] default null, meta jsonb default null, tenant text default null
+    after bigint[] default null, meta jsonb default null, tenant text default null,
+    debounce_key text default null, max_delay interval default null,
+    expires interval default null, expires_at timestamptz default null
 ) returns bigint language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     body text := coalesce(payload::text, '{}');
@@ -18,5 +20,6 @@ begin
         perform queued.refuse('payload', 'A number in the payload is too large. Send it as text.');
     end if;
     return (queued.submit(name, array[body], max_attempts, run_at, delay, priority, owner,
-                          unique_key, serial_key, after, meta => meta, tenant => tenant))[1];
+        unique_key, serial_key, after, meta => meta, tenant => tenant, debounce_key => debounce_key,
+        max_delay => max_delay, expires => expires, expires_at => expires_at))[1];
 end $$;

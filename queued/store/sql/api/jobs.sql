@@ -37,7 +37,8 @@ select stage.id, j.name, stage.state, j.payload, j.priority, j.owner, counted.at
             where stage.state in ('running', 'cancel_requested', 'completed')
         ) entry
     ) end as history,
-    coalesce(j.meta, '{}') as meta, j.tenant
+    coalesce(j.meta, '{}') as meta, j.tenant, queued.bare_key(j.debounce_key) as debounce_key,
+    j.expires_at
 from (
     select id, state, claim, started_at, finished_at, duration_ms, host, handler_max_attempts,
         counts_attempt, message, result, retried_as, true as applies

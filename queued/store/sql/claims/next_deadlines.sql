@@ -4,7 +4,7 @@
 create function queued.next_deadlines(
     asker bigint, listen_s float8, rated text[], rated_per_tenant text[],
     out due_in_s float8, out unblocks boolean, out stale_in_s float8,
-    out oldest_permits_s float8[], out was_listening boolean
+    out oldest_permits_s float8[], out was_listening boolean, out expiry_in_s float8
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
@@ -15,6 +15,9 @@ declare
 begin
     due_in_s := date_part('epoch', (
         select due_at from queued.pending where wait_state = 'scheduled' order by due_at limit 1
+    )) - now_s;
+    expiry_in_s := date_part('epoch', (
+        select expires_at from queued.pending where expires_at is not null order by 1 limit 1
     )) - now_s;
     unblocks := (select true from queued.recheck order by tries, job_id limit 1) is not null;
     select count(*), min(case when condemned is not null then 0

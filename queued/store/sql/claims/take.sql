@@ -22,6 +22,7 @@ begin
         -- A row with no xmax has never been locked, so it is spared the lock that finds that out.
         delete from queued.pending p where ctid = any(chosen) and (xmax = 0
             or (select true from queued.pending where ctid = p.ctid for update skip locked))
+            and (expires_at <= statement_timestamp()) is not true
         returning id, name, rank, due_at, bytes, has_state
     ), held as (
         insert into queued.claimed

@@ -23,14 +23,17 @@ begin
     from unnest(results) group by outcome is not null;
 
     insert into queued.pending (id, due_at, wait_state, rank, bytes, may_prefetch, has_state, name,
-        tenant, is_checked)
+        tenant, is_checked, expires_at)
     select j.id, due_at, queued.wait_state_at(due_at), -j.priority,
         queued.bytes_to_claim(j.payload_bytes, j.after),
-        j.max_attempts is distinct from 1 and s.isolated is not true, s.id is not null, j.name,
-        coalesce(j.tenant, ''), true
+        j.max_attempts is distinct from 1 and s.isolated is not true,
+        s.id is not null or j.expires_at is not null, j.name, coalesce(j.tenant, ''), true,
+        j.expires_at
     from unnest(results) r
     cross join lateral (select * from queued.job where id = r.id offset 0) j
     left join lateral (select * from queued.job_state where id = r.id offset 0) s on true
     cross join greatest(j.created_at, coalesce(s.run_at, j.run_at)) due_at;
+    perform queued.keep_newest(key) from queued.serial_line
+    where job_id = any(array(select id from unnest(results))) and queued.is_debounce_line(key);
     perform queued.wake('');
 end $$;

@@ -28,10 +28,16 @@ begin
             'kept. Retry that one first.', job, parent);
         return;
     end if;
+    problem := queued.debounce_conflict(new);
+    if problem is not null then
+        return;
+    end if;
     new.id := null;
     new.retry_of := job;
     new.after := case when new.after is not null then queued.checked_parents(new.after, null) end;
     new.run_at := statement_timestamp() + coalesce(delay, '0');
+    new.expires_at := case when new.expires_at > new.run_at then new.expires_at end;
+    new.debounce_until := null;
     new.priority := coalesce(new_priority, new.priority);
     new_job := (queued.insert_jobs(new, array[new.payload::text]))[1];
     -- A live job that holds the unique key is the retry only if it does the same work.

@@ -5,7 +5,8 @@ create function queued.store_jobs(
     delay interval default null, priority integer default 0, owner text default null,
     unique_key text default null, serial_key text default null, after bigint[] default null,
     confined boolean default false, caller bigint default null, meta jsonb default null,
-    tenant text default null
+    tenant text default null, debounce_key text default null, max_delay interval default null,
+    expires interval default null, expires_at timestamptz default null
 ) returns bigint[] language plpgsql as $$
 declare
     new queued.job;
@@ -46,5 +47,13 @@ begin
     new.tenant := tenant;
     new.unique_key := scope || unique_key;
     new.serial_key := scope || serial_key;
+    if num_nonnulls(expires, expires_at) > 0 then
+        new.expires_at := queued.checked_expiry(expires, expires_at);
+    end if;
+    if num_nonnulls(debounce_key, max_delay) > 0 then
+        perform queued.check_text('debounce_key', debounce_key, 200);
+        new.debounce_key := scope || debounce_key;
+        return queued.store_debounced(new, payloads, max_delay);
+    end if;
     return queued.insert_jobs(new, payloads, caller);
 end $$;

@@ -2,6 +2,7 @@
 --
 -- A pending holder is kept from starting until the caller commits, so that it sees what the caller
 -- has written. A holder that is being cancelled, or that is itself the caller, gives the key up.
+-- One that has expired is cancelled.
 create function queued.take_unique_key(job_name text, wanted text, new_id bigint, caller bigint)
 returns bigint language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
@@ -18,6 +19,9 @@ begin
         select job_id into holder from queued.unique_lock
         where name = job_name and key = wanted and given_up = 0;
         continue when not found;  -- It has just finished.
+        if (select expires_at <= statement_timestamp() from queued.pending where id = holder) then
+            perform queued.cancel_expired(1, holder);
+        end if;
         perform from queued.pending where id = holder for key share;
         if found then
             return holder;

@@ -27,6 +27,9 @@ begin
     select array_agg(job_id) filter (where is_final),
         array_agg(job_id) filter (where is_final is not true), count(*), max(tries) + 1
     into final, unfinished, done, next_try from taken;
+    if done > 0 then
+        done := greatest(done - queued.settle_debounced(final || unfinished, next_try), 0);
+    end if;
     if final is not null then
         unfinished := unfinished || queued.tell_waiting_jobs(final, batch_size);
     end if;
