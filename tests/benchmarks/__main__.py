@@ -11,6 +11,7 @@ from pathlib import Path
 
 from . import (
     command_line,
+    debounce,
     drains,
     features,
     idle,
@@ -46,6 +47,7 @@ MODULES = (
     command_line,
     web,
     features,
+    debounce,
     steady,
     upgrade,
 )

@@ -18,11 +18,12 @@ PROMISES = {
     5: "Attempts are honest",
     6: "One job cannot take down another, nor the daemon",
     7: "Final is final",
-    "order": "Keys, limits, parents, delays and schedules hold",
+    "order": "Keys, limits, parents, delays, expiry and schedules hold",
 }
 _INTERRUPTIONS = {"crashed", "abandoned", "interrupted", "stopped"}
 _FINAL = {"completed", "failed", "cancelled"}
 _THREAD_TIMEOUT_S = 0.2
+_START_MARGIN_S = 0.25  # from a worker's last look at the clock to the handler's first note
 _NEIGHBOURS = {"neighbour", "neighbour_once"}
 
 
@@ -41,6 +42,8 @@ class Row(NamedTuple):
     serial_key: str | None
     after: list[int] | None
     history: list[dict] | None  # None where all there is to tell is one completed attempt
+    debounce_key: str | None = None
+    expires_at: float | None = None
 
 
 class Note(NamedTuple):
@@ -72,7 +75,7 @@ def read_rows(dsn):
             " max_attempts, result, date_part('epoch', run_at), date_part('epoch', finished_at),"
             " retry_of, serial_key, after,"
             " case when state <> 'completed' or id in (select job_id from queued.attempt)"
-            " then history end from queued.jobs"
+            " then history end, debounce_key, date_part('epoch', expires_at) from queued.jobs"
         )
         return [Row(*row) for row in cursor]
 
@@ -98,6 +101,8 @@ def check(ledger, rows, notes, disruptions):
         for promise, problem in _check_job(job, own, ledger, jobs):
             yield promise, f"Job {job.id} {problem}: {job} {own}"
     yield from _check_lines(rows, notes)
+    yield from _check_debounce(rows, notes, ledger)
+    yield from _check_expiry(rows, notes, disruptions)
     yield from _check_neighbours(rows, notes, ledger, disruptions)
 
 
@@ -107,7 +112,8 @@ def _check_ledger(ledger, jobs):
             yield 1, f"Job {job_id} was accepted, and is not stored."
     for job_id in ledger.shared - jobs.keys():
         yield 1, f"Job {job_id} was returned for a unique key, and is not stored."
-    stored = Counter(job.n for job in jobs.values() if job.n is not None and not job.retry_of)
+    originals = (job for job in jobs.values() if not job.retry_of and not job.debounce_key)
+    stored = Counter(job.n for job in originals if job.n is not None)
     for n, count in stored.items():
         if count > (n not in ledger.refused):
             yield 1, f"Payload {n} is stored {count} times. Refused: {n in ledger.refused}."
@@ -142,7 +148,9 @@ def _check_job(job, notes, ledger, jobs):
         elif job.result != starts[-1].run:
             yield 3, "took the outcome of a run that had lost it"
     unhappy_parent = any(parent.state != "completed" for parent in parents)
-    if job.state == "cancelled" and job.id not in ledger.cancelled and not unhappy_parent:
+    has_expired = job.expires_at is not None and job.finished_at >= job.expires_at
+    has_cause = job.id in ledger.cancelled or unhappy_parent or has_expired or job.debounce_key
+    if job.state == "cancelled" and not has_cause:  # _check_debounce judges those with a key.
         yield 2, "was cancelled unasked"
     if "overlap" in events:
         yield 3, "started while it was running"
@@ -182,6 +190,38 @@ def _check_job(job, notes, ledger, jobs):
 
 def _starts(jobs, notes):
     return [note for job in jobs for note in notes.get(job.id, ()) if note.event == "start"]
+
+
+def _check_debounce(rows, notes, ledger):
+    by_key = defaultdict(list)
+    for job in rows:
+        if job.debounce_key:
+            by_key[job.debounce_key].append(job)
+            if job.n in ledger.refused:
+                yield 1, f"Job {job.id} has payload {job.n}, which was rolled back."
+    for key, jobs in by_key.items():
+        newest = max(jobs, key=lambda job: (job.n, job.state != "cancelled"))
+        if newest.state == "cancelled":
+            yield 2, f"Job {newest.id} was cancelled, with the newest payload of the key {key}."
+    for key, n, at in ledger.debounced:
+        newer = [job for job in by_key[key] if job.n >= n]
+        # Faults can use up all of a job's attempts before its handler is called.
+        if not any(note.at > at for note in _starts(newer, notes)) and not any(
+            job.state == "failed" and job.finished_at > at for job in newer
+        ):
+            yield "order", f"No run of the debounce key {key} followed the commit of payload {n}."
+
+
+def _check_expiry(rows, notes, disruptions):
+    for job in rows:
+        for start in _starts([job], notes) if job.expires_at else ():
+            # A process can be frozen between its look at the clock and its note.
+            was_frozen = any(
+                each.pid in start.pids and each.began <= job.expires_at <= each.ended
+                for each in disruptions
+            )
+            if start.at > job.expires_at + _START_MARGIN_S and not was_frozen:
+                yield "order", f"Job {job.id} started after it had expired: {job} {start}"
 
 
 def _check_neighbours(rows, notes, ledger, disruptions):

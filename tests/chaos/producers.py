@@ -28,6 +28,10 @@ _ODD_JOBS = [
     ("quick", {}, {"priority": 5}, 4),
     ("quick", {}, {"delay": "500ms"}, 6),
     ("quick", {}, {"max_attempts": 1}, 6),
+    ("blocking", {"seconds": 0.05}, {"expires": "100ms"}, 6),
+    ("blocking", {"act": "wait"}, {"expires": "300ms"}, 3),
+    ("quick", {}, {"expires": "20ms"}, 6),
+    ("quick", {}, {"delay": "2s", "expires": "200ms"}, 3),
     ("built", {}, {}, 4),
     ("once", {"seconds": 0.05}, {}, 10),
     ("timed", {"act": "hang"}, {}, 0.3),
@@ -55,6 +59,7 @@ class Ledger:
     accepted: dict[int, int] = field(default_factory=dict)  # n: id
     shared: set[int] = field(default_factory=set)  # ids that were returned for a unique key
     refused: set[int] = field(default_factory=set)  # n, where the call said nothing was stored
+    debounced: list[tuple[str, int, float]] = field(default_factory=list)  # key, n, commit time
     unknown: int = 0
     cancelled: set[int] = field(default_factory=set)
     seen_final: dict[int, str] = field(default_factory=dict)
@@ -101,6 +106,8 @@ class Producer:
         elif roll < 0.345 and parents:
             with suppress(queued.DatabaseUnavailable, queued.CommitUnknown):
                 self._meddle(self._recent[-1] if chance.random() < 0.5 else parents[0])
+        elif roll > 0.9:
+            self._debounce(key + 5, commit=chance.random() < 0.8)
         else:
             [(name, payload, options, _)] = chance.choices(_ODD_JOBS, [j[3] for j in _ODD_JOBS])
             ids = self._send(name, {**payload, "until": time.time() + 0.5}, **options)
@@ -135,6 +142,29 @@ class Producer:
                 ledger.accepted.update(zip(numbers, ids, strict=True))
             return ids
         return []
+
+    def _debounce(self, key, commit):
+        """Sends a burst. Each producer has keys of its own, so a higher `n` is a newer payload."""
+        options = {"debounce_key": str(key), "delay": "30ms", "max_delay": "50ms"}
+        payload = {"keys": [key], "act": self._chance.choice([None, "flaky"]), "seconds": 0.05}
+        with (
+            suppress(psycopg.OperationalError, queued.DatabaseUnavailable, queued.CommitUnknown),
+            psycopg.connect(self._dsn) as connection,
+        ):
+            for is_kept in (True, True, commit):
+                n = next(self._ledger.numbers)
+                if not is_kept:
+                    self._ledger.refused.add(n)
+                self._client.enqueue(
+                    "blocking", {**payload, "n": n}, **options, connection=connection
+                )
+                time.sleep(self._chance.random() * 0.04)
+                if is_kept:
+                    at = time.time()
+                    connection.commit()
+                    self._ledger.debounced.append((str(key), n, at))
+                else:
+                    connection.rollback()
 
     def _send_in_transaction(self, commit):
         n = next(self._ledger.numbers)

@@ -55,3 +55,12 @@ async def sleep_async(payload):
 
     tally.tick()
     await asyncio.sleep(payload["seconds"])
+
+
+def note_run(payload):
+    """Writes down its key, its start and its end."""
+    tally.tick()
+    began = time.monotonic()
+    time.sleep(0.005)
+    with open("runs", "a") as runs:
+        runs.write(f"{payload['key']} {began} {time.monotonic()}\n")
