@@ -31,6 +31,10 @@ class WrongState(QueuedError):
     """The job's state forbids what was asked."""
 
 
+class BacklogFull(QueuedError):
+    """A token's owner has as many pending jobs as the token allows, and nothing was stored."""
+
+
 class WaitTimeout(QueuedError, TimeoutError):
     """The job was not final in time. It is still in the queue."""
 

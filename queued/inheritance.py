@@ -14,7 +14,7 @@ from queued.meta import TRACE_KEYS, checked_meta, with_trace
 if TYPE_CHECKING:
     from queued.protocol.jobs import JobRecord
 
-INHERITED = ("meta",)
+INHERITED = ("meta", "tenant")
 
 
 def passed_on_by(job: JobRecord) -> dict[str, Any]:

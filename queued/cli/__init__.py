@@ -34,7 +34,7 @@ COMMANDS = {
     "cancel": ("changes", "Cancel pending jobs, and ask running ones to stop."),
     "retry": ("changes", "Run failed or cancelled jobs again."),
     "purge": ("changes", "Delete finished jobs."),
-    "pause": ("pauses", "Stop starting a handler's or a queue's jobs, on all hosts."),
+    "pause": ("pauses", "Stop starting the jobs of a handler, a queue or a tenant."),
     "resume": ("pauses", "End a pause."),
     "schedules": ("schedules", "Show when each schedule runs next."),
     "serve": ("serve", "Serve the HTTP API, the dashboard and metrics."),

@@ -32,6 +32,11 @@ def reload() -> None:
         say(f"Reloaded: {counted(answer['handlers'], 'handler')}.")
         if answer["needs_restart"]:
             complain(f"Restart the daemon to change {', '.join(answer['needs_restart'])}.")
+        for move in answer.get("unpaused", ()):
+            complain(
+                "{handler} has moved from the paused queue {old_queue} to {queue}, so its jobs "
+                "start again. `queued pause --handler {handler}` holds them.".format(**move)
+            )
 
 
 @click.command()

@@ -143,7 +143,7 @@ def enqueue(
 
 def _enqueue_file(client: Client, name: str, file: IO[bytes], options: Options) -> Sequence[int]:
     checked_text(name, "name")
-    texts, from_job = calls.options_here(options)
+    texts, from_job = calls.options_here(client, options)
     size = os.fstat(file.fileno()).st_size or None
     committing = False
 

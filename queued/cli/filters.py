@@ -19,6 +19,7 @@ class FilterFlags(TypedDict):
     state: str | None
     name: str | None
     owner: str | None
+    tenant: str | None
     since: str | None
     error: str | None
 
@@ -29,6 +30,7 @@ def filter_options(command: F) -> F:
         click.option(
             "--since", metavar="WHEN", help="Finished, or else created, since 2h or 2030-01-31."
         ),
+        click.option("--tenant", help="Of this tenant."),
         click.option("--owner", help="Of this owner."),
         click.option("--name", metavar="HANDLER", help="Of this handler."),
         click.option("--state", metavar="STATE", help=f"One of {', '.join(State)}."),
@@ -40,5 +42,10 @@ def filter_options(command: F) -> F:
 def selected(**filters: Unpack[FilterFlags]) -> Selection:
     since = None if filters["since"] is None else parse_past(filters["since"], "--since")
     return calls.select(
-        filters["state"], filters["name"], filters["owner"], since, filters["error"]
+        filters["state"],
+        filters["name"],
+        filters["owner"],
+        since,
+        filters["error"],
+        tenant=filters["tenant"],
     )

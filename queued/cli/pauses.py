@@ -2,36 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import click
 
 from queued.cli.options import connect, load_config
-from queued.cli.terminal import say
+from queued.cli.terminal import complain, say
+from queued.client import Client
 from queued.errors import ConfigError, InvalidValue
 from queued.store.driver.statement import Operation
 from queued.store.queue import pauses
+from queued.store.queue.pauses import Configured, Kind
+from queued.store.reports import tenants
+
+Change = Callable[[str, Kind | None, Configured], Operation[bool]]
+
+
+def _target_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--tenant", metavar="TENANT", help="This tenant's jobs, of every handler."),
+        click.option("--queue", metavar="NAME", help="Only the queue of this name."),
+        click.option("--handler", metavar="NAME", help="Only the handler of this name."),
+        click.argument("name", required=False),
+    ):
+        command = option(command)
+    return command
 
 
 @click.command()
-@click.argument("name")
-def pause(name: str) -> None:
-    """Running jobs finish, and new ones are still accepted."""
-    changed = _apply(pauses.pause, name)
-    say(f"Paused {name}. Running jobs will finish." if changed else f"{name} was paused already.")
+@_target_options
+def pause(**given: str | None) -> None:
+    """NAME is a handler or a queue. Running jobs finish, and new ones are still accepted."""
+    client, (name, kind) = connect(), _target(given)
+    subject = pauses.subject(name, kind)
+    if _apply(client, pauses.pause, name, kind):
+        say(f"Paused {subject}. Running jobs will finish.")
+    else:
+        say(f"{subject} was paused already.")
+    if kind is Kind.TENANT and not client.session.perform(tenants.has_jobs(name)):
+        complain(f'No job has the tenant "{name}" yet. Check its spelling.')
 
 
 @click.command()
-@click.argument("name")
-def resume(name: str) -> None:
+@_target_options
+def resume(**given: str | None) -> None:
     """NAME is the handler or the queue that was paused."""
-    say(f"Resumed {name}." if _apply(pauses.resume, name) else f"{name} was not paused.")
+    client, (name, kind) = connect(), _target(given)
+    subject = pauses.subject(name, kind)
+    changed = _apply(client, pauses.resume, name, kind)
+    say(f"Resumed {subject}." if changed else f"{subject} was not paused.")
+    for left in client.session.perform(pauses.pauses()):
+        if left.name == name:
+            complain(f"There is still a pause of {left.subject}: `{left.resume_command}` ends it.")
 
 
-def _apply(change: Callable[[str, Collection[str]], Operation[bool]], name: str) -> bool:
-    session = connect().session
+def _target(given: dict[str, str | None]) -> tuple[str, Kind | None]:
+    targets = [
+        (name, None if key == "name" else Kind(key))
+        for key, name in given.items()
+        if name is not None
+    ]
+    if len(targets) != 1:
+        raise click.UsageError("Give one of NAME, --handler, --queue and --tenant.")
+    return targets[0]
+
+
+def _apply(client: Client, change: Change, name: str, kind: Kind | None) -> bool:
     try:
-        return session.perform(change(name, ()))
+        return client.session.perform(change(name, kind, {}))
     except InvalidValue as unknown:
         # The config is read only now, so that a broken one cannot prevent a pause.
         from queued.supervisor import with_tasks
@@ -40,4 +78,5 @@ def _apply(change: Callable[[str, Collection[str]], Operation[bool]], name: str)
             config = with_tasks(load_config())
         except ConfigError:
             raise unknown from None
-        return session.perform(change(name, [*config.handlers, *config.queues]))
+        configured: Configured = {Kind.HANDLER: config.handlers, Kind.QUEUE: config.queues}
+        return client.session.perform(change(name, kind, configured))

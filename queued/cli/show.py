@@ -56,6 +56,7 @@ def _facts(job: Job, waits: list[Wait]) -> Iterator[tuple[str, object]]:
     yield "Attempts", attempts(job)
     yield "Priority", job.priority or None
     yield "Owner", job.owner
+    yield "Tenant", job.tenant
     yield "Unique key", job.unique_key
     yield "Serial key", job.serial_key
     yield "Debounce", job.debounce_key

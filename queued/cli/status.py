@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import TypeVar
 
 import click
 
@@ -22,30 +23,56 @@ from queued.cli.terminal import (
 )
 from queued.errors import DatabaseUnavailable
 from queued.health import assess
+from queued.options import as_text
 from queued.printable import visible
+from queued.store.driver.statement import Operation
 from queued.store.reports import status as store
+from queued.store.reports import tenants
 from queued.store.reports.daemons import DaemonStatus
 from queued.store.reports.status import HandlerStatus, Status
 
+T = TypeVar("T")
 _WATCH_INTERVAL_S = 2
 
 
 @click.command()
 @click.option("--watch", is_flag=True, help="Show it again every two seconds, until Ctrl-C.")
+@click.option("--by-tenant", is_flag=True, help="Show each tenant's backlog, the largest first.")
+@click.option("--tenant", help="Show only this tenant's backlog.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 1_000_000),
+    metavar="N",
+    help="How many tenants; by default 50.",
+)
 @json_option
-def status(watch: bool, as_json: bool) -> None:
+def status(
+    watch: bool, by_tenant: bool, tenant: str | None, limit: int | None, as_json: bool
+) -> None:
     """LATER jobs wait for their time, BLOCKED ones for other jobs. PREFETCHED jobs are claimed
     by a daemon, and wait for one of its slots. FAILED counts failures that have not been retried.
     """
+    if by_tenant or tenant is not None:
+        as_text({"tenant": tenant})
+        _report(lambda: tenants.by_tenant(limit or 50, tenant), _show_tenants, watch, as_json)
+    elif limit:
+        raise click.UsageError("--limit goes with --by-tenant.")
+    else:
+        _report(store.status, _show, watch, as_json)
+
+
+def _report(
+    read: Callable[[], Operation[T]], as_table: Callable[[T], None], watch: bool, as_json: bool
+) -> None:
     session = connect().session
-    show = print_json if as_json else _show
+    show = print_json if as_json else as_table
     if not watch:
-        show(session.perform(store.status()))
+        show(session.perform(read()))
         return
     with suppress(KeyboardInterrupt):
         while True:
             try:
-                current = session.perform(store.status())
+                current = session.perform(read())
             except DatabaseUnavailable as error:
                 complain(str(error))
             else:
@@ -65,6 +92,27 @@ def _show(current: Status) -> None:
         "\n".join(map(visible, _notes(current))),
     ]
     click.echo("\n\n".join(filter(None, parts)))
+
+
+def _show_tenants(report: tenants.TenantReport) -> None:
+    figures = ("DUE", "OLDEST", "LATER", "BLOCKED", "RUNNING")
+    rows = [
+        (
+            (each.tenant or "(no tenant)") + (" (paused)" if each.paused else ""),
+            f"{each.due:,}",
+            span(each.oldest_due_s),
+            f"{each.scheduled:,}",
+            f"{each.blocked:,}",
+            f"{each.running:,}",
+        )
+        for each in report.tenants
+    ]
+    if not rows:
+        click.echo("There are no unfinished jobs to report.")
+        return
+    click.echo(table(("TENANT", *figures), rows, right=figures))
+    if report.total > len(rows):
+        click.echo(f"\nThese are {len(rows):,} of {report.total:,} tenants. --limit shows more.")
 
 
 def _backlog(handlers: list[HandlerStatus]) -> str:
@@ -130,6 +178,6 @@ def _notes(current: Status) -> Iterator[str]:
     for broken in health.broken:
         yield f"The handler {broken}."
     for paused in current.pauses:
-        yield f"{paused.name} has been paused since {local_time(paused.paused_at)}."
+        yield f"{paused.subject} has been paused since {local_time(paused.paused_at)}."
     if failures := sum(each.unretried_failures for each in current.handlers):
         yield f"{counted(failures)} failed, with no retry: see `queued jobs --by-error`."

@@ -19,15 +19,23 @@ def token() -> None:
 @token.command()
 @click.argument("name")
 @click.option("--handlers", metavar="A,B", multiple=True, help="It may enqueue only these.")
+@click.option("--max-priority", type=int, metavar="N", help="The highest it may set; by default 0.")
+@click.option("--max-pending", type=int, metavar="N", help="The most pending jobs NAME may have.")
 @click.option("--operator", is_flag=True, help="It sees and does everything, and signs in.")
 @click.option("--metrics", is_flag=True, help="It may only read /metrics.")
-def create(name: str, handlers: tuple[str, ...], operator: bool, metrics: bool) -> None:
+def create(
+    name: str, handlers: tuple[str, ...], operator: bool, metrics: bool, **limits: int | None
+) -> None:
     """Print a new token, once. Its jobs are owned by NAME, and it sees no others."""
     if bool(handlers) + operator + metrics > 1:
         raise InvalidValue("Give only one of --handlers, --operator and --metrics.")
+    if (operator or metrics) and any(limit is not None for limit in limits.values()):
+        raise InvalidValue(
+            "--max-priority and --max-pending do not go with --operator or --metrics."
+        )
     role = Role.OPERATOR if operator else Role.METRICS if metrics else Role.APPLICATION
     names = [each.strip() for listed in handlers for each in listed.split(",")]
-    say(connect().session.perform(tokens.create(name, role, names or None)))
+    say(connect().session.perform(tokens.create(name, role, names or None, **limits)))
 
 
 @token.command("list")
@@ -39,10 +47,20 @@ def list_tokens(as_json: bool) -> None:
         print_json(found)
     elif found:
         rows = [
-            (t.id, t.name, t.role, local_time(t.created_at), t.handlers and ", ".join(t.handlers))
+            (
+                t.id,
+                t.name,
+                t.role,
+                local_time(t.created_at),
+                t.max_priority,
+                t.max_pending,
+                t.handlers and ", ".join(t.handlers),
+            )
             for t in found
         ]
-        click.echo(table(("ID", "NAME", "ROLE", "CREATED", "HANDLERS"), rows, right=("ID",)))
+        limits = ("MAX PRIORITY", "MAX PENDING")
+        headings = ("ID", "NAME", "ROLE", "CREATED", *limits, "HANDLERS")
+        click.echo(table(headings, rows, right=("ID", *limits)))
     else:
         say("There are no tokens. Make one with `queued token create NAME`.")
 

@@ -36,11 +36,16 @@ class _Base(Generic[S]):
         database = find_database(None if config is None else Path(config), dsn, schema)
         self.session: S = self._session_type(database, max_connections)
         self.owner: str | None = None
+        self.tenant: str | None = None
 
-    def as_owner(self, owner: str) -> Self:
-        """Returns a client that sees only this owner's jobs, without their errors and history."""
+    def as_owner(self, owner: str, *, tenant: str | None = None) -> Self:
+        """Returns a client that sees only this owner's jobs, without their errors and history.
+
+        With `tenant`, every job that it enqueues has that tenant.
+        """
         confined = copy.copy(self)
         confined.owner = calls.own(self, checked_text(owner, "owner"))
+        confined.tenant = calls.own_tenant(self, tenant)
         return confined
 
 

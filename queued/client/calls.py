@@ -35,6 +35,7 @@ class Caller(Protocol):
     """The client that an operation runs for."""
 
     owner: str | None  # if set, the caller can reach only this owner's jobs
+    tenant: str | None  # if set, every job that it enqueues has this tenant
 
 
 def own(caller: Caller, owner: str | None) -> str | None:
@@ -42,6 +43,22 @@ def own(caller: Caller, owner: str | None) -> str | None:
     if caller.owner is not None and owner not in (None, caller.owner):
         raise InvalidValue("This client is confined to another owner.", "owner")
     return caller.owner or owner
+
+
+def own_tenant(caller: Caller, tenant: str | None) -> str | None:
+    """Returns the tenant to use. A caller that has a tenant may not name another."""
+    as_text({"tenant": tenant})
+    if caller.tenant is not None and tenant not in (None, caller.tenant):
+        raise InvalidValue("This client is confined to another tenant.", "tenant")
+    return caller.tenant or tenant
+
+
+def _calling_job(caller: Caller) -> calling_job.CallingJob:
+    """The running job. A caller's own tenant takes the place of the one that it would inherit."""
+    job = calling_job.find()
+    if caller.tenant is None:
+        return job
+    return job._replace(inherited={**job.inherited, "tenant": caller.tenant})
 
 
 def enqueue(
@@ -65,7 +82,7 @@ def enqueue_all(
     """Stores jobs of any names and options, all or none, and returns their ids in order."""
     if not isinstance(jobs, Iterable):
         raise InvalidValue("jobs must be a list of queued.NewJob.", "jobs")
-    running = calling_job.find()
+    running = _calling_job(caller)
     groups: list[store.JobGroup] = []
     characters = 0
     for position, job in enumerate(jobs):
@@ -88,13 +105,13 @@ def enqueue_all(
 
 def submit(caller: Caller, name: str, encoded: list[str], options: Options) -> Operation[list[int]]:
     """Stores a job for each payload that is already encoded as JSON."""
-    texts, from_job = options_here(options)
+    texts, from_job = options_here(caller, options)
     return submit_text(caller, name, encoded, texts, from_job, options.get("connection"))
 
 
-def options_here(options: Options) -> tuple[dict[str, str], int | None]:
+def options_here(caller: Caller, options: Options) -> tuple[dict[str, str], int | None]:
     """Returns the options as text, with those inherited, and the id of the running job, if any."""
-    job = calling_job.find()
+    job = _calling_job(caller)
     return as_text(inherit({**options, "connection": None}, job.inherited)), job.id
 
 
@@ -105,6 +122,7 @@ def submit_text(
     texts: Mapping[str, str],
     from_job: int | None = None,
     connection: object = None,
+    max_pending: int | None = None,
 ) -> Operation[list[int]]:
     """Like `submit`, for options that `as_text` has converted, perhaps in another process.
 
@@ -117,13 +135,14 @@ def submit_text(
     checked_text(name, "name")
     if not encoded:
         return []
-    return (yield from store.submit(name, encoded, texts, connection, from_job))
+    return (yield from store.submit(name, encoded, texts, connection, from_job, max_pending))
 
 
 def _confined(caller: Caller, texts: Mapping[str, str]) -> Mapping[str, str]:
     if caller.owner is None:
         return texts
-    return {**texts, **as_text({"owner": own(caller, texts.get("owner"))}), "confined": "true"}
+    owner, tenant = own(caller, texts.get("owner")), own_tenant(caller, texts.get("tenant"))
+    return {**texts, **as_text({"owner": owner, "tenant": tenant}), "confined": "true"}
 
 
 def get(caller: Caller, job_id: int) -> Operation[Job]:
@@ -147,6 +166,7 @@ def jobs(
     state: State | str | None = None,
     name: str | None = None,
     owner: str | None = None,
+    tenant: str | None = None,
     since: datetime | timedelta | str | None = None,
     error: str | None = None,
     before: int | None = None,
@@ -155,7 +175,7 @@ def jobs(
     """Returns the newest jobs that match. For the next page, pass the last id as `before`."""
     if error is not None and caller.owner is not None:
         raise InvalidValue("Only operators can search errors.", "error")
-    selection = select(state, name, own(caller, owner), since, error, before)
+    selection = select(state, name, own(caller, owner), since, error, before, tenant)
     checked_integer(limit, "limit", 1, 1_000_000)
     return (yield from store.find(selection, limit, diagnostics=caller.owner is None))
 
@@ -167,6 +187,7 @@ def select(
     since: datetime | timedelta | str | None = None,
     error: str | None = None,
     before: int | None = None,
+    tenant: str | None = None,
 ) -> Selection:
     """Checks a user's filters, and returns them as a Selection."""
     if state is not None and str(state).lower() not in list(State):
@@ -179,6 +200,7 @@ def select(
         state=None if state is None else State(state.lower()),
         name=None if name is None else checked_text(name, "name"),
         owner=None if owner is None else checked_text(owner, "owner"),
+        tenant=None if tenant is None else checked_text(tenant, "tenant"),
         since=since,
         error=None if error is None else checked_text(error, "error", 2000),
         before=None if before is None else checked_integer(before, "before", 1, MAX_ID),

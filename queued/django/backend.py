@@ -43,6 +43,7 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
     supports_priority = True
 
     owner: str | None = None  # Required by `calls.Caller`. The backend can reach all jobs.
+    tenant: str | None = None
 
     def __init__(self, alias: str, params: Mapping[str, Any]) -> None:
         super().__init__(alias, params)

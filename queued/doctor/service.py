@@ -38,8 +38,8 @@ def daemons(health: Health) -> Iterator[Finding]:
 
 def backlog(current: Status, health: Health) -> Iterator[Finding]:
     for paused in current.pauses:
-        summary = f"{paused.name} has been paused since {paused.paused_at:%Y-%m-%d %H:%M %Z}."
-        fix = f"Run `queued resume {shlex.quote(paused.name)}`."
+        summary = f"{paused.subject} has been paused since {paused.paused_at:%Y-%m-%d %H:%M %Z}."
+        fix = f"Run `{paused.resume_command}`."
         yield Finding("pauses", Severity.WARNING, summary, fix)
     if not health.live_daemons:
         return  # No name is served, and the check of the daemons has reported why.

@@ -21,6 +21,7 @@ class JobRecord(NamedTuple):
     isolated: bool = False  # It must not be prefetched or share a process.
     meta: dict[str, str] | None = None
     start_by: float | None = None  # When it expires, on the monotonic clock.
+    tenant: str | None = None
 
 
 @dataclass

@@ -31,6 +31,7 @@ from queued.supervisor.cluster.state_dir import StateDir
 from queued.supervisor.dispatcher import Dispatcher
 from queued.supervisor.job_monitor import monitor_jobs
 from queued.supervisor.maintenance.conflicts import WarnOfConflicts, handler_definition
+from queued.supervisor.maintenance.moved_handlers import warn_of_unpaused
 from queued.supervisor.maintenance.schedules import definition
 from queued.supervisor.maintenance.tasks import CountWaiting
 from queued.supervisor.outcome_writer import OutcomeWriter
@@ -249,10 +250,12 @@ class Daemon:
             except QueuedError as error:
                 log.error("daemon.reload_failed", error=str(error))
                 raise
+            old = self._config
             self._apply(config, routes)
             write = log.warning if needs_restart else log.info
             write("daemon.reloaded", handlers=list(handlers), needs_restart=needs_restart)
-            return {"needs_restart": needs_restart, "handlers": len(routes)}
+            unpaused = await warn_of_unpaused(old, config, self._for_passes)
+            return {"needs_restart": needs_restart, "handlers": len(routes), "unpaused": unpaused}
 
     def _needs_restart(self, config: Config) -> list[str]:
         changed = {

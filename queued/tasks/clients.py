@@ -32,7 +32,7 @@ def _like(given: AnyClient | None, kind: Any) -> Any:
     if given is None:
         return _shared(kind, _default_database(*map(os.environ.get, _LOCATING_VARIABLES)))
     client = copy.copy(_shared(kind, given.session.database))
-    client.owner = given.owner
+    client.owner, client.tenant = given.owner, given.tenant
     return client
 
 

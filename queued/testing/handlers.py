@@ -35,6 +35,7 @@ class Circumstances(TypedDict, total=False):
     attempt: int
     max_attempts: int
     owner: str | None
+    tenant: str | None
     meta: Mapping[str, str]
     middleware: Sequence[Handler]
     retry_on: Sequence[str]
@@ -99,6 +100,7 @@ class _Attempt:
         details = {
             "attempt": attempt,
             "owner": given.get("owner"),
+            "tenant": given.get("tenant") or given.get("owner"),
             "meta": checked_meta(given.get("meta", {})),
             "parents": encode(parents, "results"),
         }

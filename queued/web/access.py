@@ -41,6 +41,16 @@ class ApiCaller:
             allowed = ", ".join(self.token.handlers or ())
             raise HTTPException(403, f"name: this token may enqueue and retry only {allowed}.")
 
+    def priority(self, wanted: int | None) -> int | None:
+        """The priority of a new job. The default is lowered to the token's limit, if need be."""
+        if wanted is None:
+            return self.token.capped(0) or None
+        if self.token.capped(wanted) != wanted:
+            raise HTTPException(
+                403, f"priority: this token may set at most {self.token.max_priority}."
+            )
+        return wanted
+
 
 async def _caller(
     request: Request, services: Shared, _for_the_schema: Annotated[object, Depends(_bearer)]

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 from dataclasses import asdict, replace
 from itertools import accumulate
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
@@ -16,9 +16,10 @@ from queued.client import calls
 from queued.errors import InvalidValue, QueuedError, WrongState
 from queued.job import Job, State
 from queued.meta import checked_meta, with_trace
+from queued.options import Options
 from queued.store.queue import jobs
 from queued.store.reports import job_summaries, output
-from queued.values import MAX_BYTES, MAX_DEPTH
+from queued.values import MAX_BYTES, MAX_DEPTH, encode
 from queued.web.access import Calling
 from queued.web.limits import read_body
 from queued.web.services import Shared
@@ -34,7 +35,7 @@ _MEANINGS = {
     409: "The job's state forbids it.",
     413: "The body is too large.",
     422: "A field is wrong, and nothing was stored.",
-    429: "The token reads too often, or has too many streams open. See Retry-After.",
+    429: "The token reads too often, or has too many streams or pending jobs. See Retry-After.",
     503: "The database is unavailable.",
 }
 
@@ -58,7 +59,7 @@ def json_response(
     "",
     status_code=202,
     response_model=Job | Stored,
-    responses=_errors(400, 413),
+    responses=_errors(400, 413, 429),
     openapi_extra={
         "requestBody": {
             "required": True,
@@ -66,13 +67,19 @@ def json_response(
         }
     },
 )
-async def enqueue(request: Request, caller: Calling) -> Response:
+async def enqueue(request: Request, caller: Calling, services: Shared) -> Response:
     """Stores a job. The answer is 202 only once it is committed."""
     new = _new_job(await read_body(request, MAX_BODY_BYTES), caller)
     # Only this header, whose form is fixed, so that an owner cannot put text into `meta`.
     trace = {"traceparent": request.headers.get("traceparent", "")}
     new["meta"] = with_trace(new["meta"] or {}, trace) or None
-    job_id = await caller.client.enqueue(**new)
+    name, payload = new.pop("name"), encode(new.pop("payload"))
+    texts, _ = calls.options_here(caller.client, cast(Options, new))
+    submit = calls.submit_text(
+        caller.client, name, [payload], texts, max_pending=caller.token.max_pending
+    )
+    async with services.backlog_turn(caller.token):
+        [job_id] = await services.perform(submit)
     try:
         job = (await caller.client.get(job_id)).to_dict()
     except QueuedError:  # the job is stored; after an error the caller would resend it
@@ -101,6 +108,7 @@ def _new_job(body: bytes, caller: Calling) -> dict[str, Any]:
         raise HTTPException(403, "tenant: only operators can set it.")
     given = dict(NewJob.model_validate(parsed))
     caller.require_handler(given["name"])
+    given["priority"] = caller.priority(given["priority"])
     return given | {"owner": given["owner"] or caller.token.name}
 
 
@@ -184,11 +192,16 @@ async def cancel_job(id: int, caller: Calling) -> Response:
     return json_response(stopped(job).to_dict())
 
 
-@router.post("/{id}/retry", response_model=Job, responses=_errors(404, 409))
-async def retry_job(id: int, caller: Calling) -> Response:
+@router.post("/{id}/retry", response_model=Job, responses=_errors(404, 409, 429))
+async def retry_job(id: int, caller: Calling, services: Shared) -> Response:
     """Runs a failed or cancelled job again, and answers with the new job. It does so once."""
-    caller.require_handler((await caller.client.get(id)).name)
-    job = await caller.client.get(await caller.client.retry(id))
+    failed, token = await caller.client.get(id), caller.token
+    caller.require_handler(failed.name)
+    async with services.backlog_turn(token):
+        new_id = await services.perform(
+            jobs.retry(id, token.capped(failed.priority), token.max_pending)
+        )
+    job = await caller.client.get(new_id)
     return json_response(job.to_dict(), 200, _location(job.id))
 
 

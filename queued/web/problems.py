@@ -10,7 +10,14 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from queued.errors import CommitUnknown, InvalidValue, JobNotFound, QueuedError, WrongState
+from queued.errors import (
+    BacklogFull,
+    CommitUnknown,
+    InvalidValue,
+    JobNotFound,
+    QueuedError,
+    WrongState,
+)
 from queued.logs import log
 
 FORESEEN = (QueuedError, HTTPException, RequestValidationError, ValidationError, ClientDisconnect)
@@ -41,6 +48,8 @@ def problem_of(error: Exception) -> Problem:
             return Problem(404, str(error))
         case WrongState():
             return Problem(409, str(error))
+        case BacklogFull():
+            return Problem(429, str(error), headers={"Retry-After": "5"})
         case CommitUnknown():
             log.warning("web.unavailable", error=str(error))
             return Problem(

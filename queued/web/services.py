@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+from collections import defaultdict
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Annotated, TypeVar
 
@@ -12,6 +14,7 @@ from queued.client import AsyncClient
 from queued.config.locate import Database
 from queued.errors import QueuedError
 from queued.logs import log
+from queued.store.admin.tokens import Token
 from queued.store.driver.statement import Operation
 from queued.store.queue.jobs import Selection
 from queued.store.reports import failures, status, trends
@@ -42,10 +45,16 @@ class Services:
         self.failures = CachedQuery(
             lambda: self.perform(failures.by_error(Selection(retried=False), FAILURE_GROUPS))
         )
+        self._backlog_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tasks: list[asyncio.Task[None]] = []
 
     async def perform(self, operation: Operation[T]) -> T:
         return await self.client.session.perform(operation)
+
+    def backlog_turn(self, token: Token) -> AbstractAsyncContextManager[object]:
+        """PostgreSQL checks an owner's max_pending for one request at a time. The others wait
+        here, so that they do not take the connections that other owners need."""
+        return nullcontext() if token.max_pending is None else self._backlog_locks[token.name]
 
     def start(self) -> None:
         self._tasks = [asyncio.create_task(each) for each in (self.streams.run(), self._sample())]

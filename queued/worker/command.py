@@ -78,6 +78,7 @@ class Command:
             "QUEUED_JOB_NAME": job.name,
             "QUEUED_ATTEMPT": str(job.attempt),
             "QUEUED_CANCEL_FILE": job.cancel_file,
+            "QUEUED_TENANT": job.tenant or "",
             "QUEUED_META": json.dumps(job.meta),
             INHERITED_VARIABLE: json.dumps(job.inherited_options),
             **{key.upper(): job.meta[key] for key in TRACE_KEYS if key in job.meta},

@@ -44,6 +44,7 @@ class JobContext:
         self.attempt = record.attempt
         self.max_attempts = record.max_attempts
         self.owner = record.owner
+        self.tenant = record.tenant
         self.meta = dict(record.meta or {})
         self._record = record
         self._daemon = daemon

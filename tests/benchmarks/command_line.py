@@ -19,6 +19,15 @@ def seed_bad_night(trial):
     daemon.enqueue(trial.sql, trial.lab.scaled(2_000_000))
 
 
+def seed_tenants(trial):
+    daemon.install(trial, CONFIG)
+    trial.sql.execute(
+        "select count(queued.submit('noop', array_fill('{}'::text, array[20]),"
+        " tenant => 'tenant:' || mod(n, %s))) from generate_series(1, %s) n",
+        (trial.lab.scaled(10_000), trial.lab.scaled(100_000)),
+    )
+
+
 def import_queued(lab):
     with lab.trial() as trial:
         seconds = [float(trial.run(sys.executable, "-c", TIMED_IMPORT)) for _ in range(3)]
@@ -56,6 +65,14 @@ SECTIONS = [
         [
             Row(f"queued {words}", partial(command, words, seed=seed_bad_night), _within(1000))
             for words in ("status", "jobs", "jobs --state failed", "jobs --by-error", "show ID")
+        ]
+        + [
+            Row(
+                f"queued {words}, 10,000 tenants",
+                partial(command, words, seed=seed_tenants),
+                _within(1000),
+            )
+            for words in ("status --by-tenant", "jobs --tenant tenant:7")
         ],
     ),
 ]

@@ -1,5 +1,6 @@
 """The last release stores jobs of every kind and is killed. This one migrates, and runs them on."""
 
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -172,7 +173,7 @@ def test_every_job_survives_the_upgrade_and_runs_on(old_app, released):
 
     done = app.cli("migrate")
     assert done.returncode == 0, done.stderr
-    assert "Step 4 of 8: finished jobs.\n" in done.stderr
+    assert re.search(r"Step 4 of \d+: finished jobs.\n", done.stderr)
     assert contents(app.dsn, "job_stats") == before
     assert story.count("queued.job_state where isolated") == 1
     as_role = make_conninfo(app.dsn, user=role)

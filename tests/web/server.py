@@ -22,9 +22,11 @@ class Server(ExitStack):
         self.url = self.process.wait_for("web.ready")["url"]
         self.anyone = self.caller(None)
 
-    def token(self, name, role="application", handlers=None):
+    def token(self, name, role="application", handlers=None, **limits):
         with queued.Client(self.dsn) as client:
-            return client.session.perform(tokens.create(name, tokens.Role(role), handlers))
+            return client.session.perform(
+                tokens.create(name, tokens.Role(role), handlers, **limits)
+            )
 
     def caller(self, token):
         return self.enter_context(
@@ -38,8 +40,8 @@ class Server(ExitStack):
             )
         )
 
-    def as_(self, name, role="application", handlers=None):
-        return self.caller(self.token(name, role, handlers))
+    def as_(self, name, role="application", handlers=None, **limits):
+        return self.caller(self.token(name, role, handlers, **limits))
 
     def follow(self, caller, job_id):
         """The jobs of an event stream, which is open when this returns."""

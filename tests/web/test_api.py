@@ -11,7 +11,8 @@ from tests.web.server import Server, enqueue
 BOOM = {"code": "raise ValueError('secret-marker')"}
 
 
-def test_a_job_is_stored_with_its_options_and_its_payload_unchanged(ana, client):
+def test_a_job_is_stored_with_its_options_and_its_payload_unchanged(server, client):
+    ana = server.as_("ana", max_priority=10)
     payload = {"z": [1e22, 2**70, None], "a": "ñ\U0001f600"}
     options = {"priority": 3, "max_attempts": 7, "run_at": "2100-01-01T01:00:00+01:00"}
     response = ana.post("/api/jobs", json={"name": "work", "payload": payload, **options})

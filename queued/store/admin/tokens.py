@@ -10,8 +10,9 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
 from queued.errors import InvalidValue
+from queued.options import MAX_PRIORITY
 from queued.store.driver.statement import Operation, Statement, execute, number_array
-from queued.values import checked_text
+from queued.values import checked_integer, checked_text
 
 SIGN_IN_LASTS = timedelta(days=7)
 
@@ -33,22 +34,51 @@ class Token:
     role: Role
     handlers: list[str] | None
     created_at: datetime
+    max_priority: int | None  # None means no limit, here and in max_pending
+    max_pending: int | None
 
     def may_enqueue(self, name: str) -> bool:
         return self.handlers is None or name in self.handlers
 
+    def capped(self, priority: int) -> int:
+        """The priority, or the highest that the token may set if that is lower."""
+        return priority if self.max_priority is None else min(priority, self.max_priority)
 
-def create(name: str, role: Role, handlers: Sequence[str] | None = None) -> Operation[str]:
-    """Creates a token and returns its secret, which is not stored."""
+
+def create(
+    name: str,
+    role: Role,
+    handlers: Sequence[str] | None = None,
+    max_priority: int | None = None,
+    max_pending: int | None = None,
+) -> Operation[str]:
+    """Creates a token and returns its secret, which is not stored.
+
+    The limits are for an application's token, whose `max_priority` is 0 by default.
+    """
     if not checked_text(name, "name").isprintable():
         raise InvalidValue("A token's name must not hold control characters.", "name")
     if handlers is not None:
         handlers = sorted({checked_text(each, "Each handler's name") for each in handlers})
+    if role is Role.APPLICATION:
+        max_priority = checked_integer(
+            max_priority or 0, "max_priority", -MAX_PRIORITY, MAX_PRIORITY
+        )
+    if max_pending is not None:
+        checked_integer(max_pending, "max_pending", 1, 1_000_000)
     secret = f"queued_{secrets.token_urlsafe(32)}"  # the prefix helps scanners to spot a leak
     yield Statement(
-        "insert into queued.token (name, role, handlers, digest)"
-        " values (%(name)s, %(role)s, %(handlers)s::text[], %(digest)s)",
-        {"name": name, "role": role.value, "handlers": handlers, "digest": _digest(secret)},
+        "insert into queued.token (name, role, handlers, digest, max_priority, max_pending)"
+        " values (%(name)s, %(role)s, %(handlers)s::text[], %(digest)s,"
+        " %(max_priority)s::integer, %(max_pending)s::integer)",
+        {
+            "name": name,
+            "role": role.value,
+            "handlers": handlers,
+            "digest": _digest(secret),
+            "max_priority": max_priority,
+            "max_pending": max_pending,
+        },
         repeatable=False,
     )
     return secret
@@ -112,12 +142,13 @@ def sign_out(key: str) -> Operation[None]:
 
 def _find(where: str, **params: object) -> Operation[list[Token]]:
     rows = yield from execute(
-        f"select id, name, role, handlers, created_at from queued.token where {where} order by id",
+        "select id, name, role, handlers, created_at, max_priority, max_pending"
+        f" from queued.token where {where} order by id",
         **params,
     )
     return [
-        Token(token_id, name, Role(role), handlers, created_at.astimezone(UTC))
-        for token_id, name, role, handlers, created_at in rows
+        Token(token_id, name, Role(role), handlers, created_at.astimezone(UTC), *limits)
+        for token_id, name, role, handlers, created_at, *limits in rows
     ]
 
 

@@ -14,6 +14,7 @@ from psycopg.waiting import Ready, Wait
 from queued.config import private
 from queued.config.locate import OLDEST_POSTGRESQL, Database
 from queued.errors import (
+    BacklogFull,
     CommitUnknown,
     DatabaseError,
     DatabaseUnavailable,
@@ -265,6 +266,8 @@ def refusal(sqlstate: str, reason: str, column: str | None, schema: str) -> Queu
         return ConstraintViolated(f"{reason}.", column)
     if sqlstate.startswith(("22", "54")):  # bad data, or a limit passed
         return InvalidValue(f"{reason}.", column)
+    if sqlstate == "QD429":  # from queued.within_backlog
+        return BacklogFull(f"{reason}.")
     if sqlstate == "42501":
         return DatabaseError(
             f"This database role may not do that ({reason}). `queued grant ROLE` lets a role "

@@ -22,6 +22,7 @@ _CONDITIONS = {
     "state": "state = %(state)s::queued.state",
     "name": "name = %(name)s",
     "owner": "owner = %(owner)s",
+    "tenant": "tenant = %(tenant)s",
     "error": "strpos(lower(last_error), lower(%(error)s)) > 0",
     "before": "id < %(before)s",
     "retried": "(retried_as is not null) = %(retried)s",
@@ -34,12 +35,13 @@ _COLUMNS = [f"{name}::text" if name in _AS_TEXT else name for name in _FIELDS]
 
 
 @lru_cache
-def _submit_sql(options: tuple[str, ...]) -> str:
+def _submit_sql(options: tuple[str, ...], is_limited: bool) -> str:
     named = "".join(f", {name} => %({name})s::text::{_OPTION_TYPES[name]}" for name in options)
-    return (
-        "select array_to_string(queued.submit("
-        f"%(name)s::text, string_to_array(%(payloads)s::text, chr(10)){named}), ',')"
-    )
+    ids = f"queued.submit(%(name)s::text, string_to_array(%(payloads)s::text, chr(10)){named})"
+    if is_limited:
+        checked = "queued.within_backlog(id, %(max_pending)s::integer)"
+        ids = f"array(select {checked} from unnest({ids}) id)"
+    return f"select array_to_string({ids}, ',')"
 
 
 def submit(
@@ -48,12 +50,17 @@ def submit(
     options: Mapping[str, str],
     connection: object,
     from_job: int | None = None,
+    max_pending: int | None = None,
 ) -> Operation[list[int]]:
-    """Stores jobs in one statement. It sends and returns only text, so any driver can run it."""
+    """Stores jobs in one statement. It sends and returns only text, so any driver can run it.
+
+    It raises BacklogFull if their owner would have more than `max_pending` pending jobs.
+    """
     options = _with_caller(options, from_job)
+    limit = {} if max_pending is None else {"max_pending": str(max_pending)}
     [[ids]] = yield Statement(
-        _submit_sql(tuple(options)),
-        {"name": name, "payloads": "\n".join(payloads), **options},
+        _submit_sql(tuple(options), bool(limit)),
+        {"name": name, "payloads": "\n".join(payloads), **options, **limit},
         repeatable=False,
         connection=connection,
         timeout_s=30 + len(payloads) / 1000,
@@ -63,7 +70,7 @@ def submit(
 
 
 def _with_caller(options: Mapping[str, str], from_job: int | None) -> Mapping[str, str]:
-    if from_job is not None and "unique_key" in options:
+    if from_job is not None and ("unique_key" in options or "owner" in options):
         return {**options, "caller": str(from_job)}
     return options
 
@@ -114,6 +121,7 @@ class Selection:
     before: int | None = None  # an id, for paging
     final: bool | None = None
     retried: bool | None = None
+    tenant: str | None = None
 
     @property
     def finality(self) -> set[bool]:
@@ -171,7 +179,9 @@ def narrowed(selection: Selection, limit: int) -> Operation[Selection]:
 
     The client cannot use this, because a granted role may read only the view.
     """
-    plain = Selection(name=selection.name, owner=selection.owner, before=selection.before)
+    plain = Selection(
+        name=selection.name, owner=selection.owner, tenant=selection.tenant, before=selection.before
+    )
     if selection != plain:
         return selection
     return replace(selection, ids=(yield from _newest_ids(selection, limit, "queued.job")))
@@ -261,10 +271,11 @@ def cancel(ids: Sequence[int], by: str | None, *, force: bool) -> Operation[list
     return list(asked)
 
 
-def retry(job_id: int, priority: int | None) -> Operation[int]:
+def retry(job_id: int, priority: int | None, max_pending: int | None = None) -> Operation[int]:
     [[new_id, problem]] = yield Statement(
-        "select * from queued.retry(%(id)s::bigint, %(priority)s::integer, null)",
-        {"id": job_id, "priority": priority},
+        "select queued.within_backlog(new_job, %(max_pending)s::integer), problem"
+        " from queued.retry(%(id)s::bigint, %(priority)s::integer, null)",
+        {"id": job_id, "priority": priority, "max_pending": max_pending},
         repeatable=False,
     )
     if problem:

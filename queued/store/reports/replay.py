@@ -18,7 +18,8 @@ def read(job_id: int) -> Operation[Replay | None]:
     rows = yield from execute(
         "select name, payload::text, date_part('epoch', run_at), json_build_object("
         "  'attempt', greatest(attempts + (state = 'pending')::integer, 1),"
-        "  'max_attempts', max_attempts, 'owner', owner, 'meta', meta, 'parents', results),"
+        "  'max_attempts', max_attempts, 'owner', owner, 'meta', meta, 'tenant', tenant,"
+        "  'parents', results),"
         " array(select unnest(after) except select unnest(found) order by 1)"
         " from queued.jobs j, lateral ("
         "  select json_object_agg(id, result)::text, array_agg(id) from queued.jobs"

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from queued.store.driver.statement import Operation, execute
-from queued.store.queue.pauses import Paused, pauses
+from queued.store.queue.pauses import Kind, Paused, names, pauses
+from queued.store.reports import tenants
 from queued.store.reports.daemons import DaemonStatus, daemons, queues_of
 from queued.store.reports.job_stats import Finished, totals
 
@@ -64,7 +65,9 @@ def status() -> Operation[Status]:
     finished = yield from totals(RECENT)
     known = yield from daemons()
     paused = yield from pauses()
-    paused_names = {pause.name for pause in paused}
+    if names(paused, Kind.TENANT):  # Its jobs wait on purpose, so the queue is not behind.
+        waited = yield from tenants.oldest_unpaused_due_s()
+        live = {name: replace(each, oldest_due_s=waited.get(name)) for name, each in live.items()}
     served = {name for daemon in known if daemon.alive for name in daemon.handlers}
     handlers = []
     for name in sorted({*live, *failures, *finished, *served}):
@@ -73,7 +76,7 @@ def status() -> Operation[Status]:
             HandlerStatus(
                 name,
                 queues,
-                is_paused(name, queues, paused_names),
+                is_paused(name, queues, paused),
                 live.get(name, Backlog()),
                 failures.get(name, 0),
                 finished.get(name, Finished()),
@@ -83,9 +86,11 @@ def status() -> Operation[Status]:
     return Status(handlers, known, paused, unserved)
 
 
-def is_paused(handler: str, queues: list[str], paused_names: set[str]) -> bool:
+def is_paused(handler: str, queues: list[str], paused: list[Paused]) -> bool:
     """Whether the handler itself is paused, or every queue that serves it is."""
-    return handler in paused_names or (bool(queues) and paused_names.issuperset(queues))
+    return handler in names(paused, Kind.HANDLER) or (
+        bool(queues) and names(paused, Kind.QUEUE).issuperset(queues)
+    )
 
 
 def backlogs() -> Operation[dict[str, Backlog]]:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from enum import StrEnum
 
 from queued.store.driver.statement import Operation, execute
-from queued.store.queue.pauses import pauses
+from queued.store.queue.pauses import Kind, pauses
 from queued.store.reports.daemons import broken_handlers, daemons, queues_of
 from queued.store.reports.tenant_limits import reached_limits
 from queued.units import format_duration
@@ -47,14 +47,14 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
     rows = yield from execute(
         """select name, date_part('epoch', due_at - now()), parents, predecessors, first_in_line,
             serial_key, schedule, is_limited, debounce_key, debounce_until - now(),
-            expires_at <= now()
+            expires_at <= now(), (select tenant from queued.job where id = %(id)s)
         from queued.pending_waits where id = %(id)s""",
         id=job_id,
     )
     if not rows:
         return []
     name, due_in_s, parents, predecessors, first, key, schedule, limited = rows[0][:8]
-    debounce_key, max_delay_left, has_expired = rows[0][8:11]
+    debounce_key, max_delay_left, has_expired, tenant = rows[0][8:]
     if has_expired:
         return [Wait(Reason.EXPIRED, "a daemon to cancel it: it has expired, and will not start")]
     serving = [each for each in (yield from daemons()) if each.alive and name in each.handlers]
@@ -82,9 +82,11 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
     elif first:
         words = f'the end of job {first}, since jobs of the schedule "{schedule}" do not overlap'
         waits.append(Wait(Reason.SCHEDULE, words, [first]))
+    its_names = {Kind.HANDLER: [name], Kind.QUEUE: queues, Kind.TENANT: [tenant]}
     for paused in (yield from pauses()):
-        if paused.name in (name, *queues):
-            words = f"the end of a pause: `queued resume {paused.name}`"
+        if any(paused.holds(kind) and paused.name in its_names[kind] for kind in Kind):
+            pause = f"its {paused.kind}'s pause" if paused.kind else "a pause"
+            words = f"the end of {pause}: `{paused.resume_command}`"
             waits.append(Wait(Reason.PAUSE, words))
     waits += [Wait(Reason.TENANT_LIMIT, words) for words in (yield from reached_limits(job_id))]
     if not queues:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from fastapi import APIRouter, Request, Response
 
+from queued.errors import InvalidValue
 from queued.job import State
 from queued.logs import log
 from queued.store.queue import bulk, pauses
@@ -34,16 +35,30 @@ async def retry(job_id: int, _: OwnForm, operator: SignedIn, services: Shared) -
 
 @router.post("/pause")
 async def pause(form: OwnForm, operator: SignedIn, services: Shared) -> Response:
-    if await services.perform(pauses.pause(form.get("name", ""))):
-        log.info("web.paused", by=operator.name, name=form["name"])
+    kind = await _kind(services, form)
+    if await services.perform(pauses.pause(form.get("name", ""), kind)):
+        log.info("web.paused", by=operator.name, name=form["name"], kind=kind)
     return go_to(form.get("next"))
 
 
 @router.post("/resume")
 async def resume(form: OwnForm, operator: SignedIn, services: Shared) -> Response:
-    if await services.perform(pauses.resume(form.get("name", ""))):
-        log.info("web.resumed", by=operator.name, name=form["name"])
+    kind = await _kind(services, form)
+    if await services.perform(pauses.resume(form.get("name", ""), kind)):
+        log.info("web.resumed", by=operator.name, name=form["name"], kind=kind)
     return go_to(form.get("next"))
+
+
+async def _kind(services: Services, form: Mapping[str, str]) -> pauses.Kind | None:
+    """A name that is not shared stands for both kinds, as it does in `queued pause NAME`."""
+    if "kind" not in form:
+        return None
+    if form["kind"] not in list(pauses.Kind):
+        raise InvalidValue(f"kind must be one of: {', '.join(pauses.Kind)}.", "kind")
+    kind = pauses.Kind(form["kind"])
+    if kind is pauses.Kind.TENANT or await services.perform(pauses.is_shared(form.get("name", ""))):
+        return kind
+    return None
 
 
 @router.get("/retry")

@@ -22,7 +22,7 @@ from queued.web.dashboard import charts
 from queued.web.dashboard.rendering import render
 from queued.web.dashboard.sign_in import SignedIn
 from queued.web.dashboard.verdict import verdicts
-from queued.web.services import FAILURE_GROUPS, Services, Shared
+from queued.web.services import FAILURE_GROUPS, Shared
 from queued.web.shapes import Filters
 
 router = APIRouter()
@@ -37,7 +37,7 @@ async def overview(
     shown = charts.PERIODS[period]
     reading = await services.status.latest()
     groups = (await services.failures.latest()).value
-    paused = await _paused(services)
+    paused = await services.perform(pauses.pauses())
     handlers = [
         _with_pause(each, paused) for each in reading.value.handlers if handler in ("", each.name)
     ]
@@ -54,7 +54,7 @@ async def overview(
         periods=charts.PERIODS,
         handler=handler,
         handlers=handlers,
-        paused=paused,
+        paused=pauses.names(paused, pauses.Kind.HANDLER),
         age_s=reading.age_s,
         behind_s=BEHIND_S,
         verdicts=verdicts(health),
@@ -70,11 +70,7 @@ async def overview(
     )
 
 
-async def _paused(services: Services) -> set[str]:
-    return {pause.name for pause in await services.perform(pauses.pauses())}
-
-
-def _with_pause(handler: HandlerStatus, paused: set[str]) -> HandlerStatus:
+def _with_pause(handler: HandlerStatus, paused: list[pauses.Paused]) -> HandlerStatus:
     """A pause must show at once, though the cached status may be seconds old."""
     return replace(handler, paused=is_paused(handler.name, handler.queues, paused))
 
@@ -108,7 +104,10 @@ async def jobs(request: Request, _: SignedIn, services: Shared) -> Response:
         jobs=found[:page_size],
         has_more=len(found) > page_size,
         is_first=not filters.pop("before", None),
-        filters={key: filters.get(key, "") for key in ("state", "name", "owner", "since", "error")},
+        filters={
+            key: filters.get(key, "")
+            for key in ("state", "name", "owner", "tenant", "since", "error")
+        },
         problem=problem,
         states=list(State),
     )
@@ -141,6 +140,6 @@ async def daemons_and_schedules(request: Request, _: SignedIn, services: Shared)
         "daemons.html",
         daemons=known,
         slots=slots,
-        paused=await _paused(services),
+        paused=pauses.names(await services.perform(pauses.pauses()), pauses.Kind.QUEUE),
         schedules=schedules,
     )

@@ -14,6 +14,7 @@ create table queued.pending (
     has_state boolean not null default false,  -- A claim must read its job_state and its expiry.
     is_checked boolean not null default false,  -- Its writer knows that it has no other stage.
     name text collate "C" not null,
+    owner text collate "C" not null default '',
     tenant text collate "C" not null default ''
 ) with (
     -- Every row dies soon, so vacuum by count. Never truncate, which locks producers out.
@@ -104,11 +105,12 @@ from queued.live
 where max_attempts is distinct from own_max_attempts or started_at is not null or solo;
 
 insert into queued.pending (id, due_at, wait_state, rank, bytes, may_prefetch, has_state, name,
-    tenant)
+    owner, tenant)
 select id, greatest(run_at, created_at),
     case when gate < 'scheduled' then 'blocked' else gate::text end::queued.wait_state,
     -priority, bytes, not solo and own_max_attempts is distinct from 1,
-    exists (select from queued.job_state s where s.id = live.id), name, coalesce(owner, '')
+    exists (select from queued.job_state s where s.id = live.id), name,
+    coalesce(owner, ''), coalesce(owner, '')
 from queued.live where claim is null;
 
 insert into queued.claimed (token, daemon_id, started_at, max_attempts, at_most_once, name, host,

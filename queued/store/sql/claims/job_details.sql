@@ -1,7 +1,7 @@
 -- The fields of JobRecord that a plain job leaves at their defaults, as a JSON object.
 create function queued.job_details(
     job_id bigint, max_attempts integer, handler_max_attempts integer, owner text,
-    parents bigint[], bytes integer, has_state boolean, meta jsonb
+    parents bigint[], bytes integer, has_state boolean, meta jsonb, tenant text
 ) returns text language plpgsql stable
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
@@ -24,5 +24,6 @@ begin
         'attempt', state.attempts + 1, 'isolated', state.isolated, 'owner', owner,
         'run_at', date_part('epoch', state.run_at), 'parents', results, 'meta', meta,
         'start_by', expires_in_s,  -- The daemon adds the time on its own clock.
+        'tenant', tenant,
         'max_attempts', greatest(state.attempts + 1, coalesce(max_attempts, handler_max_attempts))));
 end $$;

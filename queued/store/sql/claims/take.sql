@@ -46,13 +46,15 @@ begin
         string_agg(case
             when has_state or after is not null then queued.job_details(t.id, max_attempts,
                 lines[array_position(handlers, t.name)].max_attempts, owner, after, bytes, has_state,
-                meta)
-            when owner is null and max_attempts is null and meta is null then 'null'
-            else json_build_object('owner', owner, 'max_attempts', max_attempts, 'meta', meta)::text
+                meta, j.tenant)
+            when owner is null and max_attempts is null and meta is null
+                then coalesce('{"tenant":' || to_json(j.tenant)::text || '}', 'null')
+            else json_build_object('owner', owner, 'max_attempts', max_attempts, 'meta', meta,
+                'tenant', j.tenant)::text
             end, ',')
     into ids, names, run_ats, payloads, details
     from (select * from taken order by coalesce(  -- Slices are flat, as in remove_claimed.
             (select places[:])[width_bucket(id, (select sorted_ids[:]))], rank), due_at, id) t,
-        lateral (select run_at, payload, payload_bytes, owner, max_attempts, after, meta
+        lateral (select run_at, payload, payload_bytes, owner, max_attempts, after, meta, tenant
                  from queued.job where id = t.id offset 0) j;
 end $$;

@@ -23,12 +23,12 @@ begin
     from unnest(results) group by outcome is not null;
 
     insert into queued.pending (id, due_at, wait_state, rank, bytes, may_prefetch, has_state, name,
-        tenant, is_checked, expires_at)
+        tenant, is_checked, expires_at, owner)
     select j.id, due_at, queued.wait_state_at(due_at), -j.priority,
         queued.bytes_to_claim(j.payload_bytes, j.after),
         j.max_attempts is distinct from 1 and s.isolated is not true,
         s.id is not null or j.expires_at is not null, j.name, coalesce(j.tenant, ''), true,
-        j.expires_at
+        j.expires_at, coalesce(j.owner, '')
     from unnest(results) r
     cross join lateral (select * from queued.job where id = r.id offset 0) j
     left join lateral (select * from queued.job_state where id = r.id offset 0) s on true

@@ -33,19 +33,21 @@ begin
     with stored as (
         insert into queued.job (id, created_at, run_at, retry_of, priority, max_attempts, name,
             owner, unique_key, serial_key, after, schedule_key, meta, tenant, expires_at,
-            debounce_key, debounce_until, debounce_version, payload, payload_bytes)
+            debounce_key, debounce_until, debounce_version, has_own_keys, payload, payload_bytes)
         select coalesce(new.id, nextval('queued.job_id')), statement_timestamp(), new.run_at,
             new.retry_of, new.priority, new.max_attempts, new.name, new.owner, new.unique_key,
             new.serial_key, new.after, new.schedule_key, new.meta, new.tenant, new.expires_at,
-            new.debounce_key, new.debounce_until, new.debounce_version, body::json, bytes
+            new.debounce_key, new.debounce_until, new.debounce_version, new.has_own_keys,
+            body::json, bytes
         from (select body, queued.payload_bytes(body) as bytes
               from (select unnest(payloads) as body) given offset 0) checked
         returning id, payload_bytes
     ), waiting as (
         insert into queued.pending (id, due_at, wait_state, rank, bytes, may_prefetch, name,
-            tenant, is_checked, expires_at, has_state)
+            tenant, is_checked, expires_at, has_state, owner)
         select id, due_at, waits, -new.priority, payload_bytes, new.max_attempts is distinct from 1,
-            new.name, coalesce(new.tenant, ''), true, new.expires_at, new.expires_at is not null
+            new.name, coalesce(new.tenant, ''), true, new.expires_at, new.expires_at is not null,
+            coalesce(new.owner, '')
         from stored
     )
     select array_agg(id) into ids from stored;

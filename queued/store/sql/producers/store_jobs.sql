@@ -10,7 +10,7 @@ create function queued.store_jobs(
 ) returns bigint[] language plpgsql as $$
 declare
     new queued.job;
-    scope text := case when confined then owner else '' end || chr(31);
+    scope text := chr(31);
 begin
     if name is null or name = '' or length(name) > 200 then
         perform queued.refuse('name', 'name must be 1 to 200 characters long.');
@@ -39,6 +39,12 @@ begin
     end if;
     if meta is not null then
         new.meta := queued.checked_meta(meta);
+    end if;
+    if confined or owner is not null and caller is not null
+        and queued.inherits_own_keys(caller, owner)
+    then
+        new.has_own_keys := true;
+        scope := owner || scope;
     end if;
     new.name := name;
     new.max_attempts := max_attempts;
