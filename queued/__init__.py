@@ -18,6 +18,7 @@ from queued.errors import (
     JobFailed,
     JobNotFound,
     QueuedError,
+    ScheduleNotFound,
     SchemaError,
     WaitTimeout,
     WrongState,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from queued.job import Attempt, Job, State
     from queued.new_job import NewJob
     from queued.outcome import Fail, Response, Wait, fail, success, wait
+    from queued.schedule import StoredSchedule
     from queued.tasks.handle import TaskHandle
     from queued.tasks.task import Task, task
     from queued.worker.context import JobContext
@@ -52,8 +54,10 @@ __all__ = [
     "NewJob",
     "QueuedError",
     "Response",
+    "ScheduleNotFound",
     "SchemaError",
     "State",
+    "StoredSchedule",
     "Task",
     "TaskHandle",
     "Wait",
@@ -72,6 +76,7 @@ _LAZY = {
     "Attempt": "queued.job",
     "Job": "queued.job",
     "State": "queued.job",
+    "StoredSchedule": "queued.schedule",
     "Response": "queued.outcome",
     "fail": "queued.outcome",
     "success": "queued.outcome",

@@ -27,6 +27,10 @@ class JobNotFound(QueuedError, LookupError):
     """There is no such job, or it is another owner's."""
 
 
+class ScheduleNotFound(QueuedError, LookupError):
+    """There is no such schedule, or it is another owner's."""
+
+
 class WrongState(QueuedError):
     """The job's state forbids what was asked."""
 

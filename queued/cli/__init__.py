@@ -36,7 +36,7 @@ COMMANDS = {
     "purge": ("changes", "Delete finished jobs."),
     "pause": ("pauses", "Stop starting the jobs of a handler, a queue or a tenant."),
     "resume": ("pauses", "End a pause."),
-    "schedules": ("schedules", "Show when each schedule runs next."),
+    "schedules": ("schedules", "Show when each schedule runs next; add, remove or run one."),
     "serve": ("serve", "Serve the HTTP API, the dashboard and metrics."),
     "token": ("tokens", "Create, list and revoke the tokens of `queued serve`."),
     "doctor": ("doctor", "Find what is wrong with this installation, and the fix."),

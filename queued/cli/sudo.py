@@ -13,18 +13,18 @@ from queued.cli.options import named_config
 from queued.errors import ConfigError
 
 _STAY_ROOT = {"dev", "install", "completion", "man"}
-_NEED_NO_DATABASE = {"call", "check", "reload", "ping", "schedules"}
+_NEED_NO_DATABASE = {"call", "check", "reload", "ping"}
 _LOOK_FROM_INSIDE = {"check", "doctor"}
 
 
 def leave_root_before(command: click.Command, name: str) -> None:
     """Drops root after the options are parsed, so that the files they name are opened as root."""
     callback: Callable[..., Any] | None = command.callback
-    if callback is None or name in _STAY_ROOT or isinstance(command, click.Group):
+    if callback is None or name in _STAY_ROOT:
         return
 
     def as_the_service(**options: Any) -> Any:
-        if os.geteuid() == 0:
+        if os.geteuid() == 0 and not click.get_current_context().invoked_subcommand:
             _leave_root(name)
         return callback(**options)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from queued.client import calls
+from queued.client import calls, schedules
 from queued.config.locate import find_database
 from queued.store.driver.session import AsyncSession, Session
 from queued.store.driver.statement import Operation
@@ -20,7 +20,15 @@ T = TypeVar("T")
 S = TypeVar("S", Session, AsyncSession)
 
 
-class _Base(Generic[S]):
+class _Caller(Generic[S]):
+    """What an operation needs from the object whose method it is."""
+
+    session: S
+    owner: str | None
+    tenant: str | None
+
+
+class _Base(_Caller[S]):
     _session_type: type[S]
 
     def __init__(
@@ -34,7 +42,7 @@ class _Base(Generic[S]):
         """Connects on first use. The DSN defaults to $QUEUED_DSN, and then to the config file's."""
         checked_integer(max_connections, "max_connections", 1, 10_000)
         database = find_database(None if config is None else Path(config), dsn, schema)
-        self.session: S = self._session_type(database, max_connections)
+        self.session = self._session_type(database, max_connections)
         self.owner: str | None = None
         self.tenant: str | None = None
 
@@ -51,9 +59,9 @@ class _Base(Generic[S]):
 
 def _blocking(
     call: Callable[Concatenate[calls.Caller, P], Operation[T]],
-) -> Callable[Concatenate[Client, P], T]:
+) -> Callable[Concatenate[_Caller[Session], P], T]:
     @functools.wraps(call)
-    def method(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def method(client: _Caller[Session], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return client.session.perform(call(client, *args, **kwargs))
 
     return method
@@ -61,12 +69,41 @@ def _blocking(
 
 def _awaiting(
     call: Callable[Concatenate[calls.Caller, P], Operation[T]],
-) -> Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]]:
+) -> Callable[Concatenate[_Caller[AsyncSession], P], Coroutine[Any, Any, T]]:
     @functools.wraps(call)
-    async def method(client: AsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def method(client: _Caller[AsyncSession], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await client.session.perform(call(client, *args, **kwargs))
 
     return method
+
+
+class _Part(_Caller[S]):
+    """A group of a client's methods. It shares the client's session and confinement."""
+
+    def __init__(self, client: _Caller[S]) -> None:
+        self.session = client.session
+        self.owner = client.owner
+        self.tenant = client.tenant
+
+
+class Schedules(_Part[Session]):
+    """`client.schedules`: makes, reads and deletes schedules at run time."""
+
+    put = _blocking(schedules.put)
+    get = _blocking(schedules.get)
+    list = _blocking(schedules.find)
+    delete = _blocking(schedules.delete)
+    run = _blocking(schedules.run)
+
+
+class AsyncSchedules(_Part[AsyncSession]):
+    """`Schedules` for asyncio."""
+
+    put = _awaiting(schedules.put)
+    get = _awaiting(schedules.get)
+    list = _awaiting(schedules.find)
+    delete = _awaiting(schedules.delete)
+    run = _awaiting(schedules.run)
 
 
 class Client(_Base[Session]):
@@ -82,6 +119,11 @@ class Client(_Base[Session]):
     wait = _blocking(calls.wait)
     cancel = _blocking(calls.cancel)
     retry = _blocking(calls.retry)
+
+    @property
+    def schedules(self) -> Schedules:
+        """The schedules that this client may see."""
+        return Schedules(self)
 
     def close(self) -> None:
         """Closes the client's connections."""
@@ -107,6 +149,11 @@ class AsyncClient(_Base[AsyncSession]):
     wait = _awaiting(calls.wait)
     cancel = _awaiting(calls.cancel)
     retry = _awaiting(calls.retry)
+
+    @property
+    def schedules(self) -> AsyncSchedules:
+        """The schedules that this client may see."""
+        return AsyncSchedules(self)
 
     async def close(self) -> None:
         """Closes the client's connections."""

@@ -28,7 +28,7 @@ from queued.values import (
     encode_each,
 )
 
-_NO_PAYLOAD: Any = {}
+NO_PAYLOAD: Any = {}
 
 
 class Caller(Protocol):
@@ -62,7 +62,7 @@ def _calling_job(caller: Caller) -> calling_job.CallingJob:
 
 
 def enqueue(
-    caller: Caller, name: str, payload: object = _NO_PAYLOAD, **options: Unpack[Options]
+    caller: Caller, name: str, payload: object = NO_PAYLOAD, **options: Unpack[Options]
 ) -> Operation[int]:
     """Stores a job and returns its id."""
     [job_id] = yield from submit(caller, name, [encode(payload)], options)

@@ -60,6 +60,12 @@ def text(value: object) -> str:
     return value.strip()
 
 
+def tenant(value: object) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= 200 or {"\0", "\x1f"} & set(value):
+        raise ValueError("must be text of 1 to 200 characters, without NUL or U+001F.")
+    return value
+
+
 def flag(value: object) -> bool:
     if not isinstance(value, bool):
         raise ValueError("must be true or false, without quotes.")

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from queued.config import locate, state_dirs
 from queued.config.env_file import read_env_file
 from queued.config.files import TABLES, Key, Mistakes, Table, read_toml, spell, suggest
+from queued.config.schedules import ZONE_WITHOUT_CRON
 from queued.config.settings import (
     DEFAULT_QUEUE,
     Config,
@@ -281,8 +282,7 @@ class _Loader:
             self._require_defined("handlers", schedule.handler, section, "handler")
         self._require_one(section, "cron", "every", 'cron = "30 2 * * *"')
         if schedule.every and schedule.timezone != "UTC":
-            fix = "has no effect on every, which counts in UTC: remove it, or use cron."
-            self.mistakes.add(section.file, (*section.key, "timezone"), fix)
+            self.mistakes.add(section.file, (*section.key, "timezone"), ZONE_WITHOUT_CRON)
         return schedule
 
     def _require_one(self, section: _Section, usual: str, other: str, example: str) -> None:

@@ -215,6 +215,9 @@ class Schedule(Settings):
     priority: Annotated[int, plain(whole_number(-(10**9), 10**9))] = _setting(
         0, "The job's priority. Higher starts first."
     )
+    tenant: Annotated[str | None, plain(checks.tenant)] = _setting(
+        None, "The tenant whose share the job uses."
+    )
 
     def next_after(self, moment: datetime) -> datetime:
         """The first slot later than `moment`, in UTC."""
@@ -262,6 +265,7 @@ class Config:
     # Gives the handlers of the tasks. It is None once `supervisor.with_tasks` has added them.
     pending_tasks: Callable[[Sequence[DeclaredTask]], dict[str, Handler]] | None
     flags: Flags = Flags()
+    fires_schedules: bool = True  # False in a test's drain
 
     @property
     def file(self) -> Path | None:

@@ -19,7 +19,11 @@ from queued.supervisor.cluster.recovery import Recovery
 from queued.supervisor.cluster.state_dir import StateDir
 from queued.supervisor.dispatcher import Dispatcher
 from queued.supervisor.events import JobsClaimed
-from queued.supervisor.maintenance.schedules import FireSchedules
+from queued.supervisor.maintenance.schedules import (
+    FireConfigSchedules,
+    FireRuntimeSchedules,
+    MarkRemovedSchedules,
+)
 from queued.supervisor.maintenance.tasks import CancelExpired, DeleteExpired, Promote, Task, Unblock
 from queued.supervisor.outcome_writer import OutcomeWriter
 from queued.supervisor.polling import (
@@ -66,6 +70,7 @@ class ClaimPass:
         self._writer = writer
         self._recovery = recovery
         self._cancel_expired, self._promote, self._unblock = CancelExpired(), Promote(), Unblock()
+        self._runtime_schedules = FireRuntimeSchedules(lease)
         self._lasting_tasks = [self._cancel_expired, self._promote, self._unblock, *extra_tasks]
         self._tasks: list[Task] = []
         self._pollers: dict[str, QueuePoller] = {}
@@ -78,8 +83,13 @@ class ClaimPass:
 
     def configure(self, config: Config, queues: list[str], served: Mapping[str, Handler]) -> None:
         self._poll_interval_s = config.daemon.poll_interval.total_seconds()
+        schedule_tasks = [
+            FireConfigSchedules(config, self._lease),
+            MarkRemovedSchedules(config, self._lease),
+            self._runtime_schedules,
+        ]
         self._tasks = [
-            FireSchedules(config, self._lease.database_time),
+            *(schedule_tasks if config.fires_schedules else ()),
             *self._lasting_tasks,
             DeleteExpired(config.retention),
         ]
@@ -300,6 +310,7 @@ class ClaimPass:
         self._recovery.expect(deadlines.stale_in_s, now)
         self._promote.expect(deadlines.due_in_s, now)
         self._cancel_expired.expect(deadlines.expiry_in_s, now)
+        self._runtime_schedules.expect(deadlines.slot_in_s, now)
         if deadlines.unblocks:
             self._unblock.expect(0, now)
         for (handler, rate), age_s in zip(

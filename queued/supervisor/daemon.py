@@ -22,6 +22,7 @@ from queued.errors import ConfigError, QueuedError
 from queued.logs import log
 from queued.protocol import DAEMON_MARKER
 from queued.store.queue import leases
+from queued.store.queue.schedules import definition
 from queued.supervisor import control, events
 from queued.supervisor.claim_pass import ClaimPass
 from queued.supervisor.claimed import Route
@@ -32,7 +33,6 @@ from queued.supervisor.dispatcher import Dispatcher
 from queued.supervisor.job_monitor import monitor_jobs
 from queued.supervisor.maintenance.conflicts import WarnOfConflicts, handler_definition
 from queued.supervisor.maintenance.moved_handlers import warn_of_unpaused
-from queued.supervisor.maintenance.schedules import definition
 from queued.supervisor.maintenance.tasks import CountWaiting
 from queued.supervisor.outcome_writer import OutcomeWriter
 from queued.supervisor.polling import PassEvent

@@ -24,6 +24,7 @@ def without_waiting(config: Config) -> Config:
         config,
         handlers={name: each.model_copy(update=_AT_ONCE) for name, each in config.handlers.items()},
         schedules={},  # what a test finds must not depend on the time of day
+        fires_schedules=False,
     )
 
 

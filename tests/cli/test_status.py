@@ -71,13 +71,11 @@ def test_show_names_the_running_job_that_had_the_unique_key(shell):
 
 
 def test_show_names_the_job_of_the_same_schedule_that_a_retry_waits_for(shell):
-    def fire():
-        [[job_id]] = shell.sql(
-            "select job_id from queued.fire('nightly', 'd', now(), now(), 'ok', '{}', 0, false)"
-        )
-        return job_id
+    shell.client.schedules.put("nightly", "ok", cron="@daily")
 
-    fire()  # This only registers the schedule.
+    def fire():
+        return shell.client.schedules.run("nightly")
+
     shell.client.cancel(cancelled := fire())
     earlier = fire()
     retried = shell.client.retry(cancelled)

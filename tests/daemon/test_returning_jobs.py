@@ -35,16 +35,15 @@ def test_a_schedule_fires_after_its_handler_is_renamed_with_a_job_in_backoff(app
 
 
 def test_the_retries_of_a_schedule_that_forbids_overlap_run_one_at_a_time(app, client, sql):
-    fire = "select job_id from queued.fire('tick', 'd', now(), now(), 'work', %s, 0, false)"
-    payload, failures = '{"seconds": 0.05}', []
-    sql(fire, payload)  # A new schedule does not fire for the past.
+    client.schedules.put("tick", "work", cron="@yearly", payload={"seconds": 0.05})
+    failures = []
     for _ in range(4):
-        failures += sql(fire, payload)[0]
+        failures.append(client.schedules.run("tick"))
         unblock_all(sql)
         claim_all(sql)
         finish(sql, failures[-1:], "failed")
     retries = [client.retry(job_id) for job_id in failures]
-    assert sql(fire, payload) == [(retries[0],)]
+    assert sql("select * from queued.run_schedule(null, 'tick')") == [(retries[0], False)]
     app.run("work")
     client.wait(retries[-1], 30)
     assert [entry["event"] for entry in app.trace()] == ["start", "end"] * 4

@@ -184,6 +184,7 @@ def read_large_payloads(jobs: JobList) -> Operation[None]:
 
 class Deadlines(NamedTuple):
     due_in_s: float | None  # until the next job falls due
+    slot_in_s: float | None  # until a schedule that was made at run time is due
     unblocks: bool  # Some jobs may have stopped waiting for others.
     stale_in_s: float | None  # until another daemon has been silent for too long
     oldest_permits_s: list[float | None]  # for each of `rated`, then of `rated_per_tenant`
@@ -196,8 +197,8 @@ def next_deadlines(
 ) -> Operation[Deadlines]:
     """With `listen_s`, it also asks producers to send notifications for that long."""
     [row] = yield from call(
-        "select due_in_s, unblocks, stale_in_s, oldest_permits_s, was_listening, expiry_in_s"
-        " from queued.next_deadlines(%(daemon)s, %(listen)s, %(rated)s::text[],"
+        "select due_in_s, slot_in_s, unblocks, stale_in_s, oldest_permits_s, was_listening,"
+        " expiry_in_s from queued.next_deadlines(%(daemon)s, %(listen)s, %(rated)s::text[],"
         " %(rated_per_tenant)s::text[])",
         daemon=daemon_id,
         listen=listen_s,

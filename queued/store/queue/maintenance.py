@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from queued.job import State
@@ -54,29 +54,3 @@ def count_waiting(limit: int) -> Operation[int]:
         limit=limit,
     )
     return int(count)
-
-
-class Slot(NamedTuple):
-    schedule: str
-    definition: str
-    written_at: datetime
-    due: datetime
-    handler: str
-    payload: str
-    priority: int
-    overlap: bool
-
-
-class Firing(NamedTuple):
-    answer: str  # fired, overlap, done (by another daemon, or nothing was due), early, superseded
-    job_id: int | None
-    previous_slot: datetime
-
-
-def fire(slot: Slot) -> Operation[Firing]:
-    [row] = yield from execute(
-        "select * from queued.fire(%(schedule)s, %(definition)s, %(written_at)s, %(due)s,"
-        " %(handler)s, %(payload)s, %(priority)s, %(overlap)s)",
-        **slot._asdict(),
-    )
-    return Firing(*row)

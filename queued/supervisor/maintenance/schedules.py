@@ -1,36 +1,54 @@
-"""Enqueues the slots of schedules. Every daemon tries; the schedule's row lets one succeed."""
+"""The tasks that find due schedules, in the config and in the database, and have them fired."""
 
 from __future__ import annotations
 
-import hashlib
 import time
-from collections.abc import Callable
 from datetime import datetime, timedelta
 from math import inf
 
 from queued.config.settings import Config, Schedule
 from queued.logs import log
-from queued.store.queue import maintenance
+from queued.store.queue import schedules
 from queued.supervisor.cluster.connection import SupervisorConnection
+from queued.supervisor.cluster.lease import Lease
+from queued.supervisor.maintenance.firing import fire
 from queued.supervisor.maintenance.tasks import Task
-from queued.values import encode
 
-_MAX_SKIPS_COUNTED = 1000
-
-
-def definition(schedule: Schedule) -> str:
-    times = f"{schedule.cron or schedule.every} {schedule.timezone}"
-    rest = encode([schedule.handler, schedule.payload, schedule.priority, schedule.overlap])
-    return f"{times}|{hashlib.sha256(rest.encode()).hexdigest()[:16]}"
+_SOON = timedelta(seconds=0.1)
 
 
-class FireSchedules(Task):
+def _recheck_interval(config: Config) -> timedelta:
+    """How often to look whether another daemon, which has other schedules, has gone."""
+    return min(config.daemon.stale_after / 4, timedelta(seconds=15))
+
+
+class FireRuntimeSchedules(Task):
+    """Fires the schedules that were made at run time. The pass's deadlines say when one is due."""
+
+    name = "schedules"
+    BATCH_SIZE = 100  # Jobs are claimed between batches, and one takes about 25 ms.
+
+    def __init__(self, lease: Lease) -> None:
+        super().__init__()
+        self._lease = lease
+
+    async def run(self, connection: SupervisorConnection, now: float) -> bool:
+        batch = await connection.perform(schedules.due(self.BATCH_SIZE))
+        answers = await fire(connection, batch, self._lease.database_time())
+        # "done" alone means that our estimate of the database's clock has not reached the slot.
+        progressed = any(answer != "done" for answer in answers)
+        return self._did(progressed, more=progressed, now=now)
+
+
+class FireConfigSchedules(Task):
+    """At each slot of the config's schedules, stores the definition and fires it if it rules."""
+
     name = "schedules"
 
-    def __init__(self, config: Config, database_time: Callable[[], datetime]) -> None:
+    def __init__(self, config: Config, lease: Lease) -> None:
         super().__init__()
         self._config = config
-        self._database_time = database_time
+        self._database_time = lease.database_time
         self._next: dict[str, datetime] = {}
         self._superseded_slots: dict[str, datetime] = {}
 
@@ -49,44 +67,47 @@ class FireSchedules(Task):
     async def _fire(
         self, connection: SupervisorConnection, schedule: Schedule, moment: datetime
     ) -> bool:
-        due = schedule.last_at_or_before(moment)
-        slot = maintenance.Slot(
-            schedule.name,
-            definition(schedule),
-            self._config.modified_at,
-            due,
-            schedule.handler,
-            encode(schedule.payload),
-            schedule.priority,
-            schedule.overlap,
-        )
-        firing = await connection.perform(maintenance.fire(slot))
-        early = firing.answer == "early"
-        self._next[schedule.name] = (
-            moment + timedelta(seconds=0.1) if early else schedule.next_after(moment)
-        )
-        fields = {"schedule": schedule.name, "handler": schedule.handler, "slot": due.isoformat()}
-        if firing.answer == "overlap":
-            reason = f"job {firing.job_id} of an earlier slot is still live"
-            log.warning("schedule.skipped", **fields, count=1, reason=reason)
-        elif firing.answer == "superseded":
+        name, handler = schedule.name, schedule.handler
+        defining = schedules.define(schedule, self._config.modified_at, moment)
+        standing, last_slot = await connection.perform(defining)
+        answers = []
+        if standing == "replaced":
+            log.warning("schedule.replaced", schedule=name, handler=handler)
+        if standing == "superseded":
+            self._log_superseded(schedule, schedule.last_at_or_before(moment))
+            answers = [standing]
+        elif standing != "locked":
+            every_s = schedule.every.total_seconds() if schedule.every else None
+            times = (schedule.cron, every_s, schedule.timezone, last_slot)
+            due = schedules.DueSchedule("", name, handler, *times)
+            answers = await fire(connection, [due], moment)
+        self._next[name] = schedule.next_after(moment) if answers else moment + _SOON
+        if answers in (["superseded"], ["failed"]):
             # The daemon whose definition rules may be dead, or go before the next slot.
-            again = moment + min(self._config.daemon.stale_after / 4, timedelta(seconds=15))
-            self._next[schedule.name] = min(self._next[schedule.name], again)
-            if self._superseded_slots.get(schedule.name) != due:
-                log.info("schedule.superseded", **fields)
-            self._superseded_slots[schedule.name] = due
-        elif firing.answer == "fired":
-            if missed := _slots_between(schedule, firing.previous_slot, due):
-                log.warning(
-                    "schedule.skipped", **fields, count=missed, reason="no daemon was there"
-                )
-            log.info("schedule.fired", **fields, job_id=firing.job_id)
-        return firing.answer == "fired"
+            self._next[name] = min(self._next[name], moment + _recheck_interval(self._config))
+        return "fired" in answers
+
+    def _log_superseded(self, schedule: Schedule, slot: datetime) -> None:
+        if self._superseded_slots.get(schedule.name) != slot:
+            fields = {"schedule": schedule.name, "handler": schedule.handler}
+            log.info("schedule.superseded", **fields, slot=slot.isoformat())
+        self._superseded_slots[schedule.name] = slot
 
 
-def _slots_between(schedule: Schedule, after: datetime, before: datetime) -> int:
-    count = 0
-    while count < _MAX_SKIPS_COUNTED and (after := schedule.next_after(after)) < before:
-        count += 1
-    return count
+class MarkRemovedSchedules(Task):
+    """Notes which schedules have left the config, so that their absence is not seen as downtime."""
+
+    name = "schedules"
+
+    def __init__(self, config: Config, lease: Lease) -> None:
+        super().__init__()
+        self._config = config
+        self._lease = lease
+
+    async def run(self, connection: SupervisorConnection, now: float) -> bool:
+        marking = schedules.mark_removed(self._lease.daemon_id, self._config.schedules)
+        others_have_more = await connection.perform(marking)
+        # An old daemon that starts later can define one too, so this never stops altogether.
+        gap_s = _recheck_interval(self._config).total_seconds() if others_have_more else 300
+        self.due_at = now + gap_s
+        return False

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
 
 from fastapi import APIRouter, Request, Response
 
 from queued.client import calls
-from queued.config.settings import Schedule
+from queued.config.schedules import stored_times
 from queued.errors import InvalidValue
 from queued.health import BEHIND_S, assess
 from queued.job import State
-from queued.store.queue import pauses
+from queued.store.queue import pauses, schedules
 from queued.store.queue.jobs import Selection
 from queued.store.reports import daemons, job_summaries, trends, waiting
-from queued.store.reports.schedules import registered_schedules
 from queued.store.reports.status import HandlerStatus, is_paused
 from queued.web.dashboard import charts
 from queued.web.dashboard.rendering import render
@@ -26,6 +24,7 @@ from queued.web.services import FAILURE_GROUPS, Shared
 from queued.web.shapes import Filters
 
 router = APIRouter()
+MAX_SCHEDULES = 100  # of those made at run time
 
 
 @router.get("/")
@@ -128,18 +127,24 @@ async def daemons_and_schedules(request: Request, _: SignedIn, services: Shared)
     for daemon in living:
         for queue, concurrency in daemon.queues.items():
             slots[queue] = slots.get(queue, 0) + concurrency
-    schedules = []
-    for entry in await services.perform(registered_schedules()):
-        times = Schedule.model_construct(
-            name=entry.name, handler="", cron=entry.cron, every=entry.every, timezone=entry.timezone
-        )
-        is_kept = any(entry.name in daemon.schedules for daemon in living)
-        schedules.append((entry, times.describe(), is_kept and times.next_after(datetime.now(UTC))))
+    configured = await services.perform(schedules.find(in_config=True))
+    made = await services.perform(schedules.find(in_config=False, limit=MAX_SCHEDULES + 1))
+    listed = []
+    for entry in configured + made[:MAX_SCHEDULES]:
+        try:
+            words = (
+                entry.problem or stored_times(entry.cron, entry.every, entry.timezone).describe()
+            )
+        except InvalidValue as error:
+            words = str(error)
+        is_kept = any(entry.name in each.schedules or not entry.in_config for each in living)
+        listed.append((entry, words, is_kept and entry.next_slot))
     return render(
         request,
         "daemons.html",
         daemons=known,
         slots=slots,
         paused=pauses.names(await services.perform(pauses.pauses()), pauses.Kind.QUEUE),
-        schedules=schedules,
+        schedules=listed,
+        has_more_schedules=len(made) > MAX_SCHEDULES,
     )

@@ -12,4 +12,6 @@ begin
     execute format('grant select on queued.jobs to %I', grantee);
     execute format('grant execute on function queued.submit, queued.enqueue, queued.cancel, '
         'queued.cancel_many, queued.running_ids, queued.enqueue_v1 to %I', grantee);
+    execute format('grant execute on function queued.put_schedule, queued.list_schedules, '
+        'queued.delete_schedule, queued.run_schedule to %I', grantee);
 end $$;

@@ -3,7 +3,7 @@
 -- whether they were being sent already. A busy daemon that is alone switches them off.
 create function queued.next_deadlines(
     asker bigint, listen_s float8, rated text[], rated_per_tenant text[],
-    out due_in_s float8, out unblocks boolean, out stale_in_s float8,
+    out due_in_s float8, out slot_in_s float8, out unblocks boolean, out stale_in_s float8,
     out oldest_permits_s float8[], out was_listening boolean, out expiry_in_s float8
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
@@ -18,6 +18,9 @@ begin
     )) - now_s;
     expiry_in_s := date_part('epoch', (
         select expires_at from queued.pending where expires_at is not null order by 1 limit 1
+    )) - now_s;
+    slot_in_s := date_part('epoch', (
+        select next_slot from queued.schedule where definition is null order by next_slot limit 1
     )) - now_s;
     unblocks := (select true from queued.recheck order by tries, job_id limit 1) is not null;
     select count(*), min(case when condemned is not null then 0
