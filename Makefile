@@ -26,7 +26,7 @@ test: postgresql lint build/django/installed
 test-slow: postgresql
 	@.ci/install-missing $(HEAVY_NEEDS)
 	$(BIN)/pytest -n 3 -m 'not slow' $(HEAVY) $(ARGS)
-	$(BIN)/pytest -m slow tests/store tests/chaos tests/acceptance tests/integrations $(ARGS)
+	$(BIN)/pytest -m slow tests/store tests/daemon tests/chaos tests/acceptance tests/integrations $(ARGS)
 
 chaos: postgresql
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -1,4 +1,4 @@
-"""The listing of `queued schedules`: the config's schedules, joined with what the database knows."""
+"""The listing of `queued schedules`: the config's schedules, and what the database knows."""
 
 from __future__ import annotations
 

@@ -19,6 +19,7 @@ from . import (
     preload,
     producers,
     reactions,
+    schedules,
     side_by_side,
     steady,
     tasks,
@@ -48,6 +49,7 @@ MODULES = (
     web,
     features,
     debounce,
+    schedules,
     steady,
     upgrade,
 )

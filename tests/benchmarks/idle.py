@@ -13,12 +13,13 @@ STATEMENTS = """
 """
 
 
-def idle(lab):
+def idle(lab, prepare=lambda trial: None):
     # A server of its own, since counting statements would tax every other measurement.
     counting = {"shared_preload_libraries": "pg_stat_statements"}
     with Lab.open(lab.scale, lab.limit_seconds, counting) as own, own.trial() as trial:
         trial.sql.execute("create extension pg_stat_statements")
         daemon.install(trial)
+        prepare(trial)
         supervisor = daemon.start(trial)
         daemon.drain_warm(trial, 1000)
         time.sleep(lab.scaled(5, at_least=1))

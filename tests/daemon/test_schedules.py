@@ -83,6 +83,7 @@ def test_owners_share_no_names_and_no_lines_even_through_a_granted_role(dsn, sql
     assert asyncio.run(delete()) == ["ann", "cy"]
 
 
+@pytest.mark.slow
 def test_each_catches_up_once_among_two_daemons_and_bad_ones_stop_no_other(app, client, sql):
     for number in range(120):  # more than a batch
         client.schedules.put(f"s{number}", "echo", cron="@yearly", payload=number, tenant="acme")
@@ -111,6 +112,7 @@ def test_each_catches_up_once_among_two_daemons_and_bad_ones_stop_no_other(app, 
     assert client.schedules.get("slow", owner="ann").last_job_at == job.run_at
 
 
+@pytest.mark.slow
 def test_a_config_takes_a_name_and_does_not_fire_for_the_time_it_was_removed(app, client, sql):
     client.schedules.put("nightly", "other", every="1000d")
     owned = client.schedules.put("nightly", "other", every="1000d", owner="ann")

@@ -141,6 +141,8 @@ def store_jobs_that_no_daemon_has_seen(story):
 def contents(dsn, stats):
     sources = {name: f"queued.{name}" for name in ("jobs", *KEPT)}
     sources |= {"stats": f"queued.{stats}", "mine": "mine"}
+    columns = "name, definition, defined_at, last_slot, last_job_id"  # all that schema 1 has
+    sources["schedule"] = f"(select {columns} from queued.schedule)"
     return {
         name: run(dsn, f"select row_to_json(t)::text from {source} t order by 1")
         for name, source in sources.items()

@@ -1,4 +1,4 @@
-"""Fires due schedules, wherever they were made. Every daemon tries, and the row lets one succeed."""
+"""Fires due schedules, wherever they were made. Every daemon tries; the row lets one succeed."""
 
 from __future__ import annotations
 

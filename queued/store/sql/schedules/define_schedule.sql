@@ -26,7 +26,7 @@ begin
     then
         -- If the config has not been written since, nobody removed the schedule from it: only the
         -- daemons that have this config were away, so the schedule catches up.
-        known := queued.write_schedule('', schedule_name, settings, body,
+        select last into known.last_slot from queued.write_schedule('', schedule_name, settings, body,
             starts_now => known.is_removed and known.defined_at <> written_at);
     end if;
     seen := known.last_slot;

@@ -1,7 +1,8 @@
 -- Enqueues a job of a schedule whose row the caller has locked. If that would be a forbidden
--- overlap, it returns the live job instead.
+-- overlap, it returns the live job instead. A parameter of the table's own type would keep
+-- `pg_restore --clean` of an older backup from dropping the table.
 create function queued.enqueue_scheduled(
-    schedule queued.schedule, due timestamptz, out job_id bigint, out is_new boolean
+    schedule record, due timestamptz, out job_id bigint, out is_new boolean
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$

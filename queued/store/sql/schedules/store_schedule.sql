@@ -34,7 +34,8 @@ begin
     if is_new or known.definition is not null then
         perform queued.refuse_config_name(schedule_name);
     end if;
-    known := queued.write_schedule(schedule_owner, schedule_name, settings, body, known.is_removed);
+    select upcoming into known.next_slot
+    from queued.write_schedule(schedule_owner, schedule_name, settings, body, known.is_removed);
     -- Daemons look at their deadlines every two seconds, so a later slot needs no notification.
     if known.next_slot < clock_timestamp() + interval '5 seconds' then
         perform queued.wake('');
