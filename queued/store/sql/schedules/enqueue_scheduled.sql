@@ -28,6 +28,7 @@ begin
         new.priority := schedule.priority;
         new.owner := nullif(schedule.owner, '');
         new.tenant := coalesce(schedule.tenant, new.owner);
+        new.has_own_keys := nullif(new.owner is not null, false);
         job_id := (queued.insert_jobs(new, array[schedule.payload::text]))[1];
     end if;
 end $$;
