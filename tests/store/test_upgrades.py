@@ -109,3 +109,10 @@ def test_the_script_creates_the_same_schema(empty_dsn, dsn):
     run(empty_dsn, migrate.script("queued"))
     for query in (FUNCTIONS, MANIFEST, "select * from queued.schema_digest"):
         assert run(empty_dsn, query) == run(dsn, query)
+
+
+def test_an_upgrade_works_with_the_schema_on_the_search_path(dsn, sql):
+    """The role `queued` has it there, and our type `line` has a namesake in pg_catalog."""
+    sql("update queued.schema_digest set digest = 'of another release'")
+    install_schema(f"{dsn} options=-csearch_path=queued")
+    assert sql("select digest <> 'of another release' from queued.schema_digest") == [(True,)]

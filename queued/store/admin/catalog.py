@@ -9,7 +9,9 @@ OBJECTS = """(
     select case c.relkind when 'v' then 'view' when 'c' then 'type' when 'i' then 'index'
             when 'S' then 'sequence' else 'table' end as kind,
         c.relname::text as name, c.relname::text as short_name, t.relname::text as parent, c.oid,
-        c.oid::regclass::text as address, coalesce(i.indisvalid, true) as is_valid
+        case c.relkind when 'c' then c.reltype::regtype::text else c.oid::regclass::text end
+            as address,
+        coalesce(i.indisvalid, true) as is_valid
     from home join pg_class c on c.relnamespace = home.oid
         left join pg_index i on i.indexrelid = c.oid left join pg_class t on t.oid = i.indrelid
     where not exists (
