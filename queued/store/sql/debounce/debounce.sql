@@ -24,7 +24,7 @@ begin
         order by j.debounce_version desc limit 1;
         exit when found;
         new.id := nextval('queued.job_id');
-        exit when queued.may_follow(new.name, line || coalesce(newest, 0), new.id);
+        exit when queued.may_follow(new.name, line || coalesce(newest, 0), new.id, not by_daemon);
     end loop;
 
     if waiting.id is null then
