@@ -138,11 +138,20 @@ def store_jobs_that_no_daemon_has_seen(story):
     assert story.count(f"queued.live where ahead and id = {story.ids['prefetched']}") == 1
 
 
-def contents(dsn, stats):
-    sources = {name: f"queued.{name}" for name in ("jobs", *KEPT)}
+def columns_of(dsn):
+    """The select list of each table and view that the upgrade keeps."""
+    rows = run(
+        dsn,
+        "select table_name, string_agg(quote_ident(column_name), ', ' order by ordinal_position)"
+        " from information_schema.columns where table_schema = 'queued' group by 1",
+    )
+    return {name: columns for name, columns in rows if name in ("jobs", "schedule", *KEPT)}
+
+
+def contents(dsn, stats, columns):
+    sources = {name: f"(select {listed} from queued.{name})" for name, listed in columns.items()}
+    sources["pause"] = f"(select distinct * from {sources['pause']} of_each_kind)"
     sources |= {"stats": f"queued.{stats}", "mine": "mine"}
-    columns = "name, definition, defined_at, last_slot, last_job_id"  # all that schema 1 has
-    sources["schedule"] = f"(select {columns} from queued.schedule)"
     return {
         name: run(dsn, f"select row_to_json(t)::text from {source} t order by 1")
         for name, source in sources.items()
@@ -169,14 +178,20 @@ def test_every_job_survives_the_upgrade_and_runs_on(old_app, released):
     app.until(lambda: not story.count(others))
     store_jobs_that_no_daemon_has_seen(story)
     story.ids["tick"] = story.value("select last_job_id from queued.schedule")
-    before = contents(app.dsn, "tally")
+    columns = columns_of(app.dsn)
+    before = contents(app.dsn, "tally", columns)
     assert all(before.values())
     assert story.value("select count(distinct state) from queued.jobs") == 6
 
     done = app.cli("migrate")
     assert done.returncode == 0, done.stderr
     assert re.search(r"Step 4 of \d+: finished jobs.\n", done.stderr)
-    assert contents(app.dsn, "job_stats") == before
+    assert contents(app.dsn, "job_stats", columns) == before
+    assert run(app.dsn, "select kind from queued.pause order by 1") == [("handler",), ("queue",)]
+    assert run(app.dsn, "select max_priority, max_pending from queued.token") == [(None, None)]
+    assert not story.count(
+        "queued.jobs where finished_at is null and tenant is distinct from owner"
+    )
     assert story.count("queued.job_state where isolated") == 1
     as_role = make_conninfo(app.dsn, user=role)
     for key, holder in (("u", "running"), ("later", "future")):
