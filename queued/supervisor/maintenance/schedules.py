@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from math import inf
 
 from queued.config.settings import Config, Schedule
@@ -76,6 +76,8 @@ class FireConfigSchedules(Task):
         if standing == "superseded":
             self._log_superseded(schedule, schedule.last_at_or_before(moment))
             answers = [standing]
+        elif standing != "locked" and schedule.next_after(last_slot.astimezone(UTC)) > moment:
+            answers = ["done"]  # It is new, or another daemon has fired the slot.
         elif standing != "locked":
             every_s = schedule.every.total_seconds() if schedule.every else None
             times = (schedule.cron, every_s, schedule.timezone, last_slot)
