@@ -24,6 +24,8 @@ _INTERRUPTIONS = {"crashed", "abandoned", "interrupted", "stopped"}
 _FINAL = {"completed", "failed", "cancelled"}
 _THREAD_TIMEOUT_S = 0.2
 _START_MARGIN_S = 0.25  # from a worker's last look at the clock to the handler's first note
+PAUSED_TENANT = "paused"
+_STARTS_A_SECOND_PER_TENANT = 3  # of the handler rated_each
 _NEIGHBOURS = {"neighbour", "neighbour_once"}
 
 
@@ -41,6 +43,8 @@ class Row(NamedTuple):
     retry_of: int | None
     serial_key: str | None
     after: list[int] | None
+    tenant: str | None
+    tenant_sent: str | None
     history: list[dict] | None  # None where all there is to tell is one completed attempt
     debounce_key: str | None = None
     expires_at: float | None = None
@@ -73,7 +77,7 @@ def read_rows(dsn):
         cursor.execute(
             "select id, name, state::text, (payload ->> 'n')::bigint, payload ->> 'act', attempts,"
             " max_attempts, result, date_part('epoch', run_at), date_part('epoch', finished_at),"
-            " retry_of, serial_key, after,"
+            " retry_of, serial_key, after, tenant, payload ->> 'tenant',"
             " case when state <> 'completed' or id in (select job_id from queued.attempt)"
             " then history end, debounce_key, date_part('epoch', expires_at) from queued.jobs"
         )
@@ -103,6 +107,7 @@ def check(ledger, rows, notes, disruptions):
     yield from _check_lines(rows, notes)
     yield from _check_debounce(rows, notes, ledger)
     yield from _check_expiry(rows, notes, disruptions)
+    yield from _check_tenant_rates(rows, notes)
     yield from _check_neighbours(rows, notes, ledger, disruptions)
 
 
@@ -133,6 +138,12 @@ def _check_job(job, notes, ledger, jobs):
     parents = [jobs[parent] for parent in job.after or () if parent in jobs]
     at_most_once = job.name in ("once", "neighbour_once") or job.max_attempts == 1
 
+    if job.tenant != job.tenant_sent:
+        yield 1, "is stored with another tenant than it was sent with"
+    if job.tenant == PAUSED_TENANT:
+        if notes or (job.state, job.attempts) != ("pending", 0):
+            yield "order", "did not wait for the end of its tenant's pause"
+        return
     if job.name == "unserved":
         if (job.state, job.attempts) != ("pending", 0):
             yield 2, "did not wait for a daemon that knows it"
@@ -181,7 +192,7 @@ def _check_job(job, notes, ledger, jobs):
         yield 7, "started after it was final"
 
     if "crowded" in events:
-        yield "order", "ran beside another with its key, or over max_running"
+        yield "order", "ran beside another with its key, or over a limit on running jobs"
     if starts and job.history is None and starts[0].at < job.run_at:
         yield "order", "started before its time"
     if starts and (unhappy_parent or any(p.finished_at > starts[0].at for p in parents)):
@@ -265,6 +276,18 @@ def count_neighbours_of_threads(rows, notes):
                     timeouts = (at + _THREAD_TIMEOUT_S for at in threads[start.pids])
                     count += any(start.at < at < end.at for at in timeouts)
     return count
+
+
+def _check_tenant_rates(rows, notes):
+    jobs_of = defaultdict(list)
+    for job in rows:
+        if job.name == "rated_each":
+            jobs_of[job.tenant].append(job)
+    for tenant, jobs in jobs_of.items():
+        starts = sorted(note.at for note in _starts(jobs, notes))
+        for first, last in zip(starts, starts[_STARTS_A_SECOND_PER_TENANT:], strict=False):
+            if last - first < 1:
+                yield "order", f"The tenant {tenant} was over its rate from {first} to {last}."
 
 
 def _check_lines(rows, notes):

@@ -35,6 +35,8 @@ once = { call = "workload:blocking", queue = "mixed", recover = "fail" }
 timed = { call = "workload:blocking", queue = "mixed", timeout = "200ms", max_attempts = 2 }
 two_at_once = { call = "workload:blocking", queue = "mixed", max_running = 2 }
 rated = { call = "workload:blocking", queue = "mixed", rate_limit = "20/1s" }
+two_each = { call = "workload:blocking", queue = "mixed", max_running_per_tenant = 2 }
+rated_each = { call = "workload:blocking", queue = "mixed", rate_limit_per_tenant = "3/1s" }
 command = { command = ["sh", "command.sh"], queue = "mixed" }
 awaiting = { call = "workload:awaiting", queue = "async" }
 neighbour = { call = "workload:awaiting", queue = "async" }

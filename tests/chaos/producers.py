@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 import psycopg
 
 import queued
+from tests.chaos.checker import PAUSED_TENANT
 
 _BULK = 500
 _ODD_A_TURN = 8
+_TENANTS = (None, "acme", "globex")
 # Handler, payload, options, and how often.
 _ODD_JOBS = [
     ("blocking", {"seconds": 0.05}, {}, 10),
@@ -80,7 +82,8 @@ class Producer:
             while not done():
                 if (missing := wanted() - len(self._ledger.accepted)) > 0:
                     name = self._chance.choice(["quick", "quick", "quick_async"])
-                    self._send(name, {}, count=min(missing, _BULK))
+                    tenant = self._chance.choice([None, None, *_TENANTS])
+                    self._send(name, {}, count=min(missing, _BULK), tenant=tenant)
                 for _ in range(_ODD_A_TURN if missing >= _BULK else 1):
                     self._odd_turn()
                 if missing < _BULK:
@@ -103,6 +106,8 @@ class Producer:
             for name, payload, options in NEIGHBOURS:
                 self._send(name, payload, **options)
             self._send("in_thread", {"act": "outlast", "seconds": chance.choice(THREAD_SECONDS)})
+        elif roll > 0.94:
+            self._send_for_tenant()
         elif roll < 0.345 and parents:
             with suppress(queued.DatabaseUnavailable, queued.CommitUnknown):
                 self._meddle(self._recent[-1] if chance.random() < 0.5 else parents[0])
@@ -113,6 +118,14 @@ class Producer:
             ids = self._send(name, {**payload, "until": time.time() + 0.5}, **options)
             if name != "unserved":
                 self._recent = [*self._recent, *ids][-30:]
+
+    def _send_for_tenant(self):
+        """Sends more at once than a limit per tenant lets start."""
+        number = self._chance.randrange(len(_TENANTS))
+        seats = {"seconds": 0.02, "keys": [4 + 2 * number, 5 + 2 * number]}
+        name, payload = self._chance.choice([("two_each", seats), ("rated_each", {})])
+        self._send(name, payload, count=4, tenant=_TENANTS[number])
+        self._send(name, {}, tenant=PAUSED_TENANT)
 
     def _meddle(self, job_id):
         job = self._client.get(job_id)
@@ -127,6 +140,7 @@ class Producer:
 
     def _send(self, name, payload, count=1, **options):
         ledger = self._ledger
+        payload = {**payload, "tenant": options.get("tenant") or options.get("owner")}
         numbers = [next(ledger.numbers) for _ in range(count)]
         try:
             ids = self._client.enqueue_many(name, [{**payload, "n": n} for n in numbers], **options)

@@ -63,6 +63,10 @@ def run(folder, *, seed, jobs, faults, deck=DECK, product=None, say=lambda text:
 
     with Cluster(folder, product) as cluster, ThreadPoolExecutor() as threads:
         cluster.start()
+        cluster.ask(
+            "insert into queued.pause (kind, name)"
+            f" values ('tenant', '{checker.PAUSED_TENANT}') returning name"
+        )
         veteran = psutil.Process(cluster.hosts[0].daemon.pid)
         began, allowed, over = time.monotonic(), 0, False
 
@@ -120,7 +124,8 @@ def _await_jobs(cluster, ledger, producers, count):
 def _drain(cluster):
     """Waits for as long as the backlog shrinks, and then stops the daemons."""
     unfinished = (
-        "select count(*) from (select name from queued.pending union all"
+        "select count(*) from (select name from queued.pending"
+        f" where tenant <> '{checker.PAUSED_TENANT}' union all"
         " select name from queued.claimed, unnest(ids)) job where name not in ('unserved', 'tick')"
     )
     least, since = float("inf"), 0

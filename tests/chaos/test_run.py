@@ -84,6 +84,23 @@ def test_the_checker_catches_a_product_without_the_ownership_check(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_checker_catches_a_product_that_ignores_tenants_limits_and_pauses(tmp_path):
+    product = copy_without(
+        tmp_path / "product",
+        "store/sql/claims/sweep_tenants.sql",
+        ("queued.within_tenant_limits(part.heads, lines)", "part.heads"),
+    )
+    copy_without(product, "store/sql/claims/tenant_heads.sql", ("kind = 'tenant'", "false"))
+    report = run(tmp_path, seed=1, jobs=15_000, faults=1, deck=[no_fault], product=product)
+    for words in ("over its rate", "over a limit on running jobs", "its tenant's pause"):
+        assert any(words in text for _, text in report.broken), words
+
+
+def no_fault(_cluster, _chance):
+    pass
+
+
+@pytest.mark.slow
 def test_the_checker_catches_a_product_without_the_warden(tmp_path):
     product = copy_without(
         tmp_path / "product",
