@@ -54,7 +54,9 @@ def beside_held(lab, is_paused):
     limit = {} if is_paused else {"rate_limit_per_tenant": "1/1h"}
     with lab.trial(seed_flood) as trial:
         daemon.install(trial, daemon.NOOP + daemon.handler("other", "noop", **limit))
-        trial.run(*daemon.QUEUED, "pause" if is_paused else "resume", "--tenant", "flood")
+        trial.sql.execute("delete from queued.pause")  # Both cases use this database.
+        if is_paused:
+            trial.sql.execute("insert into queued.pause (kind, name) values ('tenant', 'flood')")
         trial.run(*daemon.QUEUED, "run", "--once")
         for record in trial.folder.glob("*.count"):
             record.unlink()
@@ -94,13 +96,14 @@ def shares(lab):
             daemon.enqueue(connection, jobs, tenant=f"tenant-{n}")
         connection.commit()
         trial.wait_for_outcomes(10 * jobs, partial(daemon.unfinished, trial))
-        counts = trial.sql.execute(
-            "select count(*) from (select tenant from queued.jobs order by finished_at limit %s) j"
-            " group by tenant",
-            [5 * jobs],
-        ).fetchall()
-        counts += [(0,)] * (10 - len(counts))
-        return {SPREAD: max(100 * abs(2 * count / jobs - 1) for (count,) in counts)}
+        # Outcomes that are stored together share a time, so the cut must not fall among them.
+        counts = trial.value(
+            "select array_agg(finished) from ("
+            " select count(*) filter (where finished_at <= (select percentile_disc(0.5)"
+            "  within group (order by finished_at) from queued.outcome)) as finished"
+            " from queued.jobs group by tenant) by_tenant"
+        )
+        return {SPREAD: max(100 * abs(10 * count / sum(counts) - 1) for count in counts)}
 
 
 def _rate(name, measure, share, of=PLAIN):
