@@ -106,7 +106,7 @@ class Producer:
             for name, payload, options in NEIGHBOURS:
                 self._send(name, payload, **options)
             self._send("in_thread", {"act": "outlast", "seconds": chance.choice(THREAD_SECONDS)})
-        elif roll > 0.94:
+        elif 0.84 < roll <= 0.9:
             self._send_for_tenant()
         elif roll < 0.345 and parents:
             with suppress(queued.DatabaseUnavailable, queued.CommitUnknown):
