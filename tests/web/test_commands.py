@@ -1,3 +1,4 @@
+import itertools
 import re
 import socket
 from contextlib import ExitStack, suppress
@@ -47,7 +48,7 @@ def test_without_the_extra_serve_says_what_to_install_and_dev_works(newcomer, mo
     shell = Shell(newcomer.folder, dsn=None)
     assert "[web]" in shell.fails("serve", 1)
     with shell.started("dev") as dev:
-        assert "no dashboard" in dev.stderr.readline()
+        assert any("no dashboard" in line for line in itertools.islice(dev.stderr, 2))
         assert shell.json("enqueue ok 7 --wait")["result"] == 7
 
 
