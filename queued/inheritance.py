@@ -14,7 +14,7 @@ from queued.meta import TRACE_KEYS, checked_meta, with_trace
 if TYPE_CHECKING:
     from queued.protocol.jobs import JobRecord
 
-INHERITED = ("meta", "tenant")
+INHERITED = ("meta", "tenant", "group_key")
 
 
 def passed_on_by(job: JobRecord) -> dict[str, Any]:

@@ -64,6 +64,9 @@ class Job:
     tenant: str | None = None
     debounce_key: str | None = None
     expires_at: datetime | None = None
+    group_key: str | None = None
+    run_if: str | None = None  # None for a job without `after`
+    failure_of: int | None = None  # the job whose failure enqueued it, through on_failure
     last_error: str | None = None  # this and `history` are for operators only
     history: list[Attempt] | None = None
     meta: dict[str, str] | None = None  # None for a client that is confined to an owner

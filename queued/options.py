@@ -13,7 +13,17 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from itertools import islice
-from typing import Annotated, Any, NamedTuple, Optional, TypedDict, Union, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    Optional,
+    TypedDict,
+    Union,
+    get_args,
+    get_type_hints,
+)
 
 from queued.errors import InvalidValue
 from queued.meta import checked_meta
@@ -22,6 +32,7 @@ from queued.values import checked_delay, checked_integer, checked_text
 MAX_ID = 2**63 - 1
 MAX_PARENTS = 100_000
 MAX_PRIORITY = 10**9
+RunIf = Literal["all_completed", "any_failed", "all_finished"]
 _MIN_TIME = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _MAX_TIME = datetime(9000, 1, 1, tzinfo=timezone.utc)
 _EXCLUSIVE = (
@@ -106,6 +117,12 @@ def _meta_text(value: object, _what: str) -> str:
     return json.dumps(checked_meta(value), ensure_ascii=False)
 
 
+def _run_if_text(value: object, what: str) -> str:
+    if not isinstance(value, str) or value not in get_args(RunIf):
+        raise InvalidValue(f"{what} must be one of: {', '.join(get_args(RunIf))}.", what)
+    return value
+
+
 def _integer(minimum: int, maximum: int) -> ValueType:
     def to_text(value: object, what: str) -> str:
         return f"{checked_integer(value, what, minimum, maximum):d}"
@@ -181,6 +198,16 @@ class JobOptions(TypedDict, total=False):
     expires_at: Annotated[
         Optional[datetime], Option(_TIME, "Cancel it if it has not started by this time.")
     ]
+    group_key: Annotated[
+        Optional[str], Option(_KEY, "A label by which jobs are counted, cancelled and retried.")
+    ]
+    run_if: Annotated[
+        Optional[RunIf],
+        Option(
+            ValueType(_run_if_text, "text", str, "CONDITION"),
+            "With after: all_completed (the default), any_failed or all_finished.",
+        ),
+    ]
 
 
 class Options(JobOptions, total=False):
@@ -225,4 +252,6 @@ def as_text(options: Mapping[str, object]) -> dict[str, str]:
             raise InvalidValue(f"Give {one} or {other}, not both.", other)
     if "max_delay" in texts and "debounce_key" not in texts:
         raise InvalidValue("max_delay needs a debounce_key.", "max_delay")
+    if "run_if" in texts and "after" not in texts:
+        raise InvalidValue("run_if needs after.", "run_if")
     return texts

@@ -52,6 +52,7 @@ def cancel(
     session = connect().session
     verb = "Kill or cancel" if force else "Cancel"
     targets = _named(session, ids) if ids else _confirmed(session, still, verb, yes)
+    targets = session.perform(bulk.in_cancel_order(targets, still))
     done = 0
     for batch in _batches(targets, "Cancelling"):
         done += len(session.perform(bulk.cancel(batch, still, by, force=force)))

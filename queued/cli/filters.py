@@ -20,6 +20,7 @@ class FilterFlags(TypedDict):
     name: str | None
     owner: str | None
     tenant: str | None
+    group: str | None
     since: str | None
     error: str | None
 
@@ -30,6 +31,7 @@ def filter_options(command: F) -> F:
         click.option(
             "--since", metavar="WHEN", help="Finished, or else created, since 2h or 2030-01-31."
         ),
+        click.option("--group", metavar="KEY", help="With this group key."),
         click.option("--tenant", help="Of this tenant."),
         click.option("--owner", help="Of this owner."),
         click.option("--name", metavar="HANDLER", help="Of this handler."),
@@ -48,4 +50,5 @@ def selected(**filters: Unpack[FilterFlags]) -> Selection:
         since,
         filters["error"],
         tenant=filters["tenant"],
+        group=filters["group"],
     )

@@ -16,6 +16,7 @@ from queued.store.reports import output
 from queued.store.reports.waiting import Wait, waits_for
 
 _MAX_VALUE_LENGTH = 2000
+_MAX_PARENTS_LISTED = 10
 _OUTPUT_LINES = 10
 
 
@@ -57,10 +58,13 @@ def _facts(job: Job, waits: list[Wait]) -> Iterator[tuple[str, object]]:
     yield "Priority", job.priority or None
     yield "Owner", job.owner
     yield "Tenant", job.tenant
+    yield "Group", job.group_key
     yield "Unique key", job.unique_key
     yield "Serial key", job.serial_key
     yield "Debounce", job.debounce_key
-    yield "After", job.after and _cut(", ".join(map(str, job.after)))
+    yield "After", job.after and _parents(job.after)
+    yield "Run if", None if job.run_if == "all_completed" else job.run_if
+    yield "Failure of", job.failure_of
     yield "Meta", json.dumps(job.meta, ensure_ascii=False) if job.meta else None
     yield "Retry of", job.retry_of
     yield "Retried as", job.retried_as
@@ -73,6 +77,12 @@ def _facts(job: Job, waits: list[Wait]) -> Iterator[tuple[str, object]]:
     yield "Finished", job.finished_at
     yield "Payload", _as_json(job.payload)
     yield "Result", None if job.result is None else _as_json(job.result)
+
+
+def _parents(ids: list[int]) -> str:
+    if len(ids) <= _MAX_PARENTS_LISTED:
+        return ", ".join(map(str, ids))
+    return f"{len(ids):,} jobs, from {min(ids)} to {max(ids)}"
 
 
 def _show_attempt(attempt: Attempt) -> None:

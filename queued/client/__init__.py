@@ -7,9 +7,9 @@ import functools
 import os
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
-from queued.client import calls, schedules
+from queued.client import calls, groups, schedules
 from queued.config.locate import find_database
 from queued.store.driver.session import AsyncSession, Session
 from queued.store.driver.statement import Operation
@@ -17,6 +17,7 @@ from queued.values import checked_integer, checked_text
 
 P = ParamSpec("P")
 T = TypeVar("T")
+C = TypeVar("C", bound=calls.Caller)
 S = TypeVar("S", Session, AsyncSession)
 
 
@@ -58,21 +59,21 @@ class _Base(_Caller[S]):
 
 
 def _blocking(
-    call: Callable[Concatenate[calls.Caller, P], Operation[T]],
+    call: Callable[Concatenate[C, P], Operation[T]],
 ) -> Callable[Concatenate[_Caller[Session], P], T]:
     @functools.wraps(call)
     def method(client: _Caller[Session], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return client.session.perform(call(client, *args, **kwargs))
+        return client.session.perform(call(cast(C, client), *args, **kwargs))
 
     return method
 
 
 def _awaiting(
-    call: Callable[Concatenate[calls.Caller, P], Operation[T]],
+    call: Callable[Concatenate[C, P], Operation[T]],
 ) -> Callable[Concatenate[_Caller[AsyncSession], P], Coroutine[Any, Any, T]]:
     @functools.wraps(call)
     async def method(client: _Caller[AsyncSession], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await client.session.perform(call(client, *args, **kwargs))
+        return await client.session.perform(call(cast(C, client), *args, **kwargs))
 
     return method
 
@@ -106,6 +107,30 @@ class AsyncSchedules(_Part[AsyncSession]):
     run = _awaiting(schedules.run)
 
 
+class _GroupPart(_Part[S]):
+    def __init__(self, client: _Caller[S], key: str) -> None:
+        super().__init__(client)  # type: ignore[arg-type]  # mypy does not bind S in super().
+        self.key = checked_text(key, "group_key")
+
+
+class Group(_GroupPart[Session]):
+    """`client.group(key)`: counts, waits for, cancels and retries the jobs of a group."""
+
+    counts = _blocking(groups.counts)
+    wait = _blocking(groups.wait)
+    cancel = _blocking(groups.cancel)
+    retry = _blocking(groups.retry)
+
+
+class AsyncGroup(_GroupPart[AsyncSession]):
+    """`Group` for asyncio."""
+
+    counts = _awaiting(groups.counts)
+    wait = _awaiting(groups.wait)
+    cancel = _awaiting(groups.cancel)
+    retry = _awaiting(groups.retry)
+
+
 class Client(_Base[Session]):
     """Enqueues and manages jobs. Threads can share it, and it can be created before a fork."""
 
@@ -124,6 +149,10 @@ class Client(_Base[Session]):
     def schedules(self) -> Schedules:
         """The schedules that this client may see."""
         return Schedules(self)
+
+    def group(self, key: str) -> Group:
+        """The jobs that have this `group_key`. An owner's groups are its own."""
+        return Group(self, key)
 
     def close(self) -> None:
         """Closes the client's connections."""
@@ -154,6 +183,10 @@ class AsyncClient(_Base[AsyncSession]):
     def schedules(self) -> AsyncSchedules:
         """The schedules that this client may see."""
         return AsyncSchedules(self)
+
+    def group(self, key: str) -> AsyncGroup:
+        """The jobs that have this `group_key`. An owner's groups are its own."""
+        return AsyncGroup(self, key)
 
     async def close(self) -> None:
         """Closes the client's connections."""

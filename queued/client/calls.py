@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from math import isnan
-from typing import Any, Protocol, Unpack
+from typing import Any, Protocol, TypeVar, Unpack
 
 from queued import calling_job
 from queued.errors import DatabaseUnavailable, InvalidValue, JobNotFound, WaitTimeout
@@ -28,6 +28,7 @@ from queued.values import (
     encode_each,
 )
 
+T = TypeVar("T")
 NO_PAYLOAD: Any = {}
 
 
@@ -167,6 +168,7 @@ def jobs(
     name: str | None = None,
     owner: str | None = None,
     tenant: str | None = None,
+    group: str | None = None,
     since: datetime | timedelta | str | None = None,
     error: str | None = None,
     before: int | None = None,
@@ -175,7 +177,7 @@ def jobs(
     """Returns the newest jobs that match. For the next page, pass the last id as `before`."""
     if error is not None and caller.owner is not None:
         raise InvalidValue("Only operators can search errors.", "error")
-    selection = select(state, name, own(caller, owner), since, error, before, tenant)
+    selection = select(state, name, own(caller, owner), since, error, before, tenant, group)
     checked_integer(limit, "limit", 1, 1_000_000)
     return (yield from store.find(selection, limit, diagnostics=caller.owner is None))
 
@@ -188,6 +190,7 @@ def select(
     error: str | None = None,
     before: int | None = None,
     tenant: str | None = None,
+    group: str | None = None,
 ) -> Selection:
     """Checks a user's filters, and returns them as a Selection."""
     if state is not None and str(state).lower() not in list(State):
@@ -201,6 +204,7 @@ def select(
         name=None if name is None else checked_text(name, "name"),
         owner=None if owner is None else checked_text(owner, "owner"),
         tenant=None if tenant is None else checked_text(tenant, "tenant"),
+        group=None if group is None else checked_text(group, "group"),
         since=since,
         error=None if error is None else checked_text(error, "error", 2000),
         before=None if before is None else checked_integer(before, "before", 1, MAX_ID),
@@ -214,22 +218,34 @@ def wait(
 
     A number as `timeout` means seconds. The wait continues through a database outage.
     """
+
+    def look() -> Operation[Job | str]:
+        state = yield from _state(caller, job_id)
+        return (yield from get(caller, job_id)) if state.final else f"Job {job_id} is still {state}"
+
+    return (yield from poll(look, timeout))
+
+
+def poll(
+    look: Callable[[], Operation[T | str]], timeout: float | timedelta | str | None
+) -> Operation[T]:
+    """Repeats `look` for as long as it returns text, which says what has not finished."""
     timeout = None if timeout is None else _checked_seconds(timeout)
     began = time.monotonic()
-    state: State | None = None
+    seen: T | str | None = None
     while True:
         try:
-            state = yield from _state(caller, job_id)
-            if state.final:
-                return (yield from get(caller, job_id))
+            seen = yield from look()
+            if not isinstance(seen, str):
+                return seen
         except DatabaseUnavailable:
-            if state is None and timeout is None:
+            if seen is None and timeout is None:
                 raise  # The database has never answered, so this could wait for ever.
             if timeout is not None and time.monotonic() - began >= timeout:
                 raise
         waited = time.monotonic() - began
         if timeout is not None and waited >= timeout:
-            raise WaitTimeout(f"Job {job_id} is still {state} after {timeout:g} s.")
+            raise WaitTimeout(f"{seen} after {timeout:g} s.")
         yield Pause(min(0.002 + waited / 5, 0.25))
 
 
@@ -240,17 +256,23 @@ def cancel(
 
     Returns the job as it is afterwards. A job that has already finished does not change.
     """
-    if force and caller.owner is not None:
-        raise InvalidValue("Only operators can force a cancellation.", "force")
-    by = caller.owner if by is None else checked_text(by, "by")
+    by = canceller(caller, by, force)
     yield from _state(caller, job_id)
     yield from store.cancel([job_id], by, force=force)
     return (yield from get(caller, job_id))
 
 
+def canceller(caller: Caller, by: str | None, force: bool) -> str | None:
+    """Checks a request to cancel, and returns the name to record."""
+    if force and caller.owner is not None:
+        raise InvalidValue("Only operators can force a cancellation.", "force")
+    return caller.owner if by is None else checked_text(by, "by")
+
+
 def retry(caller: Caller, job_id: int, *, priority: int | None = None) -> Operation[int]:
     """Runs a failed or cancelled job again as a new job, and returns that job's id.
 
+    The dependants that were cancelled because of it are retried too.
     A second call for the same job returns the same id.
     """
     if priority is not None:

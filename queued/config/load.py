@@ -65,6 +65,7 @@ class _Loader:
         self.named: dict[str, dict[str, _Section]] = {kind: {} for kind in _NAMED_TABLES}
         self.every_file_parsed = True
         self.awaits_tasks = False
+        self.on_failure_uses: list[tuple[str, _Section]] = []
         self.overrides: dict[str, _Section] = {}  # the [handlers] tables that are for tasks
 
     def load(self) -> Config:
@@ -97,6 +98,8 @@ class _Loader:
         schedules = {
             name: self._schedule(name, section) for name, section in self.named["schedules"].items()
         }
+        if not self.awaits_tasks:
+            self._check_on_failure()
         self.mistakes.raise_any()
         newest = max((file.stat().st_mtime for file in files), default=0)
         modified_at = datetime.fromtimestamp(newest, UTC)
@@ -132,8 +135,13 @@ class _Loader:
         for name, schedule in schedules.items():
             section = self.named["schedules"][name]
             self._require_defined("handlers", schedule.handler, section, "handler", handlers)
+        self._check_on_failure(handlers)
         self.mistakes.raise_any()
         return handlers
+
+    def _check_on_failure(self, tasks: Collection[str] = ()) -> None:
+        for name, section in self.on_failure_uses:
+            self._require_defined("handlers", name, section, "on_failure", tasks)
 
     def _task(self, task: DeclaredTask, defaults: _Defaults) -> Handler:
         decorator = _Section(Path(task.file), (task.name,), task.settings, beside=self.path)
@@ -261,6 +269,8 @@ class _Loader:
     def _handler_settings(self, name: str, section: _Section) -> Handler:
         handler = self._validate(Handler, section, name=name, source=section.file)
         self._require_defined("queues", handler.queue, section, "queue")
+        if handler.on_failure:
+            self.on_failure_uses.append((handler.on_failure, section))
         return handler
 
     def _env_file(self, handler: Handler, section: _Section) -> dict[str, str]:
@@ -299,9 +309,8 @@ class _Loader:
         # The name may well be in a file that did not parse.
         if name not in names and self.every_file_parsed:
             fix = suggest(name, names, f"add a [{spell((kind, name))}] table.")
-            self.mistakes.add(
-                section.file, (*section.key, key), f'no {key} is named "{name}": {fix}'
-            )
+            problem = f'no {kind.removesuffix("s")} is named "{name}": {fix}'
+            self.mistakes.add(section.file, (*section.key, key), problem)
 
 
 @dataclass(frozen=True)

@@ -152,6 +152,9 @@ class Handler(Settings):
     recover: Annotated[Literal["retry", "fail"], plain(one_of("retry", "fail"))] = _setting(
         "retry", '`"fail"` never runs an interrupted job again, and leaves it for review.'
     )
+    on_failure: Annotated[str | None, plain(checks.text, off="none")] = _setting(
+        "none", "The handler that gets one job whenever a job of this one fails for good."
+    )
     setup: Annotated[str | None, plain(checks.import_path, off="none")] = _setting(
         "none", 'Called once in each worker, before the handler is imported: `"django:setup"`.'
     )

@@ -22,6 +22,8 @@ class JobRecord(NamedTuple):
     meta: dict[str, str] | None = None
     start_by: float | None = None  # When it expires, on the monotonic clock.
     tenant: str | None = None
+    group_key: str | None = None
+    failed_parents: list[int] | None = None
 
 
 @dataclass

@@ -21,6 +21,7 @@ def quota_of(handler: Handler, *, may_prefetch: bool) -> HandlerQuota:
         tenant_max_running=handler.max_running_per_tenant,
         tenant_rate=tenant_rate.count if tenant_rate else None,
         tenant_rate_window_s=tenant_rate.window.total_seconds() if tenant_rate else None,
+        on_failure=handler.on_failure,
     )
 
 

@@ -60,6 +60,8 @@ def _search(search: TaskSearch) -> TaskReport:
 
 def _declared(task: Any, imported_by: str) -> DeclaredTask:
     settings = {key: _as_setting(value) for key, value in task.settings.items()}
+    if isinstance(on_failure := task.settings.get("on_failure"), type(task)):
+        settings["on_failure"] = on_failure.name
     file = unwrap(task.function).__code__.co_filename
     return DeclaredTask(task.name, _import_path(task), imported_by, file, settings)
 

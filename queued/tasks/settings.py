@@ -23,6 +23,7 @@ class TaskSettings(TypedDict, total=False):
     memory_limit: str | int | None
     keep_output: str | int | None
     recover: Literal["retry", "fail"]
+    on_failure: Callable[..., object] | str | None  # a task, or the name of a handler
     setup: Callable[[], object] | str | None
     preload: bool
     middleware: Sequence[Callable[[Any], object] | str]

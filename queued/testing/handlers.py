@@ -40,6 +40,8 @@ class Circumstances(TypedDict, total=False):
     middleware: Sequence[Handler]
     retry_on: Sequence[str]
     results: Mapping[int, object]  # of the jobs that it waited for
+    failed_parents: Sequence[int]
+    group_key: str | None
     cancel_at: float  # cancellation is requested once its progress reaches this percent
 
 
@@ -102,6 +104,8 @@ class _Attempt:
             "owner": given.get("owner"),
             "tenant": given.get("tenant") or given.get("owner"),
             "meta": checked_meta(given.get("meta", {})),
+            "group_key": given.get("group_key"),
+            "failed_parents": list(given.get("failed_parents", ())),
             "parents": encode(parents, "results"),
         }
         name = given.get("name") or getattr(target, "__name__", "handler")

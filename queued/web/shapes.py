@@ -55,6 +55,7 @@ class Filters(BaseModel):
     name: Label | None = None
     owner: Label | None = None
     tenant: Label | None = None
+    group: Label | None = None
     since: str | None = Field(None, description='How long ago, with its unit: "1h".')
     error: str | None = Field(None, description="Part of the last error. For operators only.")
     before: Id | None = Field(None, description="Only jobs with a lower id.")

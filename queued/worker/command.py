@@ -79,14 +79,20 @@ class Command:
             "QUEUED_ATTEMPT": str(job.attempt),
             "QUEUED_CANCEL_FILE": job.cancel_file,
             "QUEUED_TENANT": job.tenant or "",
+            "QUEUED_GROUP_KEY": job.group_key or "",
             "QUEUED_META": json.dumps(job.meta),
             INHERITED_VARIABLE: json.dumps(job.inherited_options),
             **{key.upper(): job.meta[key] for key in TRACE_KEYS if key in job.meta},
         }
-        if job.results:
-            results = _file_with(json.dumps(job.results), stack)
-            environment["QUEUED_RESULTS_FILE"] = f"/proc/{os.getpid()}/fd/{results.fileno()}"
+        if job.results or job.failed_parents:
+            environment["QUEUED_RESULTS_FILE"] = _json_path(job.results, stack)
+            environment["QUEUED_FAILED_PARENTS_FILE"] = _json_path(job.failed_parents, stack)
         return environment
+
+
+def _json_path(value: object, stack: ExitStack) -> str:
+    """The path at which a command can read the value as JSON."""
+    return f"/proc/{os.getpid()}/fd/{_file_with(json.dumps(value), stack).fileno()}"
 
 
 def _file_with(text: str, stack: ExitStack) -> IO[bytes]:

@@ -45,6 +45,7 @@ class JobContext:
         self.max_attempts = record.max_attempts
         self.owner = record.owner
         self.tenant = record.tenant
+        self.group_key = record.group_key
         self.meta = dict(record.meta or {})
         self._record = record
         self._daemon = daemon
@@ -59,7 +60,7 @@ class JobContext:
 
     @cached_property
     def results(self) -> dict[int, Any]:
-        """The result of each job that this one waited for, by id."""
+        """The result of each job that this one waited for and that completed, by id."""
         results = json.loads(self._record.parents or "{}")
         if results is None:
             raise QueuedError(
@@ -67,6 +68,11 @@ class JobContext:
                 "Read them one at a time with Client.get."
             )
         return {int(job_id): result for job_id, result in results.items()}
+
+    @property
+    def failed_parents(self) -> list[int]:
+        """The ids of the jobs that this one waited for, and that failed or were cancelled."""
+        return list(self._record.failed_parents or ())
 
     @property
     def cancel_file(self) -> str:

@@ -30,9 +30,12 @@ CASES = {
     "expires_at": (RUN_AT, "expires_at = '2100-01-02 03:04:05Z'"),
     "meta": ({"k": "a=ñ"}, "meta ->> 'k' = 'a=ñ'"),
     "tenant": ("acme", "tenant = 'acme'"),
+    "group_key": ("report:ñ", "group_key = 'report:ñ'"),
+    "run_if": ("any_failed", "run_if = 'any_failed'"),
 }
 NEEDS = {
-    "max_delay": {"debounce_key": "k", "delay": "1h"}
+    "max_delay": {"debounce_key": "k", "delay": "1h"},
+    "run_if": {"after": PARENT},
 }  # the options that it has no use without
 
 
@@ -55,13 +58,16 @@ def interfaces(client, sql, operator, dsn, tmp_path):
         cast = OPTIONS[option].value_type.sql_type
         value = json.dumps(value) if isinstance(value, dict) else value
         others = "".join(f", {k} => '{v}'" for k, v in NEEDS.get(option, {}).items())
+        others = others.replace("[", "{").replace("]", "}")
         return sql(f"select queued.enqueue(%s, {option} => %s::{cast}{others})", name, value)[0][0]
 
     def cli(name, option, value):
         if isinstance(value, dict):
             [value] = map("=".join, value.items())
-        word = ",".join(map(str, value)) if isinstance(value, list) else plain(value)
-        words = {option: word} | NEEDS.get(option, {})
+        words = {
+            k: ",".join(map(str, v)) if isinstance(v, list) else plain(v)
+            for k, v in ({option: value} | NEEDS.get(option, {})).items()
+        }
         flags = " ".join(f'--{k.replace("_", "-")}="{v}"' for k, v in words.items())
         return int(Shell(tmp_path, dsn).ok(f"enqueue {name} {flags}"))
 
@@ -72,10 +78,12 @@ def interfaces(client, sql, operator, dsn, tmp_path):
 
 
 @pytest.mark.parametrize("option", OPTIONS)
-def test_an_option_works_through_every_interface(option, interfaces, client, sql):
+def test_an_option_works_through_every_interface(option, interfaces, client, sql, monkeypatch):
     value, condition = CASES[option]
     parent = client.enqueue("parent")
     value = [parent] if value is PARENT else value
+    if NEEDS.get(option, {}).get("after") is PARENT:
+        monkeypatch.setitem(NEEDS[option], "after", [parent])
     ids = {each.__name__: each(each.__name__, option, value) for each in interfaces}
     assert dict(sql(f"select name, id from queued.jobs where {condition}")) == ids
 

@@ -6,10 +6,13 @@ import sys
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
 
 from queued.errors import CommitUnknown, DatabaseUnavailable
+from queued.job import State
 from queued.store.driver.statement import Operation, Statement, number_array
-from queued.store.queue.jobs import Selection, submit
+from queued.store.queue.jobs import Selection, retry_dependants, submit
 
 # Few enough that a daemon which needs one of the rows waits less than its lock_timeout.
 BATCH = 500
@@ -47,20 +50,49 @@ def submit_all(
     return ids
 
 
-def matching(selection: Selection) -> Operation[Sequence[int]]:
-    """Returns the ids in ascending order, so that parents come before their dependants."""
+def _in_each_stage(selection: Selection, columns: str, ending: str) -> tuple[str, dict[str, Any]]:
+    """Given all stages at once, PostgreSQL may read every claim again for each job of an owner."""
     where, params = selection.where()
-    # Given all stages at once, PostgreSQL may read every claim again for each job of an owner.
     stages = ["true"]
     if selection.state is None:
         stages = [stage for stage, final in _STAGES.items() if not selection.finality - {final}]
-    searches = [
-        f"(select id from queued.jobs where {where} and {stage} order by id)" for stage in stages
-    ]
+    searches = (
+        f"(select {columns} from queued.jobs where {where} and {stage} {ending})"
+        for stage in stages
+    )
+    return " union all ".join(searches), params
+
+
+def counts(selection: Selection) -> Operation[dict[str, int]]:
+    """How many jobs match in each state, at one moment."""
+    searches, params = _in_each_stage(selection, "state, count(*) as jobs", "group by state")
+    rows = yield Statement(f"select state::text, jobs from ({searches}) counted", params)
+    return {state.value: 0 for state in State} | {row[0]: row[1] for row in rows}
+
+
+def any_match(selection: Selection) -> Operation[bool]:
+    """Whether any job matches, at one moment."""
+    searches, params = _in_each_stage(selection, "id", "limit 1")
+    return bool((yield Statement(f"select id from ({searches}) found limit 1", params)))
+
+
+def in_cancel_order(ids: Sequence[int], selection: Selection) -> Operation[Sequence[int]]:
+    """Moves the jobs that a parent's cancellation would start to the front, the newest first."""
+    if len(ids) <= BATCH:
+        return ids
+    found = yield from matching(replace(selection, survives_parents=True))
+    if not (first := set(found).intersection(ids)):
+        return ids
+    return array("q", chain(sorted(first, reverse=True), (i for i in ids if i not in first)))
+
+
+def matching(selection: Selection) -> Operation[Sequence[int]]:
+    """Returns the ids in ascending order, so that parents come before their dependants."""
+    searches, params = _in_each_stage(selection, "id", "order by id")
     # Packed, since millions of rows would take seconds and gigabytes.
     [[packed]] = yield Statement(
         "select string_agg(int8send(id), '')"
-        f" from (select id from ({' union all '.join(searches)}) found order by id) ascending",
+        f" from (select id from ({searches}) found order by id) ascending",
         params,
         timeout_s=600,
     )
@@ -95,6 +127,7 @@ def retry(
         {"ids": number_array(ids), "delays": number_array(delays_s), "priority": priority},
         repeatable=False,
     )
+    yield from retry_dependants()
     return [Retried(*row) for row in rows]
 
 

@@ -35,6 +35,7 @@ class HandlerQuota(Struct, omit_defaults=True):
     tenant_max_running: int | None = None
     tenant_rate: int | None = None
     tenant_rate_window_s: float | None = None
+    on_failure: str | None = None
     # The place in the handler's line from which to read. ScanState sets it.
     rank: int | None = None
     due_at: str | None = None

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from queued.errors import WrongState
+from queued.errors import CommitUnknown, DatabaseError, DatabaseUnavailable, WrongState
 from queued.job import OPERATOR_FIELDS, Attempt, Job, State
 from queued.options import OPTIONS
 from queued.store.driver.statement import Operation, Rows, Statement, execute, number_array
@@ -23,11 +24,15 @@ _CONDITIONS = {
     "name": "name = %(name)s",
     "owner": "owner = %(owner)s",
     "tenant": "tenant = %(tenant)s",
+    "group": "group_key = %(group)s",
+    "has_own_group": "has_own_group = %(has_own_group)s",
+    "survives_parents": "(run_if <> 'all_completed') = %(survives_parents)s",
     "error": "strpos(lower(last_error), lower(%(error)s)) > 0",
     "before": "id < %(before)s",
     "retried": "(retried_as is not null) = %(retried)s",
 }
 _LAST_NEWS = "coalesce(finished_at, created_at)"
+_DEPENDANT_BATCHES = 20
 _SHORT_WALK = 20_000
 _FIELDS = [field.name for field in fields(Job)]
 _AS_TEXT = {"state", "payload", "result", "history", "meta"}
@@ -70,7 +75,7 @@ def submit(
 
 
 def _with_caller(options: Mapping[str, str], from_job: int | None) -> Mapping[str, str]:
-    if from_job is not None and ("unique_key" in options or "owner" in options):
+    if from_job is not None and options.keys() & {"unique_key", "owner", "group_key"}:
         return {**options, "caller": str(from_job)}
     return options
 
@@ -122,6 +127,9 @@ class Selection:
     final: bool | None = None
     retried: bool | None = None
     tenant: str | None = None
+    group: str | None = None
+    has_own_group: bool | None = None
+    survives_parents: bool | None = None  # Its run_if lets it start after a parent has failed.
 
     @property
     def finality(self) -> set[bool]:
@@ -180,7 +188,11 @@ def narrowed(selection: Selection, limit: int) -> Operation[Selection]:
     The client cannot use this, because a granted role may read only the view.
     """
     plain = Selection(
-        name=selection.name, owner=selection.owner, tenant=selection.tenant, before=selection.before
+        name=selection.name,
+        owner=selection.owner,
+        tenant=selection.tenant,
+        group=selection.group,
+        before=selection.before,
     )
     if selection != plain:
         return selection
@@ -280,4 +292,14 @@ def retry(job_id: int, priority: int | None, max_pending: int | None = None) -> 
     )
     if problem:
         raise WrongState(problem)
+    yield from retry_dependants()
     return int(new_id)
+
+
+def retry_dependants() -> Operation[None]:
+    """Retries the first dependants of jobs that were just retried. Daemons do the rest."""
+    with suppress(DatabaseError, DatabaseUnavailable, CommitUnknown):  # The retry itself is stored.
+        for _ in range(_DEPENDANT_BATCHES):
+            [[done]] = yield Statement("select queued.retry_dependants(true)")
+            if not done:
+                return

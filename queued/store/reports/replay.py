@@ -19,11 +19,13 @@ def read(job_id: int) -> Operation[Replay | None]:
         "select name, payload::text, date_part('epoch', run_at), json_build_object("
         "  'attempt', greatest(attempts + (state = 'pending')::integer, 1),"
         "  'max_attempts', max_attempts, 'owner', owner, 'meta', meta, 'tenant', tenant,"
-        "  'parents', results),"
+        "  'group_key', group_key, 'parents', results, 'failed_parents', failed),"
         " array(select unnest(after) except select unnest(found) order by 1)"
         " from queued.jobs j, lateral ("
-        "  select json_object_agg(id, result)::text, array_agg(id) from queued.jobs"
-        "  where id = any(j.after) and finished_at is not null) parents(results, found)"
+        "  select (json_object_agg(id, result) filter (where state = 'completed'))::text,"
+        "   array_agg(id order by id) filter (where state <> 'completed'), array_agg(id)"
+        "  from queued.jobs"
+        "  where id = any(j.after) and finished_at is not null) parents(results, failed, found)"
         " where id = %(id)s",
         id=job_id,
     )

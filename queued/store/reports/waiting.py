@@ -47,14 +47,15 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
     rows = yield from execute(
         """select name, date_part('epoch', due_at - now()), parents, predecessors, first_in_line,
             serial_key, schedule, is_limited, debounce_key, debounce_until - now(),
-            expires_at <= now(), (select tenant from queued.job where id = %(id)s)
+            expires_at <= now(), (select tenant from queued.job where id = %(id)s),
+            (select run_if from queued.job where id = %(id)s)
         from queued.pending_waits where id = %(id)s""",
         id=job_id,
     )
     if not rows:
         return []
     name, due_in_s, parents, predecessors, first, key, schedule, limited = rows[0][:8]
-    debounce_key, max_delay_left, has_expired, tenant = rows[0][8:]
+    debounce_key, max_delay_left, has_expired, tenant, run_if = rows[0][8:]
     if has_expired:
         return [Wait(Reason.EXPIRED, "a daemon to cancel it: it has expired, and will not start")]
     serving = [each for each in (yield from daemons()) if each.alive and name in each.handlers]
@@ -69,7 +70,8 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
                 words += f", to {format_duration(max_delay_left)} from now at the latest"
         waits.append(Wait(Reason.TIME, words))
     if parents:
-        waits.append(Wait(Reason.PARENTS, f"{_jobs(parents)} to complete", parents))
+        words = f"{_jobs(parents)} to {'finish' if run_if else 'complete'}"
+        waits.append(Wait(Reason.PARENTS, words, parents))
     if predecessors:
         words = f"the end of {_jobs(predecessors)}, which had its unique key"
         waits.append(Wait(Reason.UNIQUE_KEY, words, predecessors))

@@ -105,7 +105,7 @@ async def jobs(request: Request, _: SignedIn, services: Shared) -> Response:
         is_first=not filters.pop("before", None),
         filters={
             key: filters.get(key, "")
-            for key in ("state", "name", "owner", "tenant", "since", "error")
+            for key in ("state", "name", "owner", "tenant", "group", "since", "error")
         },
         problem=problem,
         states=list(State),

@@ -6,7 +6,8 @@ create function queued.enqueue(
     owner text default null, unique_key text default null, serial_key text default null,
     after bigint[] default null, meta jsonb default null, tenant text default null,
     debounce_key text default null, max_delay interval default null,
-    expires interval default null, expires_at timestamptz default null
+    expires interval default null, expires_at timestamptz default null,
+    group_key text default null, run_if text default null
 ) returns bigint language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     body text := coalesce(payload::text, '{}');
@@ -21,5 +22,6 @@ begin
     end if;
     return (queued.submit(name, array[body], max_attempts, run_at, delay, priority, owner,
         unique_key, serial_key, after, meta => meta, tenant => tenant, debounce_key => debounce_key,
-        max_delay => max_delay, expires => expires, expires_at => expires_at))[1];
+        max_delay => max_delay, expires => expires, expires_at => expires_at,
+        group_key => group_key, run_if => run_if))[1];
 end $$;

@@ -15,7 +15,12 @@ select stage.id, j.name, stage.state, j.payload, j.priority, j.owner, counted.at
     end as max_attempts,
     case when stage.state = 'pending' then s.message else stage.message end as message,
     case when stage.state = 'pending' then s.result else stage.result end as result,
-    s.phase, s.percent, j.created_at, coalesce(s.run_at, j.run_at) as run_at,
+    s.phase,
+    case when stage.state = 'pending' and j.after is not null and s.started_at is null then (
+        select nullif(count(*) * 10000 / cardinality(j.after), 10000) / 100::float8
+        from queued.outcome parent where parent.id = any(j.after)
+    ) else s.percent end as percent,
+    j.created_at, coalesce(s.run_at, j.run_at) as run_at,
     coalesce(stage.started_at, s.started_at) as started_at, stage.finished_at,
     s.cancel_requested_at, s.cancel_requested_by, j.retry_of, stage.retried_as,
     queued.bare_key(j.unique_key) as unique_key, queued.bare_key(j.serial_key) as serial_key,
@@ -38,7 +43,10 @@ select stage.id, j.name, stage.state, j.payload, j.priority, j.owner, counted.at
         ) entry
     ) end as history,
     coalesce(j.meta, '{}') as meta, j.tenant, queued.bare_key(j.debounce_key) as debounce_key,
-    j.expires_at
+    j.expires_at, j.group_key, j.has_own_group is true as has_own_group,
+    case when j.after is not null or j.run_if is not null
+        then coalesce(j.run_if, 'all_completed') end as run_if,
+    j.failure_of
 from (
     select id, state, claim, started_at, finished_at, duration_ms, host, handler_max_attempts,
         counts_attempt, message, result, retried_as, true as applies

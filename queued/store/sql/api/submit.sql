@@ -6,11 +6,12 @@ create function queued.submit(
     unique_key text default null, serial_key text default null, after bigint[] default null,
     confined boolean default false, caller bigint default null, meta jsonb default null,
     tenant text default null, debounce_key text default null, max_delay interval default null,
-    expires interval default null, expires_at timestamptz default null
+    expires interval default null, expires_at timestamptz default null,
+    group_key text default null, run_if text default null
 ) returns bigint[] language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     lock table queued.migration in access share mode;
     return queued.store_jobs(name, payloads, max_attempts, run_at, delay, priority, owner,
         unique_key, serial_key, after, confined, caller, meta, tenant, debounce_key, max_delay,
-        expires, expires_at);
+        expires, expires_at, group_key, run_if);
 end $$;

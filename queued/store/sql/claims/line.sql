@@ -4,5 +4,6 @@ create type queued.line as (
     max_running integer, rate integer, rate_window_s float8,
     tenant_max_running integer, tenant_rate integer, tenant_rate_window_s float8,
     rank integer, due_at timestamptz, id bigint,  -- the place at which reading starts
-    reach integer  -- how many jobs to read
+    reach integer,  -- how many jobs to read
+    on_failure text
 );

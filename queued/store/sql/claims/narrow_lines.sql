@@ -39,7 +39,8 @@ begin
     end loop;
     return array(
         select (name, may_prefetch, max_attempts, at_most_once, max_running, rate, rate_window_s,
-            tenant_max_running, tenant_rate, tenant_rate_window_s, rank, due_at, id, needed)::queued.line
+            tenant_max_running, tenant_rate, tenant_rate_window_s, rank, due_at, id, needed,
+            on_failure)::queued.line
         from unnest(lines) full join (
             select name, max(reach) as needed from unnest(reaches) group by name) r using (name)
         where needed is not null or name is null);  -- A full join cannot be a nested loop.

@@ -12,7 +12,7 @@ declare
 begin
     select array_agg((q.name, q.may_prefetch, q.max_attempts, q.at_most_once, q.max_running, q.rate,
             q.rate_window_s, q.tenant_max_running, q.tenant_rate, q.tenant_rate_window_s,
-            head.rank, head.due_at, head.id, room)::queued.line),
+            head.rank, head.due_at, head.id, room, q.on_failure)::queued.line),
         bool_or(coalesce(q.max_running, q.rate, q.tenant_max_running, q.tenant_rate) is not null),
         bool_or(coalesce(q.tenant_max_running, q.tenant_rate) is not null or is_shared)
     into lines, is_limited, has_tenants

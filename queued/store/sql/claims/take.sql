@@ -30,7 +30,7 @@ begin
             (date_part('epoch', statement_timestamp()) - due_s) * 1000, (line).max_attempts,
             (line).at_most_once, name, host, job_ids, started,
             case when coalesce((line).rate, (line).tenant_rate) is not null then job_ids end,
-            (line).rate is not null, (line).tenant_rate is not null
+            (line).rate is not null, (line).tenant_rate is not null, (line).on_failure
         from (
             select name, lines[array_position(handlers, name)] as line, array_agg(id) as job_ids,
                 avg(date_part('epoch', least(due_at, statement_timestamp()))) as due_s
@@ -46,15 +46,15 @@ begin
         string_agg(case
             when has_state or after is not null then queued.job_details(t.id, max_attempts,
                 lines[array_position(handlers, t.name)].max_attempts, owner, after, bytes, has_state,
-                meta, j.tenant)
-            when owner is null and max_attempts is null and meta is null
+                meta, j.tenant, group_key)
+            when owner is null and max_attempts is null and meta is null and group_key is null
                 then coalesce('{"tenant":' || to_json(j.tenant)::text || '}', 'null')
             else json_build_object('owner', owner, 'max_attempts', max_attempts, 'meta', meta,
-                'tenant', j.tenant)::text
+                'tenant', j.tenant, 'group_key', group_key)::text
             end, ',')
     into ids, names, run_ats, payloads, details
     from (select * from taken order by coalesce(  -- Slices are flat, as in remove_claimed.
             (select places[:])[width_bucket(id, (select sorted_ids[:]))], rank), due_at, id) t,
-        lateral (select run_at, payload, payload_bytes, owner, max_attempts, after, meta, tenant
-                 from queued.job where id = t.id offset 0) j;
+        lateral (select run_at, payload, payload_bytes, owner, max_attempts, after, meta, tenant,
+                     group_key from queued.job where id = t.id offset 0) j;
 end $$;

@@ -5,5 +5,5 @@ create type queued.attempt_result as (
     phase text, percent float8, unasked_message text, unasked_error text,
 
     number integer, handler_max_attempts integer, name text collate "C", host text,
-    started_at timestamptz, waited_ms real
+    started_at timestamptz, waited_ms real, on_failure text
 );

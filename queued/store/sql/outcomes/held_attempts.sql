@@ -21,10 +21,11 @@ begin
         result, case when is_unasked then unasked_error else error end,
         case when is_unasked then unasked_error else diagnostics end,
         phase, percent, unasked_message, unasked_error,
-        coalesce(attempts, 0) + 1, c.max_attempts, c.name, c.host, c.started_at, c.mean_wait_ms
+        coalesce(attempts, 0) + 1, c.max_attempts, c.name, c.host, c.started_at, c.mean_wait_ms,
+        c.on_failure
     from unnest(given) g
     cross join lateral (
-        select name, host, started_at, mean_wait_ms, max_attempts from queued.claimed
+        select name, host, started_at, mean_wait_ms, max_attempts, on_failure from queued.claimed
         where token = g.claim and name = (select name from queued.job j where j.id = g.id)
         offset 0) c
     left join lateral (

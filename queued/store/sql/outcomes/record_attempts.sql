@@ -28,6 +28,9 @@ begin
         handler_max_attempts, not refund, name, host, message, result::json
     from unnest(held) where state <> 'pending';
 
+    perform queued.enqueue_on_failure(id, on_failure, message) from unnest(held)
+    where state = 'failed' and on_failure is not null;
+
     perform queued.requeue(array_agg(r)) from unnest(held) r where state = 'pending'
     having count(*) > 0;
 

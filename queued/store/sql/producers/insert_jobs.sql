@@ -27,18 +27,19 @@ begin
         select array_agg(job_id) into predecessors from queued.unique_lock
         where name = new.name and key = new.unique_key and given_up > 0;
     end if;
-    waits := case when num_nonnulls(line, new.after, predecessors) > 0 then 'blocked'
+    waits := case when num_nonnulls(line, new.after, predecessors, new.run_if) > 0 then 'blocked'
         else queued.wait_state_at(due_at) end;
 
     with stored as (
         insert into queued.job (id, created_at, run_at, retry_of, priority, max_attempts, name,
             owner, unique_key, serial_key, after, schedule_key, meta, tenant, expires_at,
-            debounce_key, debounce_until, debounce_version, has_own_keys, payload, payload_bytes)
+            debounce_key, debounce_until, debounce_version, has_own_keys, group_key, has_own_group,
+            run_if, failure_of, payload, payload_bytes)
         select coalesce(new.id, nextval('queued.job_id')), statement_timestamp(), new.run_at,
             new.retry_of, new.priority, new.max_attempts, new.name, new.owner, new.unique_key,
             new.serial_key, new.after, new.schedule_key, new.meta, new.tenant, new.expires_at,
             new.debounce_key, new.debounce_until, new.debounce_version, new.has_own_keys,
-            body::json, bytes
+            new.group_key, new.has_own_group, new.run_if, new.failure_of, body::json, bytes
         from (select body, queued.payload_bytes(body) as bytes
               from (select unnest(payloads) as body) given offset 0) checked
         returning id, payload_bytes
@@ -52,7 +53,7 @@ begin
     )
     select array_agg(id) into ids from stored;
     if waits = 'blocked' and ids is not null then
-        perform queued.block(ids, line, new.after, predecessors);
+        perform queued.block(ids, line, new.after, predecessors, new.run_if);
     end if;
     perform queued.wake(new.name);
     return case when holder is null then coalesce(ids, '{}') else array_fill(holder, array[count]) end;

@@ -22,7 +22,8 @@ begin
     end if;
     select p into parent from (select queued.latest_retry(unnest(new.after))) latest(p)
     where (select true from queued.job j where j.id = p) is null
-        or (select state <> 'completed' from queued.outcome where id = p) order by p limit 1;
+        or new.run_if is null and (select state <> 'completed' from queued.outcome where id = p)
+    order by p limit 1;
     if found then
         problem := format('Job %s waits for job %s, which did not complete or is no longer '
             'kept. Retry that one first.', job, parent);
@@ -49,5 +50,6 @@ begin
         new_job := null;
     else
         update queued.outcome set retried_as = new_job where id = job;
+        perform queued.note_dependants(job);
     end if;
 end $$;

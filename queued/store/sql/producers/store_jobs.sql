@@ -6,7 +6,8 @@ create function queued.store_jobs(
     unique_key text default null, serial_key text default null, after bigint[] default null,
     confined boolean default false, caller bigint default null, meta jsonb default null,
     tenant text default null, debounce_key text default null, max_delay interval default null,
-    expires interval default null, expires_at timestamptz default null
+    expires interval default null, expires_at timestamptz default null,
+    group_key text default null, run_if text default null
 ) returns bigint[] language plpgsql as $$
 declare
     new queued.job;
@@ -45,6 +46,14 @@ begin
     then
         new.has_own_keys := true;
         scope := owner || scope;
+    end if;
+    if group_key is not null then
+        perform queued.check_text('group_key', group_key, 200);
+        new.group_key := group_key;
+        new.has_own_group := new.has_own_keys or queued.inherits_own_group(caller, group_key);
+    end if;
+    if run_if is not null then
+        new.run_if := queued.checked_run_if(run_if, after);
     end if;
     new.name := name;
     new.max_attempts := max_attempts;

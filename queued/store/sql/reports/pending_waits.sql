@@ -19,8 +19,9 @@ from queued.pending p
 join queued.job j on j.id = p.id
 left join queued.serial_line own on own.job_id = p.id,
 lateral (
-    select array_agg(parent_id order by parent_id) filter (where must_complete),
-        array_agg(parent_id order by parent_id) filter (where not must_complete)
-    from queued.dependency
+    select array_agg(parent_id order by parent_id) filter (where is_parent),
+        array_agg(parent_id order by parent_id) filter (where not is_parent)
+    from queued.dependency,
+        lateral (select must_complete or j.run_if is not null as is_parent) kind
     where child_id = p.id and (select true from queued.outcome where id = parent_id) is null
 ) awaited(parents, predecessors);

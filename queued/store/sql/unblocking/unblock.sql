@@ -25,7 +25,8 @@ begin
             or (select true from queued.job where id = job_id) is null as is_final
     )
     select array_agg(job_id) filter (where is_final),
-        array_agg(job_id) filter (where is_final is not true), count(*), max(tries) + 1
+        array_agg(job_id) filter (where is_final is not true), count(nullif(job_id, 0)),
+        max(tries) + 1
     into final, unfinished, done, next_try from taken;
     if done > 0 then
         done := greatest(done - queued.settle_debounced(final || unfinished, next_try), 0);
@@ -43,6 +44,7 @@ begin
         end if;
         cancelled := queued.release_blocked(locked);
     end if;
+    done := done + queued.retry_dependants(false);
     if done > 0 then
         perform queued.wake('');
     end if;

@@ -1,0 +1,76 @@
+"""Each method of `client.group(key)`, written once as an operation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import Protocol
+
+from queued.client import calls
+from queued.job import State
+from queued.store.driver.statement import Operation
+from queued.store.queue import bulk
+from queued.store.queue.jobs import Selection
+
+
+class GroupCaller(calls.Caller, Protocol):
+    """A client, and the group that it has named."""
+
+    key: str
+
+
+def counts(group: GroupCaller) -> Operation[dict[str, int]]:
+    """How many of the jobs are in each state. A job that was retried counts once, as its retry."""
+    return (yield from bulk.counts(_members(group)))
+
+
+def wait(
+    group: GroupCaller, timeout: float | timedelta | str | None = None
+) -> Operation[dict[str, int]]:
+    """Waits until every job is final and returns the counts, or raises WaitTimeout."""
+
+    def look() -> Operation[dict[str, int] | str]:
+        if not (yield from bulk.any_match(replace(_members(group), final=False))):
+            found = yield from counts(group)
+            if not any(jobs for state, jobs in found.items() if not State(state).final):
+                return found
+        return f"The group {group.key!r} still has unfinished jobs"
+
+    return (yield from calls.poll(look, timeout))
+
+
+def cancel(group: GroupCaller, by: str | None = None, *, force: bool = False) -> Operation[int]:
+    """Cancels the pending jobs and asks the running ones to stop. Returns how many there were."""
+    by = calls.canceller(group, by, force)
+    live = replace(_members(group), final=False)
+    ids = yield from bulk.in_cancel_order((yield from bulk.matching(live)), live)
+    done = 0
+    for batch in _batches(ids):
+        done += len((yield from bulk.cancel(batch, Selection(), by, force=force)))
+    return done
+
+
+def retry(group: GroupCaller, *, cancelled: bool = False) -> Operation[int]:
+    """Retries the failed jobs, and with `cancelled` those too. Returns how many it retried.
+
+    The dependants that were cancelled because of them are also retried.
+    """
+    ids: list[int] = []
+    for state in (State.FAILED, State.CANCELLED) if cancelled else (State.FAILED,):
+        ids += yield from bulk.matching(replace(_members(group), state=state))
+    done = 0
+    for batch in _batches(sorted(ids)):
+        answers = yield from bulk.retry(batch, None, [0] * len(batch))
+        done += sum(answer.retried_as is not None for answer in answers)
+    return done
+
+
+def _members(group: GroupCaller) -> Selection:
+    if group.owner is None:
+        return Selection(group=group.key, has_own_group=False, retried=False)
+    return Selection(group=group.key, owner=group.owner, retried=False)
+
+
+def _batches(ids: Sequence[int]) -> Iterator[Sequence[int]]:
+    return (ids[start : start + bulk.BATCH] for start in range(0, len(ids), bulk.BATCH))
