@@ -6,10 +6,12 @@ jobs that it enqueues also inherit some of its options.
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 INHERITED_VARIABLE = "QUEUED_INHERITED_OPTIONS"
@@ -32,3 +34,31 @@ def _from_environment() -> CallingJob:
 #: Returns the running job. A command finds it in its environment. A worker runs many jobs, and puts
 #: a function of its own here.
 find: Callable[[], CallingJob] = _from_environment
+
+
+class EnqueueKey(NamedTuple):
+    """Names one enqueue of a step. A repeat of the step gives that enqueue the same key."""
+
+    job_id: int
+    key: str
+
+
+class RunningStep:
+    def __init__(self, job_id: int, name: str) -> None:
+        self._job_id = job_id
+        self._name = name
+        self._counters: dict[str, Iterator[int]] = {}
+
+    def next_key(self, handler: str) -> EnqueueKey:
+        """Enqueues are counted for each handler. A payload may differ when the step repeats."""
+        number = next(self._counters.setdefault(handler, itertools.count()))
+        return EnqueueKey(self._job_id, f"{number} {len(handler)} {handler} {self._name}")
+
+
+current_step: ContextVar[RunningStep | None] = ContextVar("queued_step", default=None)
+
+
+def next_enqueue_key(handler: str) -> EnqueueKey | None:
+    """The key for an enqueue that the calling code is about to make, if it is inside a step."""
+    step = current_step.get()
+    return step.next_key(handler) if step else None

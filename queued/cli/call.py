@@ -6,6 +6,7 @@ import json
 import signal
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 import click
@@ -20,6 +21,8 @@ from queued.config.locate import find_database
 from queued.errors import ConfigError, InvalidValue, JobNotFound
 from queued.outcome import Kind, Outcome
 from queued.protocol.jobs import JobList
+from queued.protocol.steps import Step
+from queued.store.queue import steps
 from queued.store.reports import replay as stored
 from queued.supervisor import with_tasks
 from queued.supervisor.workers.foreground import run_in_foreground
@@ -41,23 +44,27 @@ def call(name: str, payload: str, pdb: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("job_id", metavar="ID", type=int)
+@click.option("--fresh", is_flag=True, help="Run its finished steps again too.")
 @_pdb_option
 @json_option
-def replay(job_id: int, pdb: bool, as_json: bool) -> None:
-    """It is `call` with the job's payload, meta and parents' results. The job does not change,
-    but whatever the handler itself does is done again.
+def replay(job_id: int, fresh: bool, pdb: bool, as_json: bool) -> None:
+    """It is `call` with the job's payload, meta, finished steps and parents' results. The job does
+    not change, but whatever the handler itself does is done again.
     """
     client = connect()
     found = client.session.perform(stored.read(client.get(job_id).id))
+    finished = [] if fresh else client.session.perform(steps.load(job_id))
     client.close()
     if found is None:
         raise JobNotFound(f"Job {job_id} has just been purged.")
     for parent in found.parents_without_result:
         complain(f"job.results lacks job {parent}, which has not finished or is no longer kept.")
-    _run(found.jobs, pdb, as_json)
+    if finished:
+        complain(f"Finished steps are not run again: it has {len(finished):,}. --fresh runs them.")
+    _run(found.jobs, pdb, as_json, finished)
 
 
-def _run(jobs: JobList, post_mortem: bool, as_json: bool) -> None:
+def _run(jobs: JobList, post_mortem: bool, as_json: bool, finished: Sequence[Step] = ()) -> None:
     config, [name] = load_config(), jobs.names
     database = None
     with suppress(ConfigError):  # Only a handler that makes a client of its own needs it.
@@ -69,7 +76,9 @@ def _run(jobs: JobList, post_mortem: bool, as_json: bool) -> None:
         raise InvalidValue(f"{config.path} has no handler or task named {name!r:.200}: {fix}")
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the worker and its debugger.
     stdout = sys.stderr.fileno() if as_json else None
-    outcome = run_in_foreground(config, database, jobs, post_mortem=post_mortem, stdout=stdout)
+    outcome = run_in_foreground(
+        config, database, jobs, post_mortem=post_mortem, stdout=stdout, steps=finished
+    )
     if outcome.kind is Kind.CANCELLED:
         outcome = lifecycle.UNREQUESTED_CANCELLATION
     if as_json:

@@ -77,12 +77,14 @@ def cancel(
 @_target_options
 @click.option("--priority", type=int, metavar="N", help="By default each job keeps its own.")
 @click.option("--spread", metavar="DURATION", help="Start them evenly over this time, as 1h.")
+@click.option("--fresh", is_flag=True, help="Run their finished steps again too.")
 def retry(
     ids: tuple[int, ...],
     yes: bool,
     as_json: bool,
     priority: int | None,
     spread: str | None,
+    fresh: bool,
     **filters: Unpack[FilterFlags],
 ) -> None:
     """Each becomes a new job, once. Filters choose failed jobs, unless --state says cancelled."""
@@ -97,7 +99,7 @@ def retry(
     for batch in _batches(targets, "Retrying"):
         places = range(len(answers), len(answers) + len(batch))
         delays_s = [spread_s * place / len(targets) for place in places]
-        answers += session.perform(bulk.retry(batch, priority, delays_s))
+        answers += session.perform(bulk.retry(batch, priority, delays_s, fresh=fresh))
 
     retried = [answer for answer in answers if answer.retried_as]
     if as_json:

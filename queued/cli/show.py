@@ -12,12 +12,14 @@ from queued.cli.jobs import attempts, progress_of
 from queued.cli.options import connect, json_option
 from queued.cli.terminal import local_time, print_json, say, span_ms
 from queued.job import Attempt, Job, State
-from queued.store.reports import output
+from queued.store.reports import output, steps
 from queued.store.reports.waiting import Wait, waits_for
 
 _MAX_VALUE_LENGTH = 2000
 _MAX_PARENTS_LISTED = 10
 _OUTPUT_LINES = 10
+_STEPS_SHOWN = 20
+_MAX_STEP_RESULT_LENGTH = 200
 
 
 @click.command()
@@ -31,12 +33,18 @@ def show(job_id: int, as_json: bool) -> None:
     waits = []
     if is_operator and job.state is State.PENDING:
         waits = client.session.perform(waits_for(job_id))
+    finished = steps.StepList(0, [])
+    if is_operator:
+        finished = client.session.perform(steps.read(job_id, None if as_json else _STEPS_SHOWN))
     if as_json:
-        print_json(job.to_dict() | ({"waits_for": waits} if is_operator else {}))
+        private = {"waits_for": waits, "steps": list(map(_step_as_json, finished.steps))}
+        print_json(job.to_dict() | (private if is_operator else {}))
         return
     for label, value in _facts(job, waits):
         if value is not None and value != "":
             say(f"{label:<12}{_moment(value) if isinstance(value, datetime) else value}")
+    if finished.total:
+        _show_steps(finished)
     for attempt in job.history or ():
         _show_attempt(attempt)
     if is_operator and (lines := client.session.perform(output.tail(job_id, _OUTPUT_LINES))):
@@ -85,6 +93,20 @@ def _parents(ids: list[int]) -> str:
     return f"{len(ids):,} jobs, from {min(ids)} to {max(ids)}"
 
 
+def _step_as_json(step: steps.StoredStep) -> dict[str, object]:
+    return step._asdict() | {"result": json.loads(step.result)}
+
+
+def _show_steps(finished: steps.StepList) -> None:
+    say()
+    is_cut = finished.total > len(finished.steps)
+    say(f"The last {_STEPS_SHOWN} of {finished.total:,} steps:" if is_cut else "Steps:")
+    for step in finished.steps:
+        result = _cut(step.result, _MAX_STEP_RESULT_LENGTH)
+        detail = f"sleep until {_moment(step.wake_at)}" if step.wake_at else result
+        say(f"    {local_time(step.stored_at)}  {step.name}: {detail}")
+
+
 def _show_attempt(attempt: Attempt) -> None:
     took = "" if attempt.duration_ms is None else f" after {span_ms(attempt.duration_ms)}"
     say()
@@ -107,6 +129,6 @@ def _as_json(value: object) -> str:
     return _cut(json.dumps(value, ensure_ascii=False))
 
 
-def _cut(text: str) -> str:
-    extra = len(text) - _MAX_VALUE_LENGTH
-    return f"{text[:_MAX_VALUE_LENGTH]}... ({extra:,} more characters)" if extra > 0 else text
+def _cut(text: str, length: int = _MAX_VALUE_LENGTH) -> str:
+    extra = len(text) - length
+    return f"{text[:length]}... ({extra:,} more characters)" if extra > 0 else text

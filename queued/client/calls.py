@@ -101,13 +101,17 @@ def enqueue_all(
             characters += sum(map(len, texts.values()))
         if (characters := characters + len(job.encoded) + 16) > MAX_CHARACTERS_A_CALL:
             raise InvalidValue(TOO_MUCH_FOR_A_CALL, "jobs")
-    return (yield from store.submit_all(groups, connection, running.id)) if groups else []
+    if not groups:
+        return []
+    once = calling_job.next_enqueue_key("")
+    return (yield from store.submit_all(groups, connection, running.id, once))
 
 
 def submit(caller: Caller, name: str, encoded: list[str], options: Options) -> Operation[list[int]]:
     """Stores a job for each payload that is already encoded as JSON."""
     texts, from_job = options_here(caller, options)
-    return submit_text(caller, name, encoded, texts, from_job, options.get("connection"))
+    once = calling_job.next_enqueue_key(checked_text(name, "name"))
+    return submit_text(caller, name, encoded, texts, from_job, options.get("connection"), once=once)
 
 
 def options_here(caller: Caller, options: Options) -> tuple[dict[str, str], int | None]:
@@ -124,6 +128,7 @@ def submit_text(
     from_job: int | None = None,
     connection: object = None,
     max_pending: int | None = None,
+    once: calling_job.EnqueueKey | None = None,
 ) -> Operation[list[int]]:
     """Like `submit`, for options that `as_text` has converted, perhaps in another process.
 
@@ -136,7 +141,7 @@ def submit_text(
     checked_text(name, "name")
     if not encoded:
         return []
-    return (yield from store.submit(name, encoded, texts, connection, from_job, max_pending))
+    return (yield from store.submit(name, encoded, texts, connection, from_job, max_pending, once))
 
 
 def _confined(caller: Caller, texts: Mapping[str, str]) -> Mapping[str, str]:
@@ -269,16 +274,19 @@ def canceller(caller: Caller, by: str | None, force: bool) -> str | None:
     return caller.owner if by is None else checked_text(by, "by")
 
 
-def retry(caller: Caller, job_id: int, *, priority: int | None = None) -> Operation[int]:
+def retry(
+    caller: Caller, job_id: int, *, priority: int | None = None, fresh: bool = False
+) -> Operation[int]:
     """Runs a failed or cancelled job again as a new job, and returns that job's id.
 
     The dependants that were cancelled because of it are retried too.
-    A second call for the same job returns the same id.
+    A second call for the same job returns the same id. The new job keeps the finished steps,
+    unless it is `fresh`.
     """
     if priority is not None:
         checked_priority(priority)
     yield from _state(caller, job_id)
-    return (yield from store.retry(job_id, priority))
+    return (yield from store.retry(job_id, priority, fresh=bool(fresh)))
 
 
 def _state(caller: Caller, job_id: int) -> Operation[State]:

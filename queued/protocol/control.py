@@ -6,7 +6,7 @@ import json
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,19 +34,37 @@ def address(path: Path) -> Iterator[str]:
         os.close(folder)
 
 
+class Connection:
+    """A connection that lasts for many requests. It raises OSError or ValueError if it breaks."""
+
+    def __init__(self, path: Path, timeout_s: float | None = None) -> None:
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._replies = self._socket.makefile("rb")
+        try:
+            self._socket.settimeout(timeout_s)
+            with address(path) as name:
+                self._socket.connect(name)
+        except BaseException:
+            self.close()
+            raise
+
+    def ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        self._socket.sendall(json.dumps(request).encode() + b"\n", socket.MSG_NOSIGNAL)
+        return dict(json.loads(self._replies.readline()))
+
+    def close(self) -> None:
+        self._replies.close()
+        self._socket.close()
+
+
 def ask(path: Path, request: dict[str, Any], timeout_s: float) -> dict[str, Any] | None:
     """The daemon's answer, or None if nobody listens."""
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(timeout_s)
-        try:
-            with address(path) as name:
-                connection.connect(name)
-            connection.sendall(json.dumps(request).encode() + b"\n")
-            with connection.makefile("rb") as replies:
-                return dict(json.loads(replies.readline()))
-        except (FileNotFoundError, ConnectionRefusedError):
-            return None
-        except PermissionError:
-            raise QueuedError(f"Only the daemon's user or root may use {path}.") from None
-        except (OSError, ValueError):
-            raise QueuedError("The daemon did not answer. See its log.") from None
+    try:
+        with closing(Connection(path, timeout_s)) as connection:
+            return connection.ask(request)
+    except (FileNotFoundError, ConnectionRefusedError):
+        return None
+    except PermissionError:
+        raise QueuedError(f"Only the daemon's user or root may use {path}.") from None
+    except (OSError, ValueError):
+        raise QueuedError("The daemon did not answer. See its log.") from None

@@ -24,6 +24,7 @@ class JobRecord(NamedTuple):
     tenant: str | None = None
     group_key: str | None = None
     failed_parents: list[int] | None = None
+    has_steps: bool = False  # Earlier attempts have stored some.
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The answering side of the control socket: pings, reloads, and enqueues from handlers."""
+"""The answering side of the control socket: pings, reloads, and handlers' enqueues and steps."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+from queued.calling_job import EnqueueKey
 from queued.client import AsyncClient, calls
 from queued.config.locate import Database
 from queued.errors import QueuedError
 from queued.logs import log
 from queued.protocol import control
+from queued.protocol.steps import Step
 from queued.supervisor.cluster.state_dir import StateDir
+from queued.supervisor.step_writer import StepWriter
 from queued.system.inbox import next_multiple
 
 _MAX_REQUEST_BYTES = 256 * 1024 * 1024
@@ -30,7 +33,9 @@ class ControlServer:
         database: Database,
         config_path: Path,
         reload: Callable[[], Awaitable[dict[str, Any]]],
+        steps: StepWriter,
     ) -> None:
+        self._steps = steps
         self._state_dir = state_dir
         self._config_path = config_path
         self._reload = reload
@@ -72,15 +77,21 @@ class ControlServer:
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, ValueError, KeyError, asyncio.CancelledError):
-            request = json.loads(await reader.readline())
-            try:
-                reply = await self._answer(request)
-            except QueuedError as error:
-                reply = {"error": str(error), "type": type(error).__name__}
-            writer.write(json.dumps(reply).encode() + b"\n")
-            await writer.drain()
+            while line := await reader.readline():
+                request = json.loads(line)
+                try:
+                    reply = await self._answer(request)
+                except QueuedError as error:
+                    reply = {"error": str(error), "type": type(error).__name__}
+                writer.write(json.dumps(reply).encode() + b"\n")
+                await writer.drain()
 
     async def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        if "step" in request:
+            await self._steps.store(request["batch"], request["job"], Step(*request["step"]))
+            return {}
+        if "steps_of" in request:
+            return {"steps": await self._steps.load(request["steps_of"])}
         config = request.get("reload") or request.get("ping")
         if config and Path(config).resolve() != self._config_path.resolve():
             return {"other_config": True}
@@ -90,7 +101,8 @@ class ControlServer:
             return await self._reload()
         options = request["options"]
         client = self._keyed_client if "unique_key" in options else self._plain_client
+        once = EnqueueKey(*request["once"]) if request.get("once") else None
         submit = calls.submit_text(
-            client, request["enqueue"], request["payloads"], options, request.get("job")
+            client, request["enqueue"], request["payloads"], options, request.get("job"), once=once
         )
         return {"ids": await client.session.perform(submit)}

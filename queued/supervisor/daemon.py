@@ -37,6 +37,7 @@ from queued.supervisor.maintenance.tasks import CountWaiting
 from queued.supervisor.outcome_writer import OutcomeWriter
 from queued.supervisor.polling import PassEvent
 from queued.supervisor.quotas import tenant_limits
+from queued.supervisor.step_writer import StepWriter
 from queued.supervisor.workers.discovery import with_tasks_in_daemon
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system.children import Children
@@ -179,7 +180,11 @@ class Daemon:
             await self._lease.tried.wait()
         if once and self._lease.problem:
             raise self._lease.problem
-        server = control.ControlServer(state_dir, self._database, self._config.path, self._reload)
+        steps = StepWriter(self._lease.new_connection(), self._dispatcher.slots.batches)
+        self._spawn(steps.run())
+        server = control.ControlServer(
+            state_dir, self._database, self._config.path, self._reload, steps
+        )
         await server.listen()
         self._spawn(server.keep_listening())
         self._spawn(self._writer.run())

@@ -7,6 +7,8 @@ import inspect
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime
+from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any, NewType, cast, get_type_hints
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
@@ -27,13 +29,7 @@ class Converter:
     def __init__(self, function: Callable[..., Any], signature: inspect.Signature, name: str):
         self._name = name
         self._signature = signature
-        try:
-            hints = get_type_hints(function, include_extras=True)
-        except NameError as error:
-            raise ConfigError(
-                f"{name} has an annotation that cannot be resolved ({error}). "
-                "Import it at run time, and not only under TYPE_CHECKING"
-            ) from None
+        hints = _type_hints(function, name)
         parameters = signature.parameters.values()
         optional = {each.name for each in parameters if each.default is not each.empty}
         types = {each.name: hints.get(each.name, Any) for each in parameters}
@@ -74,6 +70,37 @@ class Converter:
         if self._result is None:
             return stored
         return self._result.from_json(json.dumps({"result": stored}))["result"]
+
+
+def step_converter(annotation: object, namespace: dict[str, Any]) -> Converter:
+    """Converts the result of a step. Only the return annotation of its function has to resolve."""
+    annotated = SimpleNamespace(__annotations__={"return": annotation})
+    returns = _type_hints(annotated, "A step's function", namespace)["return"]
+    try:
+        hash(returns)
+    except TypeError:
+        return _result_converter.__wrapped__(returns)
+    return _result_converter(returns)
+
+
+@lru_cache(maxsize=256)
+def _result_converter(returns: Any) -> Converter:
+    def function() -> None: ...
+
+    function.__annotations__ = {"return": returns}
+    return Converter(function, inspect.Signature(), "A step's function")
+
+
+def _type_hints(
+    annotated: Any, name: str, namespace: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    try:
+        return get_type_hints(annotated, namespace, include_extras=True)
+    except NameError as error:
+        raise ConfigError(
+            f"{name} has an annotation that cannot be resolved ({error}). "
+            "Import it at run time, and not only under TYPE_CHECKING"
+        ) from None
 
 
 class _Fields:

@@ -7,7 +7,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Coroutine, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast, overload
 
 from typing_extensions import ParamSpec, Unpack
 
@@ -16,12 +16,13 @@ from queued.new_job import NewJob, checked_options
 from queued.tasks import clients
 from queued.tasks.handle import TaskHandle
 from queued.tasks.settings import TaskOptions, TaskSettings
-from queued.values import checked_text
+from queued.values import checked_text, encode
 from queued.worker.context import JobContext
 from queued.worker.loading import TypedHandler, signature_of
 from queued.worker.running_job import current_job
 
 if TYPE_CHECKING:
+    from queued.options import JobOptions
     from queued.tasks.conversion import Converter
 
 P = ParamSpec("P")
@@ -60,7 +61,8 @@ class Enqueuer(Generic[P, T]):
 
         name, payload = self._task.name, self._task.converter.payload(args, kwargs)
         if job := self._running_job():
-            return self.handle(await asyncio.to_thread(job.enqueue, name, payload, **self._options))
+            enqueue = job.bind_enqueue(name, [encode(payload)], cast("JobOptions", self._options))
+            return self.handle((await asyncio.to_thread(enqueue))[0])
         client = clients.awaiting(self._client)
         return self.handle(await client.enqueue(name, payload, **self._options))
 

@@ -13,16 +13,19 @@ from datetime import timedelta
 from typing import Any, TypedDict, Unpack
 
 from queued import lifecycle
+from queued.calling_job import EnqueueKey
 from queued.job import State
 from queued.meta import checked_meta
 from queued.options import as_text
 from queued.outcome import Kind, Outcome
 from queued.protocol.jobs import JobList
 from queued.protocol.messages import HandlerSpec, JobProgressed
+from queued.protocol.steps import Step
 from queued.values import encode
 from queued.worker import loading
 from queued.worker.execution import Execution, execute, run_blocking
 from queued.worker.lasting_loop import run_to_end
+from queued.worker.steps import MemoryStepStore
 
 Handler = str | Callable[..., Any]
 
@@ -42,6 +45,7 @@ class Circumstances(TypedDict, total=False):
     results: Mapping[int, object]  # of the jobs that it waited for
     failed_parents: Sequence[int]
     group_key: str | None
+    steps: Mapping[str, object]  # those that earlier attempts have stored, as JSON values
     cancel_at: float  # cancellation is requested once its progress reaches this percent
 
 
@@ -67,6 +71,7 @@ class Run:
     diagnostics: str | None
     progress: list[tuple[str | None, float | None]]
     enqueued: list[Enqueued]
+    steps: dict[str, Any]  # all that are stored by now, by name; a sleep has its timedelta
 
 
 def run_handler(
@@ -101,6 +106,7 @@ class _Attempt:
         parents = {str(job_id): result for job_id, result in given.get("results", {}).items()}
         details = {
             "attempt": attempt,
+            "has_steps": True,
             "owner": given.get("owner"),
             "tenant": given.get("tenant") or given.get("owner"),
             "meta": checked_meta(given.get("meta", {})),
@@ -110,7 +116,14 @@ class _Attempt:
         }
         name = given.get("name") or getattr(target, "__name__", "handler")
         self._jobs = JobList([_JOB_ID], [str(name)], [encode(payload)], [time.time()], [details])
-        self._daemon = _FakeDaemon(given.get("cancel_at"))
+        self._earlier_steps = dict(given.get("steps", {}))
+        stored = [
+            Step(number, step, sleep_s=0)  # A sleep that is given is over.
+            if isinstance(value, timedelta)
+            else Step(number, step, encode(value, "steps"))
+            for number, (step, value) in enumerate(self._earlier_steps.items())
+        ]
+        self._daemon = _FakeDaemon(given.get("cancel_at"), MemoryStepStore(stored))
 
     async def execute(self) -> Outcome | None:
         execution = Execution(0, self._jobs, 0, time.monotonic_ns())
@@ -133,13 +146,19 @@ class _Attempt:
             outcome.diagnostics,
             self._daemon.progress,
             self._daemon.enqueued,
+            self._earlier_steps | {step.name: _value_of(step) for step in self._daemon.steps.added},
         )
+
+
+def _value_of(step: Step) -> Any:
+    return json.loads(step.result) if step.sleep_s is None else timedelta(seconds=step.sleep_s)
 
 
 class _FakeDaemon:
     """Records what the job asks of its daemon."""
 
-    def __init__(self, cancel_at: float | None) -> None:
+    def __init__(self, cancel_at: float | None, steps: MemoryStepStore) -> None:
+        self.steps = steps
         self._cancel_at = cancel_at
         self._ids = itertools.count(_JOB_ID + 1)
         self.progress: list[tuple[str | None, float | None]] = []
@@ -156,7 +175,12 @@ class _FakeDaemon:
         self.progress.append((progress.phase, progress.percent))
 
     def enqueue(
-        self, name: str, payloads: list[str], options: dict[str, Any], from_job: int
+        self,
+        name: str,
+        payloads: list[str],
+        options: dict[str, Any],
+        from_job: int,
+        once: EnqueueKey | None,
     ) -> list[int]:
         as_text(options)
         added = [Enqueued(next(self._ids), name, json.loads(text), options) for text in payloads]

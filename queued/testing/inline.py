@@ -15,10 +15,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, contextmanager, suppress
 from contextvars import copy_context
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from queued.calling_job import EnqueueKey
 from queued.client import Client, calls
 from queued.config.load import load
 from queued.config.locate import Database
@@ -28,8 +29,9 @@ from queued.options import as_text
 from queued.outcome import Kind, Outcome
 from queued.protocol.jobs import JobList
 from queued.protocol.messages import JobProgressed
+from queued.protocol.steps import Step
 from queued.store.admin.migrate import LATEST
-from queued.store.queue import attempts, claims, leases, maintenance
+from queued.store.queue import attempts, claims, leases, maintenance, steps
 from queued.supervisor import with_tasks
 from queued.supervisor.claimed import ClaimedJob, Progress
 from queued.supervisor.outcome_writer import result_of
@@ -157,7 +159,11 @@ class _InlineDaemon:
 
     def _attempt(self, handler: Handler, jobs: JobList, handle: _StoreHandle) -> Outcome:
         if handler.command:  # Its worker ends all of its own children, so it cannot be this one.
-            return run_in_foreground(self._config, self._database, jobs)
+            [job_id] = jobs.ids
+            stored, store = handle.steps.load(job_id), partial(handle.steps.store, 0, job_id)
+            return run_in_foreground(
+                self._config, self._database, jobs, steps=stored, on_step=store
+            )
         order = Environment.of(handler).load_order(
             self._config, [handler], self._folder, is_check=False
         )
@@ -215,6 +221,22 @@ def _ends_the_test(exception: BaseException) -> bool:
     return isinstance(exception, (KeyboardInterrupt, bdb.BdbQuit, *from_pytest))
 
 
+class _DatabaseStepStore:
+    is_durable = True
+    skips_sleeps = False
+
+    def __init__(self, client: Client, token: int) -> None:
+        self._perform = client.session.perform
+        self._token = token
+
+    def load(self, job_id: int) -> list[Step]:
+        return self._perform(steps.load(job_id))
+
+    def store(self, batch: int, job_id: int, step: Step) -> None:
+        if not all(self._perform(steps.store([steps.NewStep(job_id, self._token, step)]))):
+            raise steps.job_lost(job_id)
+
+
 class _StoreHandle:
     """Answers what a job asks of its daemon straight from the database."""
 
@@ -223,6 +245,7 @@ class _StoreHandle:
         self._job = job
         self._folder = folder
         self.progress = Progress()
+        self.steps = _DatabaseStepStore(client, job.token)
 
     def cancel_file(self, job_id: int) -> str:
         return f"{self._folder}/cancel-{job_id}"
@@ -238,7 +261,14 @@ class _StoreHandle:
         self.is_cancel_requested(self._job.record.id)  # The same statement stores the progress.
 
     def enqueue(
-        self, name: str, payloads: list[str], options: dict[str, Any], from_job: int
+        self,
+        name: str,
+        payloads: list[str],
+        options: dict[str, Any],
+        from_job: int,
+        once: EnqueueKey | None,
     ) -> list[int]:
-        submit = calls.submit_text(self._client, name, payloads, as_text(options), from_job)
+        submit = calls.submit_text(
+            self._client, name, payloads, as_text(options), from_job, once=once
+        )
         return self._client.session.perform(submit)

@@ -193,13 +193,16 @@ async def cancel_job(id: int, caller: Calling) -> Response:
 
 
 @router.post("/{id}/retry", response_model=Job, responses=_errors(404, 409, 429))
-async def retry_job(id: int, caller: Calling, services: Shared) -> Response:
-    """Runs a failed or cancelled job again, and answers with the new job. It does so once."""
+async def retry_job(id: int, caller: Calling, services: Shared, fresh: bool = False) -> Response:
+    """Runs a failed or cancelled job again, and answers with the new job. It does so once.
+
+    The new job keeps the finished steps, unless `fresh` is true.
+    """
     failed, token = await caller.client.get(id), caller.token
     caller.require_handler(failed.name)
     async with services.backlog_turn(token):
         new_id = await services.perform(
-            jobs.retry(id, token.capped(failed.priority), token.max_pending)
+            jobs.retry(id, token.capped(failed.priority), token.max_pending, fresh=fresh)
         )
     job = await caller.client.get(new_id)
     return json_response(job.to_dict(), 200, _location(job.id))

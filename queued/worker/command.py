@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from typing import IO, Any
 
 from queued.calling_job import INHERITED_VARIABLE
-from queued.errors import InvalidValue
+from queued.errors import InvalidValue, WrongState
 from queued.meta import TRACE_KEYS
 from queued.outcome import Kind, Outcome, Response
 from queued.system import processes, sandbox
@@ -87,6 +87,7 @@ class Command:
         if job.results or job.failed_parents:
             environment["QUEUED_RESULTS_FILE"] = _json_path(job.results, stack)
             environment["QUEUED_FAILED_PARENTS_FILE"] = _json_path(job.failed_parents, stack)
+        environment["QUEUED_STEPS_FILE"] = _json_path(job.stored_steps, stack)
         return environment
 
 
@@ -156,7 +157,7 @@ class _Answers:
                     self._lines += 1
             elif len(self._unread) > 2 * MAX_BYTES:
                 raise InvalidValue("it is longer than 32 MiB")
-        except (ValueError, TypeError, RecursionError) as error:
+        except (ValueError, TypeError, RecursionError, WrongState) as error:
             self.malformed = f"Line {self._lines + 1} on descriptor 3 is malformed: {error}"
 
     def _take(self, answer: Any) -> None:
@@ -168,12 +169,16 @@ class _Answers:
             delay = responses.delay_from(answer["wait"])
             waiting = Response(Kind.WAITING, answer.get("message"), answer.get("data"), delay=delay)
             self.outcome = responses.returned(waiting)
+        elif "step" in answer and answer.keys() <= {"step", "data"}:
+            self._job.step(answer["step"], lambda: answer.get("data"))
         elif answer == {"cancelled": True}:
             self.outcome = Outcome(Kind.CANCELLED)
         elif answer and answer.keys() <= {"phase", "percent"}:
             self._job.progress(**answer)
         else:
-            raise InvalidValue("it needs a boolean success, wait, phase, percent or cancelled")
+            raise InvalidValue(
+                "it needs a boolean success, wait, step, phase, percent or cancelled"
+            )
 
 
 def _outcome_of(status: int, answers: _Answers, stderr: str, arguments: list[str]) -> Outcome:

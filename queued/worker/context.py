@@ -2,34 +2,49 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import logging
-from collections.abc import Iterable
-from datetime import datetime, timezone
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import datetime, timedelta, timezone
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
+from queued.calling_job import EnqueueKey, next_enqueue_key
 from queued.errors import InvalidValue, JobCancelled, QueuedError
 from queued.inheritance import inherit, passed_on_by
 from queued.protocol.jobs import JobRecord
 from queued.protocol.messages import JobProgressed
-from queued.values import checked_text, encode, encode_each, storable
+from queued.values import checked_delay, checked_text, encode, encode_each, storable
 from queued.worker.log_records import JobLogger
+from queued.worker.step_results import StepResult
+from queued.worker.steps import Steps, StepStore
 
 if TYPE_CHECKING:
-    from typing import Unpack
+    from typing import ParamSpec, Unpack
 
     from queued.options import JobOptions
+
+    P = ParamSpec("P")
+
+T = TypeVar("T")
 
 
 class DaemonHandle(Protocol):
     """What a job asks of its daemon. `queued.testing` has a stand-in for it."""
 
+    @property
+    def steps(self) -> StepStore: ...
     def cancel_file(self, job_id: int) -> str: ...
     def is_cancel_requested(self, job_id: int) -> bool: ...
     def report_progress(self, progress: JobProgressed) -> None: ...
     def enqueue(
-        self, name: str, payloads: list[str], options: dict[str, Any], from_job: int
+        self,
+        name: str,
+        payloads: list[str],
+        options: dict[str, Any],
+        from_job: int,
+        once: EnqueueKey | None,
     ) -> list[int]: ...
 
 
@@ -50,6 +65,7 @@ class JobContext:
         self._record = record
         self._daemon = daemon
         self._place = (batch, position)
+        self._steps = Steps(daemon.steps, batch, record.id, record.has_steps)
         self._phase: str | None = None
         self._percent: float | None = None
 
@@ -105,19 +121,74 @@ class JobContext:
 
     def enqueue(self, name: str, payload: object = {}, **options: Unpack[JobOptions]) -> int:
         """As Client.enqueue, through the daemon: the handler needs no driver and no password."""
-        return self._enqueue(name, [encode(payload)], options)[0]
+        return self.bind_enqueue(name, [encode(payload)], options)()[0]
 
     def enqueue_many(
         self, name: str, payloads: Iterable[object], **options: Unpack[JobOptions]
     ) -> list[int]:
         """As Client.enqueue_many, through the daemon."""
-        return self._enqueue(name, encode_each(payloads), options)
+        return self.bind_enqueue(name, encode_each(payloads), options)()
+
+    def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Calls the function, and stores its result before returning it.
+
+        A later attempt gets the stored result, and does not call the function.
+        """
+        result = StepResult(name, function)
+        if stored := self._steps.begin(name):
+            text = stored.result
+        else:
+            with self._steps.running(name):
+                value = function(*args, **kwargs)
+            self._steps.finish(name, text := result.encode(value))
+        return result.decode(text)  # type: ignore[no-any-return]
+
+    @overload
+    async def astep(
+        self, name: str, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+    @overload
+    async def astep(
+        self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+    async def astep(
+        self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
+        """`step` for async code. It awaits what the function returns, if that is awaitable."""
+        import asyncio  # Sync workers start sooner without it.
+
+        result = StepResult(name, function)
+        if not self._steps.is_loaded:
+            await asyncio.to_thread(self._steps.earlier)
+        if stored := self._steps.begin(name):
+            return result.decode(stored.result)
+        with self._steps.running(name):
+            if inspect.isawaitable(value := function(*args, **kwargs)):
+                value = await value
+        await asyncio.to_thread(self._steps.finish, name, text := result.encode(value))
+        return result.decode(text)
+
+    def sleep(self, name: str, duration: timedelta | str) -> None:
+        """Ends the attempt by raising `queued.Wait`, which frees the slot and spends no attempt.
+
+        After `duration` the handler starts again from the top, and this call then returns.
+        """
+        self._steps.sleep(name, checked_delay(duration, "duration"))
+
+    @property
+    def stored_steps(self) -> dict[str, Any]:
+        """The results of the steps that earlier attempts have stored, by name, as JSON values."""
+        return {name: json.loads(step.result) for name, step in self._steps.earlier().items()}
 
     @property
     def inherited_options(self) -> dict[str, Any]:
         """The options that the jobs which this one enqueues inherit."""
         return passed_on_by(self._record)
 
-    def _enqueue(self, name: str, encoded: list[str], given: JobOptions) -> list[int]:
+    def bind_enqueue(
+        self, name: str, encoded: list[str], given: JobOptions
+    ) -> Callable[[], list[int]]:
+        """For queued's own use: numbers an enqueue within its step, for any thread to make."""
         options = inherit(given, self.inherited_options)
-        return self._daemon.enqueue(checked_text(name, "name"), encoded, options, self.id)
+        once = next_enqueue_key(checked_text(name, "name"))
+        return partial(self._daemon.enqueue, name, encoded, options, self.id, once)

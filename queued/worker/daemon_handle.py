@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from queued import errors
-from queued.errors import CommitUnknown, QueuedError
+from queued.calling_job import EnqueueKey
+from queued.errors import CommitUnknown, DatabaseUnavailable, QueuedError
 from queued.protocol.messages import JobProgressed
+from queued.protocol.steps import Step
 from queued.worker.channel import Channel
 
+if TYPE_CHECKING:
+    from queued.protocol.control import Connection
+
+_RETRY_INTERVAL_S = 0.2
 _ENQUEUE_TIMEOUT_S = 300
 _CANCEL_CHECK_INTERVAL_S = 0.02
 
@@ -19,6 +25,7 @@ class PipeDaemonHandle:
     def __init__(self, folder: str, channel: Channel) -> None:
         self._folder = folder
         self._channel = channel
+        self.steps = _DaemonStepStore(folder)
         self._cancel_files: dict[int, bool] = {}
         self._cancel_files_expire_at = 0.0
 
@@ -37,7 +44,12 @@ class PipeDaemonHandle:
         self._channel.send(progress)
 
     def enqueue(
-        self, name: str, payloads: list[str], options: dict[str, Any], from_job: int
+        self,
+        name: str,
+        payloads: list[str],
+        options: dict[str, Any],
+        from_job: int,
+        once: EnqueueKey | None,
     ) -> list[int]:
         # Most workers never enqueue, and these imports would slow the start of each.
         from pathlib import Path
@@ -50,7 +62,13 @@ class PipeDaemonHandle:
             "payloads": payloads,
             "options": as_text(options),
             "job": from_job,
+            "once": once,
         }
+        while once:  # A step's enqueue is safe to repeat, so it waits for the database.
+            try:
+                return list(self.steps.ask(request)["ids"])
+            except (DatabaseUnavailable, CommitUnknown):
+                time.sleep(_RETRY_INTERVAL_S)
         try:
             answer = control.ask(Path(self._folder, control.SOCKET), request, _ENQUEUE_TIMEOUT_S)
         except QueuedError:
@@ -59,6 +77,61 @@ class PipeDaemonHandle:
             ) from None
         if answer is None:
             raise QueuedError("The daemon is not listening, so the job was not stored.")
-        if "error" in answer:
-            raise getattr(errors, answer["type"], QueuedError)(answer["error"])
-        return list(answer["ids"])
+        return list(_checked(answer)["ids"])
+
+
+class _DaemonStepStore:
+    """Keeps its connections open: one for each step that this worker has had under way at once."""
+
+    is_durable = True
+    skips_sleeps = False
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._idle: dict[int, list[Connection]] = {}  # by process, since a handler may fork
+
+    def load(self, job_id: int) -> list[Step]:
+        return [Step(*fields) for fields in self.ask({"steps_of": job_id})["steps"]]
+
+    def store(self, batch: int, job_id: int, step: Step) -> None:
+        self.ask({"step": step, "batch": batch, "job": job_id})
+
+    def ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        """For requests that are safe to repeat. The daemon makes a deleted socket again."""
+        deadline = time.monotonic() + _ENQUEUE_TIMEOUT_S
+        while True:
+            try:
+                answer = self._ask_once(request)
+            except (OSError, ValueError) as error:
+                if time.monotonic() > deadline:
+                    raise QueuedError(f"The daemon did not answer a step: {error}") from None
+                time.sleep(_RETRY_INTERVAL_S)
+            else:
+                return _checked(answer)
+
+    def _ask_once(self, request: dict[str, Any]) -> dict[str, Any]:
+        idle = self._idle.setdefault(os.getpid(), [])
+        try:
+            connection = idle.pop()
+        except IndexError:
+            connection = self._connect()
+        try:
+            answer = connection.ask(request)
+        except BaseException:  # Its answer may still come, and must not be taken for the next.
+            connection.close()
+            raise
+        idle.append(connection)
+        return answer
+
+    def _connect(self) -> Connection:
+        from pathlib import Path  # Most workers have no steps, and start sooner without these.
+
+        from queued.protocol import control
+
+        return control.Connection(Path(self._folder, control.SOCKET))
+
+
+def _checked(answer: dict[str, Any]) -> dict[str, Any]:
+    if "error" in answer:
+        raise getattr(errors, answer["type"], QueuedError)(answer["error"])
+    return answer

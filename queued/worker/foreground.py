@@ -10,18 +10,22 @@ import os
 import pickle
 import signal
 import sys
+from datetime import timedelta
 from typing import Any
 
 from queued import integrations
+from queued.calling_job import EnqueueKey
 from queued.options import as_text
 from queued.outcome import Kind
 from queued.printable import visible
 from queued.protocol.foreground import Answer, Request
 from queued.protocol.messages import JobProgressed
+from queued.protocol.steps import Step
 from queued.system import processes
 from queued.worker import loading
 from queued.worker.main import bind_to_supervisor
 from queued.worker.standalone import run_attempt
+from queued.worker.steps import MemoryStepStore
 
 _MAX_PAYLOAD_SHOWN = 200
 
@@ -55,7 +59,7 @@ def _run(request: Request) -> Answer:
     if name not in handlers:
         return Answer(load_problem=problems[name])
     _show_log_records()
-    daemon = _PrintingDaemon(request.load.daemon_folder)
+    daemon = _PrintingDaemon(request.load.daemon_folder, _PrintingStepStore(request.steps))
     outcome, exception = run_attempt(handlers[name], request.jobs, daemon)
     if isinstance(exception, (KeyboardInterrupt, bdb.BdbQuit)):
         return Answer(interrupted=True)
@@ -65,7 +69,7 @@ def _run(request: Request) -> Answer:
         print("\n".join(map(visible, str(outcome.diagnostics).splitlines())), file=sys.stderr)
         pdb.post_mortem(exception.__traceback__)
         outcome = outcome._replace(diagnostics=None)
-    return Answer(outcome)
+    return Answer(outcome, steps=daemon.steps.added)
 
 
 def _write_output(data: bytes, stream: str) -> None:
@@ -82,10 +86,22 @@ def _show_log_records() -> None:
     own.setLevel(logging.DEBUG)
 
 
+class _PrintingStepStore(MemoryStepStore):
+    skips_sleeps = True
+
+    def store(self, batch: int, job_id: int, step: Step) -> None:
+        super().store(batch, job_id, step)
+        if step.sleep_s is None:
+            _note(f"Step {step.name}: {step.result[:_MAX_PAYLOAD_SHOWN]}")
+        else:
+            _note(f"Would sleep: {step.name}, for {timedelta(seconds=step.sleep_s)}")
+
+
 class _PrintingDaemon:
     """Shows what the job asks of its daemon, and stores none of it."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, steps: MemoryStepStore) -> None:
+        self.steps = steps
         self._folder = folder
         self._ids = itertools.count(-1, -1)  # No stored job has such an id.
         self._shown: tuple[str | None, int | None] | None = None
@@ -104,7 +120,12 @@ class _PrintingDaemon:
             _note(f"Progress: {' '.join(filter(None, parts))}")
 
     def enqueue(
-        self, name: str, payloads: list[str], options: dict[str, Any], from_job: int
+        self,
+        name: str,
+        payloads: list[str],
+        options: dict[str, Any],
+        from_job: int,
+        once: EnqueueKey | None,
     ) -> list[int]:
         given = "".join(f" {option}={text}" for option, text in as_text(options).items())
         for payload in payloads:

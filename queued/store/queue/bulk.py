@@ -117,14 +117,19 @@ def cancel(
 
 
 def retry(
-    ids: Sequence[int], priority: int | None, delays_s: Iterable[float]
+    ids: Sequence[int], priority: int | None, delays_s: Iterable[float], *, fresh: bool = False
 ) -> Operation[list[Retried]]:
     """Retries the jobs. `ids` must be ascending, and `delays_s` has one delay for each id."""
     rows = yield Statement(
         """select id, new_job, problem
         from unnest(%(ids)s::bigint[], %(delays)s::float8[]) given(id, delay_s),
-            queued.retry(id, %(priority)s::integer, make_interval(secs => delay_s))""",
-        {"ids": number_array(ids), "delays": number_array(delays_s), "priority": priority},
+            queued.retry(id, %(priority)s::integer, make_interval(secs => delay_s), %(fresh)s)""",
+        {
+            "ids": number_array(ids),
+            "delays": number_array(delays_s),
+            "priority": priority,
+            "fresh": fresh,
+        },
         repeatable=False,
     )
     yield from retry_dependants()

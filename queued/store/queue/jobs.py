@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from queued.calling_job import EnqueueKey
 from queued.errors import CommitUnknown, DatabaseError, DatabaseUnavailable, WrongState
 from queued.job import OPERATOR_FIELDS, Attempt, Job, State
 from queued.options import OPTIONS
@@ -46,7 +47,18 @@ def _submit_sql(options: tuple[str, ...], is_limited: bool) -> str:
     if is_limited:
         checked = "queued.within_backlog(id, %(max_pending)s::integer)"
         ids = f"array(select {checked} from unnest({ids}) id)"
-    return f"select array_to_string({ids}, ',')"
+    return f"array_to_string({ids}, ',')"
+
+
+def _select_ids(
+    ids: str, params: dict[str, str], once: EnqueueKey | None
+) -> tuple[str, dict[str, str]]:
+    """A statement and its parameters. With `once`, it enqueues only if that key is new."""
+    if once is None:
+        return f"select {ids}", params
+    kept = "queued.step_enqueue_ids(%(step_job)s::text::bigint, %(step_key)s::text"
+    key = {"step_job": str(once.job_id), "step_key": once.key}
+    return f"select coalesce({kept}, null), {kept}, {ids}))", params | key
 
 
 def submit(
@@ -56,6 +68,7 @@ def submit(
     connection: object,
     from_job: int | None = None,
     max_pending: int | None = None,
+    once: EnqueueKey | None = None,
 ) -> Operation[list[int]]:
     """Stores jobs in one statement. It sends and returns only text, so any driver can run it.
 
@@ -63,9 +76,9 @@ def submit(
     """
     options = _with_caller(options, from_job)
     limit = {} if max_pending is None else {"max_pending": str(max_pending)}
+    params = {"name": name, "payloads": "\n".join(payloads), **options, **limit}
     [[ids]] = yield Statement(
-        _submit_sql(tuple(options), bool(limit)),
-        {"name": name, "payloads": "\n".join(payloads), **options, **limit},
+        *_select_ids(_submit_sql(tuple(options), bool(limit)), params, once),
         repeatable=False,
         connection=connection,
         timeout_s=30 + len(payloads) / 1000,
@@ -89,7 +102,10 @@ class JobGroup(NamedTuple):
 
 
 def submit_all(
-    groups: Sequence[JobGroup], connection: object, from_job: int | None
+    groups: Sequence[JobGroup],
+    connection: object,
+    from_job: int | None,
+    once: EnqueueKey | None = None,
 ) -> Operation[list[int]]:
     """Stores the groups in order. As one statement it is atomic, with or without a transaction."""
     rows = [
@@ -99,13 +115,15 @@ def submit_all(
     used = [option for option in _OPTION_TYPES if any(option in row for row in rows)]
     named = "".join(f", {option} => g.{option}::{_OPTION_TYPES[option]}" for option in used)
     columns = ", ".join(f"{column} text" for column in ("name", "payloads", *used))
-    [[ids]] = yield Statement(
-        "select (select string_agg(array_to_string("
+    submit_each = (
+        "(select string_agg(array_to_string("
         f"queued.submit(g.name, string_to_array(g.payloads, chr(10)){named}), ','),"
         " ',' order by g.ordinality)"
         f" from rows from (json_to_recordset(%(groups)s::text::json) as ({columns}))"
-        " with ordinality g)",
-        {"groups": json.dumps(rows, ensure_ascii=False)},
+        " with ordinality g)"
+    )
+    [[ids]] = yield Statement(
+        *_select_ids(submit_each, {"groups": json.dumps(rows, ensure_ascii=False)}, once),
         repeatable=False,
         connection=connection,
         timeout_s=30 + len(groups) / 100 + sum(len(group.payloads) for group in groups) / 1000,
@@ -283,11 +301,13 @@ def cancel(ids: Sequence[int], by: str | None, *, force: bool) -> Operation[list
     return list(asked)
 
 
-def retry(job_id: int, priority: int | None, max_pending: int | None = None) -> Operation[int]:
+def retry(
+    job_id: int, priority: int | None, max_pending: int | None = None, *, fresh: bool = False
+) -> Operation[int]:
     [[new_id, problem]] = yield Statement(
         "select queued.within_backlog(new_job, %(max_pending)s::integer), problem"
-        " from queued.retry(%(id)s::bigint, %(priority)s::integer, null)",
-        {"id": job_id, "priority": priority, "max_pending": max_pending},
+        " from queued.retry(%(id)s::bigint, %(priority)s::integer, null, %(fresh)s)",
+        {"id": job_id, "priority": priority, "max_pending": max_pending, "fresh": fresh},
         repeatable=False,
     )
     if problem:

@@ -19,6 +19,11 @@ def next_due_in() -> Operation[timedelta | None]:
 def advance(by: timedelta) -> Operation[None]:
     """Brings every job that is not due yet this much closer to its time, and to its expiry."""
     yield from execute(
+        "update queued.step set wake_at = wake_at - %(by)s"
+        " where wake_at > statement_timestamp() returning job_id",
+        by=by,
+    )
+    yield from execute(
         "with moved as (update queued.pending set expires_at = expires_at - %(by)s"
         "  where expires_at is not null)"
         " update queued.job set expires_at = expires_at - %(by)s,"

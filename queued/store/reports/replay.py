@@ -19,6 +19,7 @@ def read(job_id: int) -> Operation[Replay | None]:
         "select name, payload::text, date_part('epoch', run_at), json_build_object("
         "  'attempt', greatest(attempts + (state = 'pending')::integer, 1),"
         "  'max_attempts', max_attempts, 'owner', owner, 'meta', meta, 'tenant', tenant,"
+        "  'has_steps', true,"
         "  'group_key', group_key, 'parents', results, 'failed_parents', failed),"
         " array(select unnest(after) except select unnest(found) order by 1)"
         " from queued.jobs j, lateral ("

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import subprocess
 import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from queued.config.locate import Database
@@ -13,6 +14,7 @@ from queued.errors import ConfigError
 from queued.outcome import Kind, Outcome
 from queued.protocol.foreground import Answer, Request
 from queued.protocol.jobs import JobList
+from queued.protocol.steps import Step
 from queued.supervisor.workers.environment import Environment
 from queued.supervisor.workers.pool import explain
 from queued.system import processes
@@ -27,13 +29,18 @@ def run_in_foreground(
     *,
     post_mortem: bool = False,
     stdout: int | None = None,
+    steps: Sequence[Step] = (),
+    on_step: Callable[[Step], None] = lambda _: None,
 ) -> Outcome:
-    """Runs one attempt of the only job. Raises KeyboardInterrupt if the user has ended it."""
+    """Runs one attempt of the only job. Raises KeyboardInterrupt if the user has ended it.
+
+    `steps` are those of earlier attempts. `on_step` gets each new one when the attempt is over.
+    """
     handler = config.handlers[jobs.names[0]]
     environment = Environment.of(handler)
     with tempfile.TemporaryDirectory() as folder, open(memory_file(), "w+b", 0) as exchange:
         load = environment.load_order(config, [handler], Path(folder), is_check=False)
-        pickle.dump(Request(load, jobs, post_mortem), exchange, protocol=5)
+        pickle.dump(Request(load, jobs, post_mortem, steps), exchange, protocol=5)
         exchange.seek(0)
         fd = exchange.fileno()
         command = [str(config.daemon.python), "-u", BOOT, "queued.worker.foreground", str(fd)]
@@ -44,6 +51,8 @@ def run_in_foreground(
     answer = pickle.loads(written) if written else None
     if not isinstance(answer, Answer):
         return Outcome(Kind.CRASHED, error=f"The worker {processes.describe_exit(status)}")
+    for step in answer.steps:
+        on_step(step)
     if answer.interrupted:
         raise KeyboardInterrupt
     if answer.outcome is None:

@@ -18,7 +18,7 @@ begin
         drop table if exists queued.job, queued.pending, queued.claimed, queued.outcome,
             queued.job_state, queued.unique_lock, queued.serial_line, queued.dependency,
             queued.recheck, queued.deferred_wake, queued.job_stats, queued.job_output,
-            queued.tenant_permit;
+            queued.step, queued.step_enqueue, queued.tenant_permit;
         drop type if exists queued.wait_state;
         -- Later views kept these two from being dropped, so the backup's rows were added to them.
         alter table queued.daemon drop if exists broken, drop if exists schema_version,

@@ -9,11 +9,13 @@ declare
     state queued.job_state;
     results text;
     failed_parents bigint[];
+    has_steps boolean;
     expires_in_s float8;
     fits boolean := bytes <= 64 * 1024 * 1024;
 begin
     if has_state then
         select * into state from queued.job_state where id = job_id;
+        has_steps := (select true from queued.step s where s.job_id = job_details.job_id limit 1);
         select date_part('epoch', expires_at - statement_timestamp()) into expires_in_s
         from queued.job where id = job_id;
     end if;
@@ -32,5 +34,6 @@ begin
         'run_at', date_part('epoch', state.run_at), 'parents', results, 'meta', meta,
         'start_by', expires_in_s,  -- The daemon adds the time on its own clock.
         'tenant', tenant, 'group_key', group_key, 'failed_parents', failed_parents,
+        'has_steps', has_steps,
         'max_attempts', greatest(state.attempts + 1, coalesce(max_attempts, handler_max_attempts))));
 end $$;

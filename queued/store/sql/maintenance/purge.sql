@@ -31,5 +31,7 @@ begin
     delete from queued.job_state where id = any(purged);
     delete from queued.attempt where job_id = any(purged);
     delete from queued.job_output where job_id = any(purged);
+    delete from queued.step where job_id = any(purged);
+    delete from queued.step_enqueue where job_id = any(purged);
     return coalesce(cardinality(purged), 0);
 end $$;

@@ -27,7 +27,9 @@ begin
     select j.id, due_at, queued.wait_state_at(due_at), -j.priority,
         queued.bytes_to_claim(j.payload_bytes, j.after),
         j.max_attempts is distinct from 1 and s.isolated is not true,
-        s.id is not null or j.expires_at is not null, j.name, coalesce(j.tenant, ''), true,
+        s.id is not null or j.expires_at is not null
+            or (select true from queued.step where job_id = j.id limit 1) is not null,
+        j.name, coalesce(j.tenant, ''), true,
         j.expires_at, coalesce(j.owner, '')
     from unnest(results) r
     cross join lateral (select * from queued.job where id = r.id offset 0) j

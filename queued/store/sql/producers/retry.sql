@@ -1,6 +1,7 @@
 -- Runs a failed or cancelled job again as a new job, once. Where it cannot, `problem` says why.
 create function queued.retry(
-    job bigint, new_priority integer, delay interval, out new_job bigint, out problem text
+    job bigint, new_priority integer, delay interval, fresh boolean default false,
+    out new_job bigint, out problem text
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
@@ -51,5 +52,8 @@ begin
     else
         update queued.outcome set retried_as = new_job where id = job;
         perform queued.note_dependants(job);
+        if not fresh then
+            perform queued.copy_steps(job, new_job);
+        end if;
     end if;
 end $$;

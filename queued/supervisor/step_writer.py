@@ -1,0 +1,68 @@
+"""Stores the steps of running jobs. Those that arrive during one commit share the next."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TypeVar
+
+from queued.errors import InvalidValue, QueuedError
+from queued.protocol.steps import Step
+from queued.store.driver.statement import Operation
+from queued.store.queue import steps
+from queued.supervisor.cluster.connection import SupervisorConnection
+from queued.supervisor.slots.batch import Batch
+
+T = TypeVar("T")
+_MAX_STEPS_PER_WRITE = 64  # A result can have 1 MiB.
+
+
+class StepWriter:
+    def __init__(self, connection: SupervisorConnection, batches: Mapping[int, Batch]) -> None:
+        self._connection = connection
+        self._batches = batches
+        self._waiting: asyncio.Queue[tuple[steps.NewStep, asyncio.Future[bool]]] = asyncio.Queue()
+
+    async def load(self, job_id: int) -> list[Step]:
+        return await self._perform(partial(steps.load, job_id))
+
+    async def store(self, batch: int, job_id: int, step: Step) -> None:
+        """Returns when the step is committed, however long the database is away."""
+        if (running := self._batches.get(batch)) is None:
+            raise steps.job_lost(job_id)
+        is_stored: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._waiting.put_nowait((steps.NewStep(job_id, running.claim.token, step), is_stored))
+        if not await is_stored:
+            raise steps.job_lost(job_id)
+
+    async def run(self) -> None:
+        while True:
+            group = [await self._waiting.get()]
+            while not self._waiting.empty() and len(group) < _MAX_STEPS_PER_WRITE:
+                group.append(self._waiting.get_nowait())
+            await self._write(group)
+
+    async def _write(self, group: list[tuple[steps.NewStep, asyncio.Future[bool]]]) -> None:
+        try:
+            answers = await self._perform(partial(steps.store, [step for step, _ in group]))
+        except InvalidValue as error:  # Only the job whose step is refused may fail for it.
+            if len(group) > 1:
+                for each in group:
+                    await self._write([each])
+            elif not group[0][1].done():
+                group[0][1].set_exception(error)
+            return
+        for (_, is_stored), answer in zip(group, answers, strict=True):
+            if not is_stored.done():
+                is_stored.set_result(answer)
+
+    async def _perform(self, operation: Callable[[], Operation[T]]) -> T:
+        while True:
+            try:
+                await self._connection.available()
+                return await self._connection.perform(operation())
+            except InvalidValue:
+                raise
+            except QueuedError as error:
+                await self._connection.back_off(error, "storing steps")
