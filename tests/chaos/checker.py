@@ -18,6 +18,7 @@ PROMISES = {
     5: "Attempts are honest",
     6: "One job cannot take down another, nor the daemon",
     7: "Final is final",
+    "steps": "No stored step runs again, and no step enqueues twice",
     "order": "Keys, limits, parents, delays, expiry and schedules hold",
 }
 _INTERRUPTIONS = {"crashed", "abandoned", "interrupted", "stopped"}
@@ -104,6 +105,7 @@ def check(ledger, rows, notes, disruptions):
         own = notes.get(job.id, [])
         for promise, problem in _check_job(job, own, ledger, jobs):
             yield promise, f"Job {job.id} {problem}: {job} {own}"
+    yield from _check_steps(rows, notes)
     yield from _check_lines(rows, notes)
     yield from _check_debounce(rows, notes, ledger)
     yield from _check_expiry(rows, notes, disruptions)
@@ -201,6 +203,27 @@ def _check_job(job, notes, ledger, jobs):
 
 def _starts(jobs, notes):
     return [note for job in jobs for note in notes.get(job.id, ()) if note.event == "start"]
+
+
+def _check_steps(rows, notes):
+    """A job and its retries share their payload's number, and their steps."""
+    children = Counter(
+        job.act for job in rows if (job.act or "").startswith("child:") and not job.retry_of
+    )
+    for child, count in children.items():
+        if count > 1:
+            yield "steps", f"A step enqueued {child} {count} times."
+    stored = set()
+    events = [(note, job) for job in rows for note in notes.get(job.id, ()) if ":" in note.event]
+    for note, job in sorted(events, key=lambda each: each[0].at):
+        event, _, step = note.event.partition(":")
+        if event == "step" and (job.n, step) in stored:
+            yield "steps", f"Step {step} of job {job.id} ran again after it was stored."
+        elif event == "stored":
+            stored.add((job.n, step))
+    for n, step in stored:
+        if not children[f"child:{n}:{step}"]:
+            yield "steps", f"Step {step} of payload {n} is stored, and the job it enqueued is not."
 
 
 def _check_debounce(rows, notes, ledger):

@@ -1,4 +1,4 @@
-"""The checker reports each broken promise of debouncing and expiry."""
+"""The checker reports each broken promise of debouncing, expiry and steps."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from tests.chaos.producers import Ledger
 
 RUN = "1-2-3"
 NOTES = {1: [Note("start", 1, RUN, 10), Note("end", 1, RUN, 11)]}
-COMPLETED = Row(1, "blocking", "completed", 5, None, 1, 3, RUN, 9, 12, None, None, None, None)
+COMPLETED = Row(1, "blocking", "completed", 5, None, 1, 3, RUN, 9, 12, *[None] * 6)
 DEBOUNCED = COMPLETED._replace(debounce_key="k")
 CANCELLED = COMPLETED._replace(state="cancelled")
 
@@ -28,4 +28,21 @@ CANCELLED = COMPLETED._replace(state="cancelled")
 )
 def test_the_checker_judges_debounce_and_expiry(job, ledger, problem):
     found = [text for _, text in check(ledger, [job], NOTES, [])]
+    assert [problem in text for text in found] == [True] if problem else found == []
+
+
+@pytest.mark.parametrize(
+    ("events", "children", "problem"),
+    [
+        (["step:0", "step:0", "stored:0", "stored:0"], 1, None),
+        (["step:0", "stored:0", "step:0"], 1, "ran again"),
+        (["step:0", "step:0", "stored:0"], 2, "2 times"),
+        (["step:0", "stored:0"], 0, "enqueued is not"),
+    ],
+)
+def test_the_checker_judges_steps(events, children, problem):
+    notes = {1: [Note(event, 1, RUN, at) for at, event in enumerate(events)]}
+    rows = [COMPLETED._replace(id=2 + k, n=None, act="child:5:0") for k in range(children)]
+    broken = check(Ledger(), [COMPLETED, *rows], notes, [])
+    found = [text for promise, text in broken if promise == "steps"]
     assert [problem in text for text in found] == [True] if problem else found == []

@@ -72,8 +72,30 @@ def _act(payload, job, run):
     return run
 
 
+def _run_steps(payload, job, run):
+    """Each step enqueues a child. The job's act interrupts the second one after its enqueue."""
+
+    def step(number):
+        _note(f"step:{number}", job, run)
+        job.enqueue("quick", {"act": f"child:{payload['n']}:{number}", "tenant": job.tenant})
+        time.sleep(0.02)
+        if number == 1 and _act(payload, job, run) != run:
+            raise queued.Fail("Not yet")
+
+    for number in range(payload["steps"]):
+        job.step(str(number), step, number)
+        _note(f"stored:{number}", job, run)
+    try:
+        job.sleep("rest", "100ms")
+    except queued.Wait:
+        _note("wait", job, run)
+        raise
+
+
 def blocking(payload, job):
     with _running(payload, job) as run:
+        if "steps" in payload:
+            _run_steps(payload, job, run)
         if "seconds" in payload:
             time.sleep(payload["seconds"])
         return _act(payload, job, run)
