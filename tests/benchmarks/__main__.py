@@ -22,6 +22,7 @@ from . import (
     schedules,
     side_by_side,
     steady,
+    steps,
     tasks,
     tenants,
     upgrade,
@@ -50,6 +51,7 @@ MODULES = (
     features,
     debounce,
     schedules,
+    steps,
     steady,
     upgrade,
 )

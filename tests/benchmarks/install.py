@@ -26,6 +26,7 @@ SITE_PACKAGES = (
     "celery[redis]==5.7.0",
     "redis==8.2.1",
 )
+DBOS = "dbos==3.9.0"
 GRAPHILE = "graphile-worker@0.18.0"
 NODE = "nodejs=24"
 RELEASED_COMMIT = "f3ef71e"
@@ -34,6 +35,11 @@ RELEASED_COMMIT = "f3ef71e"
 @cache
 def python():
     return _environment("python", PYTHON_PEERS)
+
+
+@cache
+def dbos_python():
+    return _environment("dbos", (DBOS,))
 
 
 @cache

@@ -64,3 +64,21 @@ def note_run(payload):
     time.sleep(0.005)
     with open("runs", "a") as runs:
         runs.write(f"{payload['key']} {began} {time.monotonic()}\n")
+
+
+def steps(payload, job):
+    """With `resume`, it returns the seconds of its first pass over the steps, and of its second."""
+    began = time.monotonic()
+    for number in range(payload["steps"] - ("resume" in payload)):
+        job.step(str(number), _counted, number)
+    seconds = time.monotonic() - began
+    if "resume" in payload:
+        first_s = job.step("seconds", lambda: seconds)
+        job.sleep("resume", "1ms")
+        return [first_s, seconds]
+    return None
+
+
+def _counted(number):
+    tally.tick()
+    return number
