@@ -69,7 +69,8 @@ def find(
     checked_integer(limit, "limit", 1, 1_000_000)
     if not isinstance(after, StoredSchedule | None):
         raise InvalidValue("after must be the last schedule of the previous page.", "after")
-    return (yield from store.find(_owner(caller, owner), after=after, limit=limit))
+    key = (after.owner or "", after.name) if after else ("", "")
+    return (yield from store.find(_owner(caller, owner), after_key=key, limit=limit))
 
 
 def delete(caller: Caller, name: str, *, owner: str | None = None) -> Operation[bool]:

@@ -11,7 +11,16 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from queued.web import api, metrics
-from queued.web.dashboard import actions, pages, rendering, sign_in
+from queued.web.dashboard import (
+    actions,
+    daemons_page,
+    job_page,
+    pages,
+    rendering,
+    schedules_page,
+    sign_in,
+    tenants_page,
+)
 from queued.web.problems import FORESEEN, problem_of
 from queued.web.services import Services
 
@@ -36,7 +45,7 @@ def create_app(services: Services) -> ASGIApp:
     app.state.services = services
     app.include_router(api.router)
     app.include_router(metrics.router)
-    for module in (sign_in, actions, pages):
+    for module in (sign_in, actions, pages, job_page, daemons_page, tenants_page, schedules_page):
         app.include_router(module.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=rendering.FOLDER / "static"))
     for kind in (*FORESEEN, Exception):

@@ -17,7 +17,7 @@ from queued.logs import log
 from queued.store.admin.tokens import Token
 from queued.store.driver.statement import Operation
 from queued.store.queue.jobs import Selection
-from queued.store.reports import failures, status, trends
+from queued.store.reports import failures, status, tenants, trends
 from queued.web.cached_query import CachedQuery
 from queued.web.limits import PollLimit
 from queued.web.streams import Streams
@@ -45,6 +45,7 @@ class Services:
         self.failures = CachedQuery(
             lambda: self.perform(failures.by_error(Selection(retried=False), FAILURE_GROUPS))
         )
+        self.tenants = CachedQuery(lambda: self.perform(tenants.by_tenant(None)))
         self._backlog_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -73,6 +74,7 @@ class Services:
                 await self.failures.renewed()
                 due = {each.name: each.backlog.due for each in handlers if each.backlog.due}
                 await self.perform(trends.record_backlog(due))
+                await self.tenants.renewed()
             except QueuedError as error:
                 if not failing:
                     log.warning("database.lost", error=str(error))

@@ -12,6 +12,7 @@ from .plan import Row, Section, Target
 
 STREAMS = 200
 ROUNDS = 10
+TENANTS = 10_000
 PATHS = (
     "/",
     "/?period=7d",
@@ -24,6 +25,10 @@ PATHS = (
     "/jobs/ID",
     "/failures",
     "/daemons",
+    "/jobs/ID/output",
+    "/tenants",
+    "/tenants?name=tenant-7",
+    "/schedules",
     "/metrics",
 )
 FAILED = "mod(n, 167) = 0"
@@ -44,7 +49,10 @@ def seed(trial):
     daemon.install(trial)
     history.write(trial, trial.lab.scaled(5_000_000, 1000), NAME, FAILED, span="6 days")
     trial.sql.execute(ATTEMPTS_AND_STATS)
-    daemon.enqueue(trial.sql, trial.lab.scaled(2_000_000, STREAMS))
+    tenants = trial.lab.scaled(TENANTS, 10)
+    each = trial.lab.scaled(2_000_000, STREAMS) // tenants
+    for number in range(tenants):
+        daemon.enqueue(trial.sql, each, tenant=f"tenant-{number}")
 
 
 def serve(trial):
@@ -73,7 +81,8 @@ def pages(lab):
         for job_id in range(last, last - STREAMS, -1):
             stream = web.stream("GET", f"/api/jobs/{job_id}/events")
             trial.cleanup.enter_context(stream).raise_for_status()
-        web.get("/").raise_for_status()
+        for path in ("/", "/tenants"):  # The server's first count has no earlier one to show.
+            web.get(path).raise_for_status()
         daemon.start(trial)
         times = {path: [] for path in PATHS}
         connections = 0
@@ -95,7 +104,8 @@ SECTIONS = [
     Section(
         "web",
         f"The median of {ROUNDS} requests each, with 2,000,000 pending and 5,000,000 finished jobs"
-        f" (30,000 failed), a daemon draining at full speed and {STREAMS} event streams open.",
+        f" (30,000 failed), {TENANTS:,} tenants,"
+        f" a daemon draining at full speed and {STREAMS} event streams open.",
         [
             Row(
                 "queued serve",

@@ -109,13 +109,13 @@ def resume(
     return bool(rows)
 
 
-def is_shared(name: str) -> Operation[bool]:
-    """Whether the daemons have both a handler and a queue of this name."""
-    [[shared]] = yield from execute(
-        "select bool_or(handlers ? %(name)s) and bool_or(queues ? %(name)s) from queued.daemon",
+def is_unambiguous(name: str) -> Operation[bool]:
+    """Whether the daemons have a handler or a queue of this name, but not both."""
+    [[answer]] = yield from execute(
+        "select bool_or(handlers ? %(name)s) <> bool_or(queues ? %(name)s) from queued.daemon",
         name=checked_text(name, "name"),
     )
-    return bool(shared)
+    return bool(answer)
 
 
 def _kinds(kind: Kind | None) -> list[Kind]:

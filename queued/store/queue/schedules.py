@@ -51,7 +51,7 @@ def find(
     name: str | None = None,
     *,
     in_config: bool | None = None,
-    after: StoredSchedule | None = None,
+    after_key: tuple[str, str] = ("", ""),
     limit: int = 1000,
 ) -> Operation[list[StoredSchedule]]:
     """Lists schedules by owner and name. None matches any owner, and "" matches none."""
@@ -61,8 +61,8 @@ def find(
         owner=owner,
         name=name,
         in_config=in_config,
-        after_owner=(after.owner or "") if after else "",
-        after_name=after.name if after else "",
+        after_owner=after_key[0],
+        after_name=after_key[1],
         limit=limit,
     )
     return [_parsed(text) for [text] in rows]

@@ -30,7 +30,7 @@ class TenantReport:
     total: int  # how many have unfinished jobs or are paused, whether or not they are listed
 
 
-def by_tenant(limit: int, only: str | None = None) -> Operation[TenantReport]:
+def by_tenant(limit: int | None, only: str | None = None) -> Operation[TenantReport]:
     """Reads the tenants with the most pending jobs, or only one. It scans every pending job."""
     chosen = "true" if only is None else "tenant = %(only)s"
     rows = yield from execute(

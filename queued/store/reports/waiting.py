@@ -90,7 +90,8 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
             pause = f"its {paused.kind}'s pause" if paused.kind else "a pause"
             words = f"the end of {pause}: `{paused.resume_command}`"
             waits.append(Wait(Reason.PAUSE, words))
-    waits += [Wait(Reason.TENANT_LIMIT, words) for words in (yield from reached_limits(job_id))]
+    reached = yield from reached_limits(name, tenant)
+    waits += [Wait(Reason.TENANT_LIMIT, words) for words in reached]
     if not queues:
         waits.append(Wait(Reason.UNSERVED, f'a daemon: none that is running serves "{name}"'))
     if all(name in daemon.broken for daemon in serving):

@@ -35,7 +35,7 @@ async def retry(job_id: int, _: OwnForm, operator: SignedIn, services: Shared) -
 
 @router.post("/pause")
 async def pause(form: OwnForm, operator: SignedIn, services: Shared) -> Response:
-    kind = await _kind(services, form)
+    kind = _kind(form)
     if await services.perform(pauses.pause(form.get("name", ""), kind)):
         log.info("web.paused", by=operator.name, name=form["name"], kind=kind)
     return go_to(form.get("next"))
@@ -43,22 +43,20 @@ async def pause(form: OwnForm, operator: SignedIn, services: Shared) -> Response
 
 @router.post("/resume")
 async def resume(form: OwnForm, operator: SignedIn, services: Shared) -> Response:
-    kind = await _kind(services, form)
-    if await services.perform(pauses.resume(form.get("name", ""), kind)):
+    name, kind = form.get("name", ""), _kind(form)
+    # `queued pause NAME` pauses both kinds. The kind that does not exist must not stay paused.
+    both = kind is not pauses.Kind.TENANT and await services.perform(pauses.is_unambiguous(name))
+    if await services.perform(pauses.resume(name, None if both else kind)):
         log.info("web.resumed", by=operator.name, name=form["name"], kind=kind)
     return go_to(form.get("next"))
 
 
-async def _kind(services: Services, form: Mapping[str, str]) -> pauses.Kind | None:
-    """A name that is not shared stands for both kinds, as it does in `queued pause NAME`."""
+def _kind(form: Mapping[str, str]) -> pauses.Kind | None:
     if "kind" not in form:
         return None
     if form["kind"] not in list(pauses.Kind):
         raise InvalidValue(f"kind must be one of: {', '.join(pauses.Kind)}.", "kind")
-    kind = pauses.Kind(form["kind"])
-    if kind is pauses.Kind.TENANT or await services.perform(pauses.is_shared(form.get("name", ""))):
-        return kind
-    return None
+    return pauses.Kind(form["kind"])
 
 
 @router.get("/retry")

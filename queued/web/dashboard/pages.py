@@ -8,13 +8,12 @@ from dataclasses import replace
 from fastapi import APIRouter, Request, Response
 
 from queued.client import calls
-from queued.config.schedules import stored_times
 from queued.errors import InvalidValue
 from queued.health import BEHIND_S, assess
 from queued.job import State
-from queued.store.queue import pauses, schedules
+from queued.store.queue import pauses
 from queued.store.queue.jobs import Selection
-from queued.store.reports import daemons, job_summaries, trends, waiting
+from queued.store.reports import daemons, job_summaries, trends
 from queued.store.reports.status import HandlerStatus, is_paused
 from queued.web.dashboard import charts
 from queued.web.dashboard.rendering import render
@@ -24,7 +23,6 @@ from queued.web.services import FAILURE_GROUPS, Shared
 from queued.web.shapes import Filters
 
 router = APIRouter()
-MAX_SCHEDULES = 100  # of those made at run time
 
 
 @router.get("/")
@@ -109,42 +107,4 @@ async def jobs(request: Request, _: SignedIn, services: Shared) -> Response:
         },
         problem=problem,
         states=list(State),
-    )
-
-
-@router.get("/jobs/{job_id}")
-async def job(request: Request, job_id: int, _: SignedIn, services: Shared) -> Response:
-    found = await services.client.get(job_id)
-    waits = await services.perform(waiting.waits_for(job_id))
-    return render(request, "job.html", job=found, waits=waits)
-
-
-@router.get("/daemons")
-async def daemons_and_schedules(request: Request, _: SignedIn, services: Shared) -> Response:
-    known = await services.perform(daemons.daemons())
-    living = [daemon for daemon in known if daemon.alive]
-    slots: dict[str, int] = {}
-    for daemon in living:
-        for queue, concurrency in daemon.queues.items():
-            slots[queue] = slots.get(queue, 0) + concurrency
-    configured = await services.perform(schedules.find(in_config=True))
-    made = await services.perform(schedules.find(in_config=False, limit=MAX_SCHEDULES + 1))
-    listed = []
-    for entry in configured + made[:MAX_SCHEDULES]:
-        try:
-            words = (
-                entry.problem or stored_times(entry.cron, entry.every, entry.timezone).describe()
-            )
-        except InvalidValue as error:
-            words = str(error)
-        is_kept = any(entry.name in each.schedules or not entry.in_config for each in living)
-        listed.append((entry, words, is_kept and entry.next_slot))
-    return render(
-        request,
-        "daemons.html",
-        daemons=known,
-        slots=slots,
-        paused=pauses.names(await services.perform(pauses.pauses()), pauses.Kind.QUEUE),
-        schedules=listed,
-        has_more_schedules=len(made) > MAX_SCHEDULES,
     )

@@ -1,0 +1,48 @@
+"""The pages of one job."""
+
+from __future__ import annotations
+
+from fastapi import APIRouter, Request, Response
+
+from queued.client import calls
+from queued.store.reports import output, relatives, waiting
+from queued.web.dashboard.rendering import render
+from queued.web.dashboard.sign_in import SignedIn
+from queued.web.services import Shared
+
+router = APIRouter()
+MAX_RELATIVES = 20
+OUTPUT_LINES = 100
+
+
+@router.get("/jobs/{job_id}")
+async def job(
+    request: Request, job_id: int, _: SignedIn, services: Shared, overlap: bool = False
+) -> Response:
+    """`overlap` says that "Run now" led here because this job of the schedule had not ended."""
+    found = await services.client.get(job_id)
+    dependants = await services.perform(relatives.dependant_ids(job_id))
+    parents = list(found.after or ())
+    return render(
+        request,
+        "job.html",
+        job=found,
+        overlap=overlap,
+        waits=await services.perform(waiting.waits_for(job_id)),
+        output=await services.perform(output.tail(job_id, OUTPUT_LINES)),
+        cancellation=await services.perform(relatives.cancellation(job_id)),
+        max_counted=relatives.MAX_COUNTED,
+        relatives=[
+            (title, len(ids), await services.perform(relatives.describe(ids[:MAX_RELATIVES])))
+            for title, ids in (("Parents", parents), ("Dependants", dependants))
+            if ids
+        ],
+    )
+
+
+@router.get("/jobs/{job_id}/output")
+async def job_output(
+    request: Request, job_id: int, _: SignedIn, services: Shared, after: str = output.START
+) -> Response:
+    page = await services.perform(calls.output(job_id, after))
+    return render(request, "output.html", job_id=job_id, page=page)
