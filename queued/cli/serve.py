@@ -22,9 +22,12 @@ from queued.config.locate import find_database
     show_default=True,
     help="Reads a second for each token.",
 )
-@click.option("--private-metrics", is_flag=True, help="/metrics needs a token on this host too.")
+@click.option(
+    "--public-metrics/--private-metrics",
+    help="Whether anyone may read /metrics. By default it needs a token.",
+)
 @failure_logged_as("web.failed")
-def serve(bind: str, poll_rate: int, private_metrics: bool) -> None:
+def serve(bind: str, poll_rate: int, public_metrics: bool) -> None:
     """It speaks plain HTTP: for other hosts, put a proxy with TLS in front. Make a token for it
     with `queued token create`.
     """
@@ -35,4 +38,4 @@ def serve(bind: str, poll_rate: int, private_metrics: bool) -> None:
     database = find_database(named_config())
     logs.configure("info", for_people=sys.stdout.isatty())
     with web.listen(bind) as listener:
-        run(database, listener, ServerOptions(poll_rate, private_metrics))
+        run(database, listener, ServerOptions(poll_rate, public_metrics))

@@ -22,17 +22,23 @@ from queued.cli.terminal import (
     table,
 )
 from queued.errors import DatabaseUnavailable
-from queued.health import assess
+from queued.health import assess, describe_behind, describe_failing
 from queued.options import as_text
 from queued.printable import visible
 from queued.store.driver.statement import Operation
 from queued.store.reports import status as store
 from queued.store.reports import tenants
-from queued.store.reports.daemons import DaemonStatus
+from queued.store.reports.daemons import DaemonState, DaemonStatus
 from queued.store.reports.status import HandlerStatus, Status
 
 T = TypeVar("T")
 _WATCH_INTERVAL_S = 2
+_DAEMON_NOTES = {
+    DaemonState.ALIVE: "",
+    DaemonState.STOPPING: " (stopping)",
+    DaemonState.LATE: " (late)",
+    DaemonState.SILENT: " (stale)",
+}
 
 
 @click.command()
@@ -158,7 +164,7 @@ def _daemons(daemons: list[DaemonStatus]) -> str:
             daemon.host,
             daemon.pid,
             local_time(daemon.started_at),
-            f"{span(round(daemon.silent_s))} ago" + ("" if daemon.alive else " (stale)"),
+            f"{span(round(daemon.silent_s))} ago" + _DAEMON_NOTES[daemon.state],
             f"{daemon.running:,}",
             f"{daemon.prefetched:,}",
             ", ".join(f"{name} ({slots})" for name, slots in daemon.queues.items()),
@@ -177,6 +183,8 @@ def _notes(current: Status) -> Iterator[str]:
         yield f"Nobody serves {', '.join(unserved)}: add a handler, or cancel the jobs."
     for broken in health.broken:
         yield f"The handler {broken}."
+    yield from map(describe_failing, health.failing)
+    yield from map(describe_behind, health.behind)
     for paused in current.pauses:
         yield f"{paused.subject} has been paused since {local_time(paused.paused_at)}."
     if failures := sum(each.unretried_failures for each in current.handlers):

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from queued.config.files import suggest
 from queued.doctor.finding import Finding, Severity
-from queued.health import Health
+from queued.health import Health, describe_behind, describe_failing
 from queued.store.reports.status import Status
 from queued.system.sandbox import UNIT_VARIABLE
 from queued.units import format_duration
@@ -25,6 +25,13 @@ def daemons(health: Health) -> Iterator[Finding]:
             f"Jobs that it holds: {daemon.running + daemon.prefetched:,}.",
             "Read its log on that host, and restart it. Any live daemon recovers its jobs.",
         )
+    for daemon in health.late_daemons:
+        summary = f"The daemon on {daemon.host} (pid {daemon.pid}) has a late heartbeat."
+        yield Finding("daemons", Severity.WARNING, summary, "Read its log on that host.")
+    for daemon in health.stopping_daemons:
+        summary = f"The daemon on {daemon.host} (pid {daemon.pid}) is stopping."
+        fix = "It starts no more jobs. Start it again when its running jobs have ended."
+        yield Finding("daemons", Severity.WARNING, summary, fix)
     for broken in health.broken:
         fix = "Its log on that host has the details. Correct the handler, and run `queued reload`."
         yield Finding("handlers", Severity.PROBLEM, f"The handler {broken}.", fix)
@@ -41,6 +48,12 @@ def backlog(current: Status, health: Health) -> Iterator[Finding]:
         summary = f"{paused.subject} has been paused since {paused.paused_at:%Y-%m-%d %H:%M %Z}."
         fix = f"Run `{paused.resume_command}`."
         yield Finding("pauses", Severity.WARNING, summary, fix)
+    for handler in health.failing:
+        fix = f"Run `queued jobs --name {shlex.quote(handler.name)}`, and `queued show ID`."
+        yield Finding("attempts", Severity.WARNING, describe_failing(handler), fix)
+    for handler in health.behind:
+        fix = "Run `queued status` to see whether its slots are full, or a limit holds it back."
+        yield Finding("backlog", Severity.WARNING, describe_behind(handler), fix)
     if not health.live_daemons:
         return  # No name is served, and the check of the daemons has reported why.
     served = [handler.name for handler in current.handlers if handler.queues]

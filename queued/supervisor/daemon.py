@@ -62,6 +62,7 @@ class Daemon:
         self._database = database
         self._options = options
         self._served(config)
+        self._stop_requested = asyncio.Event()
         self._notifier = Notifier()
         self._children = Children()
         self._state_dir = state_dir = StateDir(options.state_dir or config.daemon.state_dir)
@@ -91,7 +92,6 @@ class Daemon:
         self._tasks: set[asyncio.Task[None]] = set()
         self._heartbeat: asyncio.Task[None] | None = None
         self._reloading = asyncio.Lock()
-        self._stop_requested = asyncio.Event()
         self._grace_ends_at = inf
 
     def _served(self, config: Config) -> tuple[list[str], dict[str, Handler]]:
@@ -117,6 +117,7 @@ class Daemon:
             broken=self._pool.broken(),
             calls={name: handler_definition(each) for name, each in config.handlers.items()},
             tenant_limits=tenant_limits(handlers.values()),
+            stopping=self._stop_requested.is_set(),
         )
 
     async def run(self) -> None:
@@ -289,6 +290,8 @@ class Daemon:
         self._notifier.stopping()
         self._notifier.extend_timeout(grace_s + _KILL_TIMEOUT_S + _LAST_WRITES_TIMEOUT_S + 5)
         log.info("daemon.stopping", running=len(slots.batches), grace_s=grace_s)
+        if slots.batches:  # Otherwise its row is about to be deleted.
+            self._lease.describe(self._presence())
 
         await _until(lambda: not slots.batches or time.monotonic() >= self._grace_ends_at)
         self._dispatcher.dispatch(events.ShutdownGraceEnded())

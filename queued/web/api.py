@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncIterator, Mapping
-from contextlib import aclosing
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from itertools import accumulate
 from typing import Annotated, Any, cast
 
-from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
-from fastapi.responses import StreamingResponse
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from queued.client import calls
 from queued.errors import InvalidValue, QueuedError, WrongState
@@ -24,7 +22,6 @@ from queued.web.access import Calling
 from queued.web.limits import read_body
 from queued.web.services import Shared
 from queued.web.shapes import Error, Filters, NewJob, Stored
-from queued.web.streams import MAX_STREAMS_PER_TOKEN
 
 MAX_BODY_BYTES = MAX_BYTES + 1024 * 1024
 _MEANINGS = {
@@ -40,11 +37,11 @@ _MEANINGS = {
 }
 
 
-def _errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
+def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Error, "description": _MEANINGS[status]} for status in statuses}
 
 
-router = APIRouter(prefix="/api/jobs", responses=_errors(401, 403, 422, 503))
+router = APIRouter(prefix="/api/jobs", responses=errors(401, 403, 422, 503))
 
 
 def json_response(
@@ -59,7 +56,7 @@ def json_response(
     "",
     status_code=202,
     response_model=Job | Stored,
-    responses=_errors(400, 413, 429),
+    responses=errors(400, 413, 429),
     openapi_extra={
         "requestBody": {
             "required": True,
@@ -112,7 +109,7 @@ def _new_job(body: bytes, caller: Calling) -> dict[str, Any]:
     return given | {"owner": given["owner"] or caller.token.name}
 
 
-@router.get("", response_model=list[Job], responses=_errors(429))
+@router.get("", response_model=list[Job], responses=errors(429))
 async def list_jobs(
     request: Request, caller: Calling, services: Shared, filters: Annotated[Filters, Query()]
 ) -> Response:
@@ -134,14 +131,14 @@ async def list_jobs(
     return json_response([job.to_dict() for job in await services.perform(page)], 200, headers)
 
 
-@router.get("/{id}", response_model=Job, responses=_errors(404, 429))
+@router.get("/{id}", response_model=Job, responses=errors(404, 429))
 async def get_job(id: int, caller: Calling, services: Shared) -> Response:
     """Only operators get `last_error`, `history` and `meta`."""
     services.polls.spend(caller.token.id)
     return json_response((await caller.client.get(id)).to_dict())
 
 
-@router.get("/{id}/output", response_model=output.OutputPage, responses=_errors(404, 429))
+@router.get("/{id}/output", response_model=output.OutputPage, responses=errors(404, 429))
 async def get_output(
     id: int, caller: Calling, services: Shared, after: str = output.START
 ) -> Response:
@@ -152,47 +149,14 @@ async def get_output(
     return json_response(asdict(await services.perform(calls.output(id, after))))
 
 
-@router.get(
-    "/{id}/events",
-    response_model=None,
-    responses={
-        200: {"content": {"text/event-stream": {}}},
-        204: {"description": "The stream that is being resumed had reached its end."},
-        **_errors(404, 429),
-    },
-)
-async def follow_job(
-    id: int,
-    caller: Calling,
-    services: Shared,
-    last_event_id: Annotated[str | None, Header()] = None,
-) -> Response:
-    """Server-sent events: the job now, then the job after each change, until it is final."""
-    if services.streams.open_for(caller.token) >= MAX_STREAMS_PER_TOKEN:
-        raise HTTPException(
-            429, f"A token may have {MAX_STREAMS_PER_TOKEN:,} streams open.", {"Retry-After": "5"}
-        )
-    job = await caller.client.get(id)
-    if job.state.final and last_event_id == job.state:
-        return Response(status_code=204)  # which stops an EventSource from reconnecting
-
-    async def events() -> AsyncIterator[str]:
-        async with aclosing(services.streams.follow(job, caller.token)) as changes:
-            async for now in changes:
-                yield f"id: {now.state}\ndata: {json.dumps(now.to_dict())}\n\n" if now else ":\n\n"
-
-    # The header keeps nginx from holding events back.
-    return StreamingResponse(events(), 200, {"X-Accel-Buffering": "no"}, "text/event-stream")
-
-
-@router.post("/{id}/cancel", response_model=Job, responses=_errors(404, 409))
+@router.post("/{id}/cancel", response_model=Job, responses=errors(404, 409))
 async def cancel_job(id: int, caller: Calling) -> Response:
     """Cancels a pending job, or asks a running one to stop. Asking again does no harm."""
     job = await caller.client.cancel(id, caller.token.name)
     return json_response(stopped(job).to_dict())
 
 
-@router.post("/{id}/retry", response_model=Job, responses=_errors(404, 409, 429))
+@router.post("/{id}/retry", response_model=Job, responses=errors(404, 409, 429))
 async def retry_job(id: int, caller: Calling, services: Shared, fresh: bool = False) -> Response:
     """Runs a failed or cancelled job again, and answers with the new job. It does so once.
 

@@ -10,11 +10,12 @@ from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from queued.web import api, metrics
+from queued.web import api, events, metrics
 from queued.web.dashboard import (
     actions,
     daemons_page,
     job_page,
+    overview,
     pages,
     rendering,
     schedules_page,
@@ -44,8 +45,18 @@ def create_app(services: Services) -> ASGIApp:
     )
     app.state.services = services
     app.include_router(api.router)
+    app.include_router(events.router)
     app.include_router(metrics.router)
-    for module in (sign_in, actions, pages, job_page, daemons_page, tenants_page, schedules_page):
+    for module in (
+        sign_in,
+        actions,
+        overview,
+        pages,
+        job_page,
+        daemons_page,
+        tenants_page,
+        schedules_page,
+    ):
         app.include_router(module.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=rendering.FOLDER / "static"))
     for kind in (*FORESEEN, Exception):

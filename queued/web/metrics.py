@@ -15,10 +15,11 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from queued.health import assess
 from queued.store.admin import migrate
 from queued.store.admin.tokens import Role
 from queued.store.reports import daemons, job_stats
-from queued.store.reports.daemons import DaemonStatus
+from queued.store.reports.daemons import DaemonState, DaemonStatus
 from queued.store.reports.job_stats import Finished
 from queued.store.reports.status import HandlerStatus, Status
 from queued.web.access import bearer_token
@@ -27,9 +28,6 @@ from queued.web.services import Shared
 from queued.web.shapes import Error
 
 router = APIRouter(responses={503: {"model": Error, "description": "The database is unavailable."}})
-
-_LOOPBACK = ("127.0.0.1", "::1", "localhost")
-_PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-proto", "x-real-ip")
 
 
 @router.get("/healthz")
@@ -47,8 +45,8 @@ async def health(services: Shared) -> dict[str, str]:
     responses={200: {"content": {"text/plain": {}}}, 401: {"model": Error}, 403: {"model": Error}},
 )
 async def metrics(request: Request, services: Shared) -> Response:
-    """For Prometheus. From another host or through a proxy, it needs a metrics token."""
-    if services.settings.private_metrics or not _is_from_this_host(request):
+    """For Prometheus. It needs a metrics token, unless the server has `--public-metrics`."""
+    if not services.settings.public_metrics:
         await bearer_token(request, services, Role.METRICS, Role.OPERATOR)
     figures = _Figures(
         await services.status.latest(),
@@ -56,16 +54,6 @@ async def metrics(request: Request, services: Shared) -> Response:
         await services.perform(daemons.daemons()),
     )
     return Response(generate_latest(figures), media_type="text/plain; version=0.0.4")
-
-
-def _is_from_this_host(request: Request) -> bool:
-    """Checks the Host header too, because any site can point its own name at the loopback."""
-    return (
-        request.client is not None
-        and request.client.host in _LOOPBACK
-        and request.url.hostname in _LOOPBACK
-        and not any(header in request.headers for header in _PROXY_HEADERS)
-    )
 
 
 @dataclass(frozen=True)
@@ -81,6 +69,9 @@ class _Figures(Collector):
 
     def _backlog(self) -> Iterator[Metric]:
         handlers = self.status.value.handlers
+        verdict = assess(handlers, self.daemons)
+        behind = {each.name for each in verdict.behind}
+        failing = {each.name for each in verdict.failing}
         live = GaugeMetricFamily(
             "queued_jobs", "Jobs that are not final.", labels=["handler", "state"]
         )
@@ -97,6 +88,12 @@ class _Figures(Collector):
             ),
             ("unretried_failures", "Failed jobs that are kept and were not retried."): (
                 lambda each: each.unretried_failures
+            ),
+            ("handler_behind", "1 while a job that could start has waited too long."): (
+                lambda each: each.name in behind
+            ),
+            ("handler_failing", "1 while many of its latest attempts have failed."): (
+                lambda each: each.name in failing
             ),
             ("handler_paused", "1 while it is paused."): lambda each: each.paused,
             ("handler_served", "1 while a living daemon serves it."): (
@@ -116,6 +113,9 @@ class _Figures(Collector):
         outcomes = CounterMetricFamily(
             "queued_jobs_finished", "Jobs that became final.", labels=["handler", "state"]
         )
+        attempts = CounterMetricFamily(
+            "queued_failed_attempts", "Attempts that failed, retried or not.", labels=["handler"]
+        )
         waits = CounterMetricFamily(
             "queued_job_wait_seconds", "From due to the last start, summed.", labels=["handler"]
         )
@@ -127,21 +127,27 @@ class _Figures(Collector):
         for name, finished in {**idle, **self.totals}.items():
             for state in ("completed", "failed", "cancelled"):
                 outcomes.add_metric([name, state], getattr(finished, state))
+            attempts.add_metric([name], finished.failed_attempts)
             waits.add_metric([name], finished.waited_ms / 1000)
             if finished.histogram:
                 bounds = [*(str(bound / 1000) for bound in finished.bounds_ms), "+Inf"]
                 buckets = list(zip(bounds, finished.histogram, strict=True))
                 durations.add_metric([name], buckets, finished.duration_ms / 1000)
-        yield from (outcomes, waits, durations)
+        yield from (outcomes, attempts, waits, durations)
 
     def _daemons(self) -> Iterator[Metric]:
         alive = sum(daemon.alive for daemon in self.daemons)
-        yield GaugeMetricFamily("queued_daemons", "Daemons whose heartbeat is on time.", alive)
+        yield GaugeMetricFamily("queued_daemons", "Daemons that are not silent.", alive)
         silences = GaugeMetricFamily(
             "queued_daemon_heartbeat_age_seconds",
             "The time since a daemon's last heartbeat.",
             labels=["host", "daemon"],
         )
+        states = GaugeMetricFamily(
+            "queued_daemon_state", "1 for a daemon's state.", labels=["host", "daemon", "state"]
+        )
         for daemon in self.daemons:
+            for state in DaemonState:
+                states.add_metric([daemon.host, str(daemon.id), state.value], daemon.state is state)
             silences.add_metric([daemon.host, str(daemon.id)], daemon.silent_s)
-        yield silences
+        yield from (silences, states)

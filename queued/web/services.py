@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections import defaultdict
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
@@ -26,13 +27,13 @@ T = TypeVar("T")
 
 CONNECTIONS = 5
 FAILURE_GROUPS = 200
-_SAMPLE_EVERY_S = 20
+_MIN_SAMPLE_GAP_S, _MAX_SAMPLE_GAP_S = 5, 20
 
 
 @dataclass(frozen=True)
 class ServerOptions:
     poll_rate: int = 20
-    private_metrics: bool = False
+    public_metrics: bool = False
 
 
 class Services:
@@ -69,6 +70,7 @@ class Services:
         """Feeds the backlog's chart, and keeps the cached queries recent while nobody asks."""
         failing = False
         while True:
+            began = time.monotonic()
             try:
                 handlers = (await self.status.renewed()).value.handlers
                 await self.failures.renewed()
@@ -83,7 +85,9 @@ class Services:
                 if failing:
                     log.info("database.restored")
                 failing = False
-            await asyncio.sleep(2 if failing else _SAMPLE_EVERY_S)
+            # Frequent samples catch short peaks, but should take at most 1% of the time.
+            gap_s = max(_MIN_SAMPLE_GAP_S, 100 * (time.monotonic() - began))
+            await asyncio.sleep(2 if failing else min(gap_s, _MAX_SAMPLE_GAP_S))
 
 
 async def _services(request: Request) -> Services:

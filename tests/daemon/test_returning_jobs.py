@@ -1,6 +1,8 @@
 """Jobs that come back, after a wait or as a retry, and the jobs and schedules around them."""
 
+from queued.store.reports import status
 from tests.support.stages import claim_all, finish, unblock_all
+from tests.support.waiting import eventually
 
 SCHEDULE = '[schedules.tick]\nhandler = "{}"\nevery = "1s"\npayload = {{ code = "{}" }}'
 
@@ -47,3 +49,17 @@ def test_the_retries_of_a_schedule_that_forbids_overlap_run_one_at_a_time(app, c
     app.run("work")
     client.wait(retries[-1], 30)
     assert [entry["event"] for entry in app.trace()] == ["start", "end"] * 4
+
+
+def test_a_job_that_goes_back_does_not_count_the_wait_for_its_parent(app, client, sql):
+    parent = client.enqueue("work")
+    child = client.enqueue("work", {"gate": "gate"}, after=[parent])
+    sql("set session_replication_role = replica")  # Triggers keep a stored job from changing.
+    sql("update queued.job set created_at = now() - interval '1h', run_at = now() - interval '1h'")
+    sql("update queued.pending set due_at = now() - interval '1h'")
+    sql("reset session_replication_role")
+    daemon = app.run("work", daemon='shutdown_grace = "10ms"')
+    eventually(lambda: client.get(child).state == "running")
+    daemon.stop()
+    backlog = client.session.perform(status.backlogs())["work"]
+    assert backlog.due == 1 and backlog.oldest_due_s < 300

@@ -6,6 +6,7 @@ import sys
 from contextlib import ExitStack
 
 import httpx
+from prometheus_client.parser import text_string_to_metric_families
 
 import queued
 from queued.store.admin import tokens
@@ -48,6 +49,11 @@ class Server(ExitStack):
         response = self.enter_context(caller.stream("GET", f"/api/jobs/{job_id}/events"))
         assert response.headers["content-type"].startswith("text/event-stream")
         return (json.loads(line[5:]) for line in response.iter_lines() if line.startswith("data:"))
+
+
+def scrape(caller):
+    families = text_string_to_metric_families(caller.get("/metrics").text)
+    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
 def enqueue(caller, name="work", **fields):

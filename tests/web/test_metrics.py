@@ -3,22 +3,17 @@ import re
 from pathlib import Path
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from queued.store.queue import bulk
 from queued.web.cached_query import CachedQuery
 from tests.support.waiting import eventually
-from tests.web.server import Server
+from tests.web.server import Server, scrape
 
 ODD_NAME = 'a"b\\c\n} 1'
 
 
-def scrape(server):
-    families = text_string_to_metric_families(server.anyone.get("/metrics").text)
-    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
-
-
 def test_metrics_count_jobs_and_do_not_fall_when_jobs_are_deleted(server, app, client):
+    prometheus = server.as_("prometheus", "metrics")
     app.run("work")
     ids = client.enqueue_many("work", [{}, {}, {"code": "1 / 0"}])
     for job_id in ids:
@@ -38,8 +33,10 @@ def test_metrics_count_jobs_and_do_not_fall_when_jobs_are_deleted(server, app, c
         ("queued_job_duration_seconds_bucket", "work", "+Inf"): 3,
         ("queued_daemons",): 1,
     }
-    eventually(lambda: expected.items() <= scrape(server).items(), story=lambda: scrape(server))
-    figures = scrape(server)
+    eventually(
+        lambda: expected.items() <= scrape(prometheus).items(), story=lambda: scrape(prometheus)
+    )
+    figures = scrape(prometheus)
     assert figures["queued_oldest_due_seconds", ODD_NAME] > 0
     assert figures["queued_oldest_running_seconds", "work"] > 0
     manual = (Path(__file__).parents[2] / "docs/http.md").read_text()
@@ -47,16 +44,17 @@ def test_metrics_count_jobs_and_do_not_fall_when_jobs_are_deleted(server, app, c
     assert set(re.findall(r"\bqueued_[a-z_]+", manual)) == names
 
 
-@pytest.mark.parametrize("headers", [{"X-Forwarded-For": "127.0.0.1"}, {"Host": "q.example"}])
-def test_metrics_need_a_token_through_a_proxy_or_by_another_name(server, ana, operator, headers):
+def test_metrics_need_a_token_on_this_host_too(server, ana, operator):
     callers = (server.anyone, ana, server.as_("prometheus", "metrics"), operator)
-    statuses = [caller.get("/metrics", headers=headers).status_code for caller in callers]
-    assert statuses == [401, 403, 200, 200]
+    assert [caller.get("/metrics").status_code for caller in callers] == [401, 403, 200, 200]
 
 
-def test_private_metrics_need_a_token_on_this_host_too(dsn):
-    with Server(dsn, "--private-metrics") as server:
-        assert server.anyone.get("/metrics").status_code == 401
+@pytest.mark.parametrize(
+    ("flag", "status"), [("--public-metrics", 200), ("--private-metrics", 401)]
+)
+def test_only_public_metrics_need_no_token(dsn, flag, status):
+    with Server(dsn, flag) as server:
+        assert server.anyone.get("/metrics").status_code == status
 
 
 def test_a_slow_query_holds_up_no_request_and_hides_no_outage():

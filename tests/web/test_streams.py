@@ -46,3 +46,23 @@ def test_sigterm_ends_open_streams_cleanly(dsn):
         assert server.process.stop() == 0
         assert len(list(stream)) == 1
         assert not server.process.events("library.log")
+
+
+def test_an_address_opens_one_stream_until_it_expires_or_is_revoked(server, ana, operator, sql):
+    job_id = enqueue(operator, owner="ana", meta={"note": "for-operators"})
+    ana.post(f"/api/jobs/{job_id}/cancel")
+    route = f"/api/jobs/{job_id}/events/address"
+    assert [each.post(route).status_code for each in (server.anyone, server.as_("bo"))] == [
+        401,
+        404,
+    ]
+    own, operators = (each.post(route).json()["path"] for each in (ana, operator))
+    for path in (own, operators):
+        events = server.anyone.get(path).text
+        assert "id: cancelled" in events and "for-operators" not in events
+    assert server.anyone.get(own, headers={"Last-Event-ID": "cancelled"}).status_code == 204
+    assert server.caller(own.split("/")[-1]).get("/api/jobs").status_code == 401
+    sql("delete from queued.token where name = 'ana'")
+    assert [server.anyone.get(path).status_code for path in (own, operators)] == [404, 200]
+    sql("update queued.stream_key set expires_at = now()")
+    assert server.anyone.get(operators).status_code == 404

@@ -15,6 +15,7 @@ from queued.store.driver.statement import Operation, Statement, execute, number_
 from queued.values import checked_integer, checked_text
 
 SIGN_IN_LASTS = timedelta(days=7)
+STREAM_KEY_LASTS = timedelta(minutes=10)
 
 
 class Role(StrEnum):
@@ -138,6 +139,36 @@ def signed_in(key: str) -> Operation[Token | None]:
 def sign_out(key: str) -> Operation[None]:
     """Ends a sign-in."""
     yield from execute("delete from queued.sign_in where digest = %(key)s", key=_digest(key))
+
+
+def create_stream_key(token_id: int, job_id: int) -> Operation[tuple[str, datetime]]:
+    """Returns a key that opens only this job's event stream, and the time at which it expires."""
+    key = secrets.token_urlsafe(32)
+    [[expires_at]] = yield from execute(
+        """with expired as (
+            delete from queued.stream_key where digest = any(array(
+                select digest from queued.stream_key where expires_at < now()
+                limit 100 for update skip locked))
+        )
+        insert into queued.stream_key values (%(key)s, %(token)s, %(job)s, now() + %(lasts)s)
+        on conflict (digest) do update set expires_at = excluded.expires_at returning expires_at""",
+        key=_digest(key),
+        token=token_id,
+        job=job_id,
+        lasts=STREAM_KEY_LASTS,
+    )
+    return key, expires_at.astimezone(UTC)
+
+
+def holding_stream_key(key: str) -> Operation[tuple[Token, int] | None]:
+    """Finds the token and the job id of a stream key that is neither expired nor revoked."""
+    rows = yield from execute(
+        "select token_id, job_id from queued.stream_key"
+        " where digest = %(key)s and expires_at > now()",
+        key=_digest(key),
+    )
+    found = (yield from _find("id = %(id)s", id=rows[0][0])) if rows else []
+    return (found[0], rows[0][1]) if found else None
 
 
 def _find(where: str, **params: object) -> Operation[list[Token]]:

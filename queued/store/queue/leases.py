@@ -29,6 +29,12 @@ class Presence:
     broken: Mapping[str, str]  # the handlers that it cannot load, and why
     calls: Mapping[str, str] = field(default_factory=dict)  # what each handler runs
     tenant_limits: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)
+    stopping: bool = False
+
+
+def heartbeat_interval_s(stale_after: timedelta) -> float:
+    """How often a daemon renews its row."""
+    return min(stale_after.total_seconds() / 10, 6)
 
 
 def prepare_session(*, is_direct: bool) -> Operation[None]:
@@ -76,6 +82,7 @@ def renew(daemon_id: int, changed: Presence | None) -> Operation[datetime | None
         " tenant_limits = coalesce(%(tenant_limits)s::jsonb, tenant_limits),"
         " defined_at = case when calls <> %(calls)s::jsonb or schedules <> %(schedules)s::jsonb"
         "  then now() else defined_at end,"
+        " stopping = coalesce(%(stopping)s, stopping),"
         " broken = coalesce(%(broken)s::jsonb, broken)"
         " where id = %(id)s and condemned is null returning heartbeat_at",
         id=daemon_id,
@@ -85,6 +92,7 @@ def renew(daemon_id: int, changed: Presence | None) -> Operation[datetime | None
         schedules=changed and json.dumps(changed.schedules),
         calls=changed and json.dumps(changed.calls),
         tenant_limits=changed and json.dumps(changed.tenant_limits),
+        stopping=changed and changed.stopping,
         broken=changed and json.dumps(changed.broken),
     )
     return rows[0][0] if rows else None

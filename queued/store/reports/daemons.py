@@ -5,8 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from enum import StrEnum
 
 from queued.store.driver.statement import Operation, execute
+from queued.store.queue.leases import heartbeat_interval_s
+
+_HEARTBEAT_GRACE_S = 2
+
+
+class DaemonState(StrEnum):
+    """What a daemon's heartbeat says of it."""
+
+    ALIVE = "alive"
+    STOPPING = "stopping"  # it waits for its running jobs, and starts no more
+    LATE = "late"  # it has missed a heartbeat, but still holds its jobs
+    SILENT = "silent"  # for `stale_after`, so other daemons recover its jobs
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +29,7 @@ class DaemonStatus:
     id: int
     host: str
     pid: int
-    alive: bool  # its heartbeat is not overdue
+    alive: bool  # it has not been silent for `stale_after`
     silent_s: float
     running: int
     prefetched: int  # claimed, and waiting for a slot
@@ -25,6 +38,7 @@ class DaemonStatus:
     schedules: dict[str, str]  # each one's definition
     broken: dict[str, str]  # the handlers that it cannot load, each with the error
     started_at: datetime
+    state: DaemonState
 
 
 def daemons() -> Operation[list[DaemonStatus]]:
@@ -32,14 +46,25 @@ def daemons() -> Operation[list[DaemonStatus]]:
     rows = yield from execute("""
         select id, host, pid, condemned is null and heartbeat_at + stale_after > now(),
             greatest(0, date_part('epoch', now() - heartbeat_at)), coalesce(running, 0),
-            coalesce(prefetched, 0), queues, handlers, schedules, broken, started_at
+            coalesce(prefetched, 0), queues, handlers, schedules, broken, started_at,
+            stale_after, stopping
         from queued.daemon left join (
             select daemon_id as id, sum(running)::bigint as running,
                 sum(prefetched)::bigint as prefetched
             from queued.claim_counts group by 1
         ) claimed using (id)
         order by host, started_at""")
-    return [DaemonStatus(*row[:-1], row[-1].astimezone(UTC)) for row in rows]  # type: ignore[call-arg]
+    found = []
+    for *columns, started_at, stale_after, stopping in rows:
+        alive, silent_s = columns[3:5]
+        if not alive:
+            state = DaemonState.SILENT
+        elif silent_s > heartbeat_interval_s(stale_after) + _HEARTBEAT_GRACE_S:
+            state = DaemonState.LATE
+        else:
+            state = DaemonState.STOPPING if stopping else DaemonState.ALIVE
+        found.append(DaemonStatus(*columns, started_at.astimezone(UTC), state))  # type: ignore[call-arg]
+    return found
 
 
 def served_names() -> Operation[list[str]]:

@@ -1,13 +1,14 @@
 """Statistics of finished jobs. They come from the table `job_stats`, so purged jobs still count.
 
-That table keeps minutes for two hours, hours for eight days, and then only a total.
+That table keeps minutes for two hours, hours for eight days, and then only a total. Its rows with
+the state `pending` count the attempts that failed and left their job to be retried.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import accumulate, groupby
 from typing import Any
 
@@ -25,6 +26,7 @@ class Finished:
     waited_ms: float = 0  # the sum, from being due to starting
     histogram: Sequence[int] = ()  # cumulative counts for `bounds_ms`, then the total
     bounds_ms: Sequence[float] = ()
+    failed_attempts: int = 0  # one for each failed job, and each attempt that led to a retry
 
     @property
     def ran(self) -> int:
@@ -44,15 +46,26 @@ class Finished:
         return next((bound for bound, jobs in pairs if 0 < jobs >= share * self.ran), None)
 
 
+def window_start(last: timedelta) -> Operation[datetime]:
+    """When the `last` period began, rounded down to the minute or hour that is kept for then."""
+    unit = timedelta(minutes=1) if last < timedelta(hours=2) else timedelta(hours=1)
+    [[start]] = yield from execute(
+        "select date_bin(%(unit)s, now() - %(last)s::interval, 'epoch')", unit=unit, last=last
+    )
+    in_utc: datetime = start.astimezone(UTC)
+    return in_utc
+
+
 def totals(last: timedelta | None = None) -> Operation[dict[str, Finished]]:
     """Each handler's totals for the `last` period, or for all time. Those never decrease."""
     [[bounds]] = yield from execute("select queued.duration_bounds_ms()")
+    start = None if last is None else (yield from window_start(last))
     rows = yield from execute(
         """select name, state::text, bucket, sum(jobs)::bigint, sum(duration_ms), sum(waited_ms)
         from queued.job_stats
-        where period >= coalesce(date_trunc('minute', now() - %(last)s::interval), '-infinity')
+        where period >= coalesce(%(start)s::timestamptz, '-infinity')
         group by 1, 2, 3 order by 1""",
-        last=last,
+        start=start,
     )
     return _by_name(rows, bounds)
 
@@ -60,7 +73,7 @@ def totals(last: timedelta | None = None) -> Operation[dict[str, Finished]]:
 def _by_name(rows: Sequence[Sequence[Any]], bounds: list[float]) -> dict[str, Finished]:
     found = {}
     for key, group in groupby(rows, lambda row: row[0]):
-        states = dict.fromkeys(("completed", "failed", "cancelled"), 0)
+        states = dict.fromkeys(("completed", "failed", "cancelled", "pending"), 0)
         buckets = [0] * (len(bounds) + 1)
         duration_ms = waited_ms = 0.0
         for _, state, bucket, jobs, duration, waited in group:
@@ -69,11 +82,13 @@ def _by_name(rows: Sequence[Sequence[Any]], bounds: list[float]) -> dict[str, Fi
                 buckets[bucket] += jobs
                 duration_ms += duration
                 waited_ms += waited
+        retries = states.pop("pending")
         found[key] = Finished(
             **states,
             duration_ms=duration_ms,
             waited_ms=waited_ms,
             histogram=list(accumulate(buckets)),
             bounds_ms=bounds,
+            failed_attempts=states["failed"] + retries,
         )
     return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from queued.store.driver.statement import Operation, execute
@@ -12,6 +12,7 @@ from queued.store.reports.daemons import DaemonStatus, daemons, queues_of
 from queued.store.reports.job_stats import Finished, totals
 
 RECENT = timedelta(hours=1)
+HEALTH_WINDOW = timedelta(minutes=10)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +42,7 @@ class HandlerStatus:
     backlog: Backlog
     unretried_failures: int
     last_hour: Finished
+    last_ten_minutes: Finished = field(default_factory=Finished)
 
     @property
     def unserved(self) -> bool:
@@ -63,6 +65,7 @@ def status() -> Operation[Status]:
     live = yield from backlogs()
     failures = yield from unretried_failures()
     finished = yield from totals(RECENT)
+    latest = yield from totals(HEALTH_WINDOW)
     known = yield from daemons()
     paused = yield from pauses()
     if names(paused, Kind.TENANT):  # Its jobs wait on purpose, so the queue is not behind.
@@ -80,6 +83,7 @@ def status() -> Operation[Status]:
                 live.get(name, Backlog()),
                 failures.get(name, 0),
                 finished.get(name, Finished()),
+                latest.get(name, Finished()),
             )
         )
     unserved = [each.name for each in handlers if each.unserved]

@@ -110,7 +110,7 @@ class Lease:
                 await asyncio.sleep(_RECONNECT_INTERVAL_S)
             else:
                 self._on_success()
-                await self._listen(min(self._stale_after_s / 10, 6))
+                await self._listen(leases.heartbeat_interval_s(self._presence.stale_after))
 
     @property
     def _stale_after_s(self) -> float:

@@ -23,17 +23,14 @@ class Period:
     words: str
     step: timedelta
     step_words: str
-    steps: int
-
-    @property
-    def length_s(self) -> float:
-        return self.step.total_seconds() * self.steps
+    length: timedelta
+    time_format: str  # for the axis
 
 
 PERIODS = {
-    "1h": Period("hour", timedelta(minutes=1), "minute", 60),
-    "24h": Period("24 hours", timedelta(hours=1), "hour", 24),
-    "7d": Period("7 days", timedelta(hours=3), "3 hours", 56),
+    "1h": Period("hour", timedelta(minutes=1), "minute", timedelta(hours=1), "%H:%M"),
+    "24h": Period("24 hours", timedelta(hours=1), "hour", timedelta(hours=24), "%a %H:%M"),
+    "7d": Period("7 days", timedelta(hours=3), "3 hours", timedelta(days=7), "%-d %b"),
 }
 
 
@@ -54,7 +51,7 @@ class Chart:
 def colours_for(steps: Sequence[TrendPoint], handlers: Sequence[str]) -> dict[str, int]:
     """Gives colours to the most prominent handlers, in name order so that they rarely change."""
     shares: dict[str, float] = defaultdict(float, dict.fromkeys(handlers, 0.0))
-    for figure in zip(*((s.due, s.completed, s.failed) for s in steps), strict=True):
+    for figure in zip(*((s.due, s.completed, s.failed_attempts) for s in steps), strict=True):
         total = sum(sum(values.values()) for values in figure)
         for values in figure:
             for name, value in values.items():
@@ -117,7 +114,7 @@ def _round_count(highest: float) -> float:
 def _hints(times: Sequence[datetime], figure: Figure, write: Callable[[float], str]) -> list[str]:
     return [
         "\n".join(
-            [f"{at:%a %H:%M} UTC"]
+            [f"{at:%a %-d %b %H:%M} UTC"]
             + [f"{name}: {write(values[name])}" for name in nlargest(8, values, values.__getitem__)]
         )
         for at, values in zip(times, figure, strict=True)

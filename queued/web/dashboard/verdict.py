@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from queued.health import Health
+from queued.health import Health, describe_failing
 from queued.web.dashboard.rendering import span
 
 
@@ -26,8 +26,20 @@ def verdicts(health: Health) -> list[Verdict]:
     waited = f"The oldest due job of {health.longest_wait_handler} has waited {span(longest_s)}."
     if broken := sorted({each.name for each in health.broken}):
         found.append(Verdict("bad", "A handler is broken", f"{_few(broken)} cannot be loaded."))
+    if health.failing:
+        others = [each.name for each in health.failing[1:]]
+        detail = describe_failing(health.failing[0]) + (
+            f" Also failing: {_few(others)}." if others else ""
+        )
+        found.append(Verdict("bad", "Attempts are failing", detail))
     if health.is_behind:
         found.append(Verdict("bad", "Behind", waited))
+    tone: Literal["warn", "bad"] = "warn" if health.has_working_daemon else "bad"
+    if late := [f"{d.host} for {span(round(d.silent_s))}" for d in health.late_daemons]:
+        found.append(Verdict(tone, "Late heartbeat", f"No heartbeat from {_few(late)}."))
+    if stopping := [daemon.host for daemon in health.stopping_daemons]:
+        detail = f"The daemon on {_few(stopping)} is finishing its jobs, and starts no more."
+        found.append(Verdict(tone, "A daemon is stopping", detail))
     if silent := [daemon.host for daemon in health.silent_daemons]:
         found.append(Verdict("warn", "A daemon is silent", f"No heartbeat from {_few(silent)}."))
     if unserved := [each.name for each in health.unserved]:

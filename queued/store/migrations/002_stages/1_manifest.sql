@@ -18,12 +18,13 @@ begin
         drop table if exists queued.job, queued.pending, queued.claimed, queued.outcome,
             queued.job_state, queued.unique_lock, queued.serial_line, queued.dependency,
             queued.recheck, queued.deferred_wake, queued.job_stats, queued.job_output,
-            queued.step, queued.step_enqueue, queued.tenant_permit;
+            queued.step, queued.step_enqueue, queued.tenant_permit, queued.debounce_request,
+            queued.dependant_retry, queued.stream_key;
         drop type if exists queued.wait_state;
         -- Later views kept these two from being dropped, so the backup's rows were added to them.
         alter table queued.daemon drop if exists broken, drop if exists schema_version,
             drop if exists calls, drop if exists defined_at, drop if exists tenant_limits,
-            drop constraint if exists daemon_pkey;
+            drop if exists stopping, drop constraint if exists daemon_pkey;
         delete from queued.daemon a using queued.daemon b where a.id = b.id and a.ctid < b.ctid;
         alter table queued.daemon add primary key (id);
         alter table queued.throttle drop constraint if exists throttle_pkey;

@@ -31,6 +31,13 @@ begin
     perform queued.enqueue_on_failure(id, on_failure, message) from unnest(held)
     where state = 'failed' and on_failure is not null;
 
+    -- A failed attempt that ends its job is counted with the outcome. These will be retried.
+    insert into queued.job_stats as s
+    select date_trunc('minute', statement_timestamp()), name, state, -1, pg_backend_pid(),
+        count(*), 0, 0
+    from unnest(held) where state = 'pending' and outcome is not null and not refund group by 2, 3
+    on conflict (period, name, state, bucket, writer) do update set jobs = s.jobs + excluded.jobs;
+
     perform queued.requeue(array_agg(r)) from unnest(held) r where state = 'pending'
     having count(*) > 0;
 

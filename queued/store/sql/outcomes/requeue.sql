@@ -34,7 +34,11 @@ begin
     from unnest(results) r
     cross join lateral (select * from queued.job where id = r.id offset 0) j
     left join lateral (select * from queued.job_state where id = r.id offset 0) s on true
-    cross join greatest(j.created_at, coalesce(s.run_at, j.run_at)) due_at;
+    -- A job that other jobs may have blocked could not start when it was enqueued. Its wait goes on
+    -- from the time at which the jobs of its claim became due.
+    cross join greatest(j.created_at, coalesce(s.run_at, j.run_at), case
+        when num_nonnulls(j.after, j.serial_key, j.unique_key, j.debounce_key, j.schedule_key) > 0
+        then r.started_at - r.waited_ms * interval '1 ms' end) due_at;
     perform queued.keep_newest(key) from queued.serial_line
     where job_id = any(array(select id from unnest(results))) and queued.is_debounce_line(key);
     perform queued.wake('');

@@ -1,0 +1,102 @@
+"""The overview: the verdict, the charts and each handler's figures."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+from fastapi import APIRouter, HTTPException, Request, Response
+
+from queued.config.files import suggest
+from queued.errors import InvalidValue
+from queued.health import assess
+from queued.store.queue import pauses
+from queued.store.reports import daemons, job_stats, trends
+from queued.store.reports.job_stats import Finished
+from queued.store.reports.status import Backlog, HandlerStatus, is_paused
+from queued.web.dashboard import charts
+from queued.web.dashboard.rendering import render
+from queued.web.dashboard.sign_in import SignedIn
+from queued.web.dashboard.verdict import verdicts
+from queued.web.services import Services, Shared
+
+router = APIRouter()
+
+
+@router.get("/")
+async def overview(
+    request: Request, _: SignedIn, services: Shared, period: str = "1h", handler: str = ""
+) -> Response:
+    if period not in charts.PERIODS:
+        raise InvalidValue(f"period must be one of: {', '.join(charts.PERIODS)}.", "period")
+    shown = charts.PERIODS[period]
+    reading = await services.status.latest()
+    current = {each.name: each for each in reading.value.handlers}
+    if handler and handler not in current:
+        await _require_known(handler, current, services)
+    groups = (await services.failures.latest()).value
+    paused = await services.perform(pauses.pauses())
+    steps = await services.perform(trends.trends(shown.length, shown.step, handler or None))
+    # The table adds up the charts' own figures, so the two always agree.
+    completed = _summed(step.completed for step in steps)
+    failed_attempts = _summed(step.failed_attempts for step in steps)
+    ran = _summed(step.ran for step in steps)
+    duration_ms = _summed(step.duration_ms for step in steps)
+    names = [handler] if handler else sorted({*current, *ran, *failed_attempts})
+    handlers = [_with_pause(current.get(name) or _idle(name), paused) for name in names]
+    steps[-1].raise_peak({each.name: each.backlog.due for each in handlers if each.backlog.due})
+    times = [step.at for step in steps]
+    colours = charts.colours_for(steps, names)
+    health = assess(handlers, await services.perform(daemons.daemons()))
+    if handler:
+        health = replace(health, broken=[each for each in health.broken if each.name == handler])
+    return render(
+        request,
+        "overview.html",
+        period=period,
+        periods=charts.PERIODS,
+        ticks=[at.strftime(shown.time_format) for at in (times[0], times[len(times) // 2])],
+        handler=handler,
+        handlers=handlers,
+        paused=pauses.names(paused, pauses.Kind.HANDLER),
+        age_s=reading.age_s,
+        behind={each.name for each in health.behind},
+        failing={each.name for each in health.failing},
+        verdicts=verdicts(health),
+        living=len(health.live_daemons) - len(health.late_daemons),
+        groups=[group for group in groups if handler in ("", group.name)],
+        colours=colours,
+        completed=completed,
+        failed=_summed(step.failed for step in steps).total(),
+        failed_attempts=failed_attempts,
+        mean_duration_ms={name: duration_ms[name] / jobs for name, jobs in ran.items()},
+        backlog=charts.bars(times, [step.due for step in steps], colours),
+        throughput=charts.bars(times, [step.completed for step in steps], colours),
+        failures=charts.bars(times, [step.failed_attempts for step in steps], colours),
+        waits=charts.lines(times, [step.mean_wait_s for step in steps], colours),
+    )
+
+
+async def _require_known(name: str, current: Collection[str], services: Services) -> None:
+    known = {*current, *await services.perform(job_stats.totals())}
+    if name not in known:
+        fix = suggest(name[:200], known, "no daemon serves it, and no job has had that name.")
+        raise HTTPException(404, f'The handler "{name[:200]}" is unknown: {fix}')
+
+
+def _summed(figure: Iterable[Mapping[str, float]]) -> Counter[str]:
+    total = Counter[str]()
+    for values in figure:
+        total.update(values)
+    return total
+
+
+def _idle(name: str) -> HandlerStatus:
+    """A handler that ran earlier, and now has no daemon and no jobs."""
+    return HandlerStatus(name, [], False, Backlog(), 0, Finished())
+
+
+def _with_pause(handler: HandlerStatus, paused: list[pauses.Paused]) -> HandlerStatus:
+    """A pause must show at once, though the cached status may be seconds old."""
+    return replace(handler, paused=is_paused(handler.name, handler.queues, paused))
