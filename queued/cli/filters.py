@@ -23,10 +23,12 @@ class FilterFlags(TypedDict):
     group: str | None
     since: str | None
     error: str | None
+    cause: str | None
 
 
 def filter_options(command: F) -> F:
     for option in (
+        click.option("--cause", metavar="ID", help="Last failed so; see `jobs --by-error`."),
         click.option("--error", metavar="TEXT", help="Its last error holds this, in any case."),
         click.option(
             "--since", metavar="WHEN", help="Finished, or else created, since 2h or 2030-01-31."
@@ -49,6 +51,7 @@ def selected(**filters: Unpack[FilterFlags]) -> Selection:
         filters["owner"],
         since,
         filters["error"],
+        cause=filters["cause"],
         tenant=filters["tenant"],
         group=filters["group"],
     )

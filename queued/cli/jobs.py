@@ -21,7 +21,7 @@ _MAX_DETAIL_LENGTH = 200
 @click.command()
 @filter_options
 @click.option("--limit", type=click.IntRange(1, 1_000_000), default=50, help="By default 50.")
-@click.option("--by-error", is_flag=True, help="Group failed jobs by their error.")
+@click.option("--by-error", is_flag=True, help="Group failed jobs by their cause.")
 @json_option
 def jobs(limit: int, by_error: bool, as_json: bool, **filters: Unpack[FilterFlags]) -> None:
     """Every filter that is given must hold."""
@@ -74,11 +74,12 @@ def _by_error(selection: Selection, limit: int, as_json: bool) -> None:
     elif not groups:
         say("No failed job matches.")
     else:
-        headings = ("JOBS", "UNRETRIED", "NAME", "LAST SEEN", "EXAMPLE", "ERROR")
+        headings = ("JOBS", "UNRETRIED", "CAUSE", "NAME", "LAST SEEN", "EXAMPLE", "ERROR")
         rows = [
             (
                 f"{g.count:,}",
                 f"{g.unretried:,}",
+                g.cause,
                 g.name,
                 local_time(g.last_at),
                 g.example_id,

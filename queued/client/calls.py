@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
@@ -196,8 +197,11 @@ def select(
     before: int | None = None,
     tenant: str | None = None,
     group: str | None = None,
+    cause: str | None = None,
 ) -> Selection:
     """Checks a user's filters, and returns them as a Selection."""
+    if cause is not None and not re.fullmatch("[0-9a-f]{16}", cause):
+        raise InvalidValue("cause must be an id that `queued jobs --by-error` shows.", "cause")
     if state is not None and str(state).lower() not in list(State):
         raise InvalidValue(f"state must be one of: {', '.join(State)}.", "state")
     if isinstance(since, str | timedelta):
@@ -211,6 +215,7 @@ def select(
         tenant=None if tenant is None else checked_text(tenant, "tenant"),
         group=None if group is None else checked_text(group, "group"),
         since=since,
+        cause=cause,
         error=None if error is None else checked_text(error, "error", 2000),
         before=None if before is None else checked_integer(before, "before", 1, MAX_ID),
     )

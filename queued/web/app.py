@@ -13,16 +13,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from queued.web import api, events, metrics
 from queued.web.dashboard import (
     actions,
+    bulk,
     daemons_page,
     job_page,
+    lists,
     overview,
-    pages,
     rendering,
     schedules_page,
+    search,
     sign_in,
     tenants_page,
 )
-from queued.web.problems import FORESEEN, problem_of
+from queued.web.problems import FORESEEN, for_page, problem_of
 from queued.web.services import Services
 
 _HEADERS = {
@@ -51,7 +53,9 @@ def create_app(services: Services) -> ASGIApp:
         sign_in,
         actions,
         overview,
-        pages,
+        lists,
+        bulk,
+        search,
         job_page,
         daemons_page,
         tenants_page,
@@ -72,7 +76,12 @@ async def _answer_error(request: Request, error: Exception) -> Response:
         body = {"error": problem.error, **problem.details}
         return api.json_response(body, problem.status, problem.headers)
     return rendering.render(
-        request, "problem.html", problem.status, problem.headers, problem=problem
+        request,
+        "problem.html",
+        problem.status,
+        problem.headers,
+        problem=for_page(error, problem),
+        tries_again=problem.status == 503 and request.method == "GET",
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
@@ -21,6 +21,21 @@ from queued.errors import (
 from queued.logs import log
 
 FORESEEN = (QueuedError, HTTPException, RequestValidationError, ValidationError, ClientDisconnect)
+_ROUTING_ERRORS = {
+    "Not Found": "There is no page at this address.",
+    "Method Not Allowed": "This address cannot be opened in that way. Start from the overview.",
+}
+# By pydantic's type of error. The fields in braces come from its context.
+_RULES = {
+    "int_parsing": "must be a whole number",
+    "greater_than_equal": "must be at least {ge}",
+    "less_than_equal": "must be at most {le}",
+    "string_too_long": "must have at most {max_length} characters",
+    "enum": "must be {expected}",
+    "literal_error": "must be {expected}",
+    "extra_forbidden": "is not a filter that this page knows",
+    "missing": "is missing",
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,20 @@ class Problem:
     error: str
     details: Mapping[str, object] = field(default_factory=dict)
     headers: Mapping[str, str] | None = None
+
+
+def in_plain_words(error: RequestValidationError | ValidationError) -> str:
+    """What is wrong with a page's address, for a person."""
+    first = error.errors()[0]
+    rule = _RULES.get(first["type"], "is not valid").format_map(first.get("ctx", {}))
+    return f"“{str(first['loc'][-1]).replace('_', ' ')[:100]}” {rule}."
+
+
+def for_page(error: Exception, problem: Problem) -> Problem:
+    """Replaces the wording of the web framework, which is meant for programmers."""
+    if isinstance(error, RequestValidationError | ValidationError):
+        return replace(problem, error=f"In this address, {in_plain_words(error)}")
+    return replace(problem, error=_ROUTING_ERRORS.get(problem.error, problem.error))
 
 
 def problem_of(error: Exception) -> Problem:

@@ -193,6 +193,8 @@ def test_every_job_survives_the_upgrade_and_runs_on(old_app, released):
         "queued.jobs where finished_at is null and tenant is distinct from owner"
     )
     assert story.count("queued.job_state where isolated") == 1
+    assert story.value("select count(distinct signature) from queued.failed_jobs") == 1
+    assert not story.count("queued.failed_jobs where signature is null")
     as_role = make_conninfo(app.dsn, user=role)
     for key, holder in (("u", "running"), ("later", "future")):
         again = run(as_role, f"select queued.enqueue('plain', unique_key => '{key}')")

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
@@ -44,3 +46,16 @@ def ana(server):
 @pytest.fixture
 def operator(server):
     return server.as_("root", "operator")
+
+
+@pytest.fixture
+def failed(app, client):
+    """Runs one job of the module `failing` for each error, and returns the ids once they end."""
+    app.write("failing.py", Path(__file__).with_name("failing.py").read_text())
+    tables = [f'[handlers.{name}]\ncall = "failing:{name}"\n' for name in ("charge", "decline")]
+    app.run(toml="".join(tables))
+
+    def failed(*errors, name="charge", **options):
+        return [client.wait(each).id for each in client.enqueue_many(name, errors, **options)]
+
+    return failed

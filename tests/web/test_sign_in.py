@@ -7,7 +7,8 @@ from queued.store.admin import tokens
 PAGES = ("/", "/jobs", "/jobs/1", "/failures", "/daemons", "/retry")
 FORMS = ("/jobs/1/cancel", "/jobs/1/retry", "/pause", "/resume", "/retry", "/logout")
 PAGES += ("/jobs/1/output", "/tenants", "/schedules")
-FORMS += ("/schedules/run",)
+PAGES += ("/cancel", "/bulk/a", "/search", "/suggestions")
+FORMS += ("/schedules/run", "/cancel")
 
 
 def sign_in(server, **fields):

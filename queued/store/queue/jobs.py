@@ -19,6 +19,11 @@ from queued.store.driver.statement import Operation, Rows, Statement, execute, n
 _OPTION_TYPES = {name: option.value_type.sql_type for name, option in OPTIONS.items()}
 _OPTION_TYPES["confined"] = "boolean"  # set by a client that is confined to one owner
 _OPTION_TYPES["caller"] = "bigint"
+KEY_COLUMNS = ("unique_key", "serial_key", "debounce_key")
+_WITH_KEY = " union all ".join(
+    f"select id from queued.job where {column} is not null and queued.bare_key({column}) = %(key)s"
+    for column in KEY_COLUMNS
+)
 _CONDITIONS = {
     "ids": "id = any(%(ids)s::bigint[])",
     "state": "state = %(state)s::queued.state",
@@ -29,6 +34,11 @@ _CONDITIONS = {
     "has_own_group": "has_own_group = %(has_own_group)s",
     "survives_parents": "(run_if <> 'all_completed') = %(survives_parents)s",
     "error": "strpos(lower(last_error), lower(%(error)s)) > 0",
+    "key": f"id = any(array({_WITH_KEY}))",
+    "cause": """queued.cause_id(name, right(%(cause)s, 10)) = %(cause)s and id in (
+        select job_id from queued.attempt a where signature = right(%(cause)s, 10) and not exists (
+            select from queued.attempt later
+            where later.job_id = a.job_id and later.claim > a.claim and signature is not null))""",
     "before": "id < %(before)s",
     "retried": "(retried_as is not null) = %(retried)s",
 }
@@ -142,6 +152,8 @@ class Selection:
     since: datetime | None = None  # compared with finished_at, or else created_at
     error: str | None = None  # part of last_error, in any letter case
     before: int | None = None  # an id, for paging
+    cause: str | None = None  # of its latest failed attempt
+    key: str | None = None  # its unique, serial or debounce key
     final: bool | None = None
     retried: bool | None = None
     tenant: str | None = None

@@ -12,31 +12,56 @@ from queued.store.queue.jobs import Selection
 
 @dataclass(frozen=True, slots=True)
 class FailureGroup:
-    """The failed jobs of one handler that share an error."""
+    """The failed jobs of one handler that share a cause."""
 
     name: str
-    error: str | None
+    error: str | None  # of the newest
     count: int
     unretried: int
     example_id: int  # the newest of them
     first_at: datetime
     last_at: datetime
+    cause: str  # its id, which covers the handler too
 
 
-def by_error(selection: Selection, limit: int) -> Operation[list[FailureGroup]]:
-    """Groups the selected failures by their error, largest group first."""
+def by_error(selection: Selection, limit: int, offset: int = 0) -> Operation[list[FailureGroup]]:
+    """Groups the selected failures by their cause, largest group first."""
     where, params = replace(selection, state=State.FAILED).where()
     rows = yield from execute(
-        "select name, coalesce(last_error, message), count(*),"
-        " count(*) filter (where retried_as is null), max(id), min(finished_at), max(finished_at)"
-        f" from queued.failed_jobs where {where}"
-        " group by 1, 2 order by 3 desc, 5 desc limit %(limit)s",
+        f"""select name,
+            (select coalesce(last_error, message) from queued.failed_jobs where id = newest),
+            jobs, unretried, newest, first_at, last_at, queued.cause_id(name, signature)
+        from (
+            select name, signature, count(*) as jobs, max(id) as newest,
+                count(*) filter (where retried_as is null) as unretried,
+                min(finished_at) as first_at, max(finished_at) as last_at
+            from queued.failed_jobs where {where}
+            group by 1, 2 order by jobs desc, newest desc limit %(limit)s offset %(offset)s
+        ) causes order by jobs desc, newest desc""",
         limit=limit,
+        offset=offset,
         **params,
     )
     return [
         FailureGroup(
-            name, error, count, unretried, newest, first.astimezone(UTC), last.astimezone(UTC)
+            name,
+            error,
+            count,
+            unretried,
+            newest,
+            first.astimezone(UTC),
+            last.astimezone(UTC),
+            cause,
         )
-        for name, error, count, unretried, newest, first, last in rows
+        for name, error, count, unretried, newest, first, last, cause in rows
     ]
+
+
+def any_error_has(text: str) -> Operation[bool]:
+    """Whether the error of any stored attempt holds the text, in any letter case."""
+    [[found]] = yield from execute(
+        "select exists (select from queued.attempt"
+        " where strpos(lower(error), lower(%(text)s)) > 0)",
+        text=text,
+    )
+    return bool(found)

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from queued.errors import InvalidValue
-from queued.job import State
 from queued.logs import log
-from queued.store.queue import bulk, pauses
+from queued.store.queue import pauses
 from queued.web.api import stopped
-from queued.web.dashboard.pages import selected
-from queued.web.dashboard.rendering import render
 from queued.web.dashboard.sign_in import OwnForm, SignedIn, go_to
-from queued.web.services import Services, Shared
+from queued.web.services import Shared
 
 router = APIRouter()
 
@@ -57,33 +53,3 @@ def _kind(form: Mapping[str, str]) -> pauses.Kind | None:
     if form["kind"] not in list(pauses.Kind):
         raise InvalidValue(f"kind must be one of: {', '.join(pauses.Kind)}.", "kind")
     return pauses.Kind(form["kind"])
-
-
-@router.get("/retry")
-async def ask_to_retry_all(request: Request, _: SignedIn, services: Shared) -> Response:
-    filters = {key: value for key, value in request.query_params.items() if value}
-    ids = await _unretried(services, filters)
-    # With `before`, newer jobs that fail while the operator reads the count are left out.
-    before = ids[-1] + 1 if ids else None
-    return render(request, "retry.html", filters=filters, count=len(ids), before=before)
-
-
-@router.post("/retry")
-async def retry_all(
-    request: Request, form: OwnForm, operator: SignedIn, services: Shared
-) -> Response:
-    ids = await _unretried(services, form)
-    problems = []
-    for start in range(0, len(ids), bulk.BATCH):
-        batch = ids[start : start + bulk.BATCH]
-        answers = await services.perform(bulk.retry(batch, None, [0] * len(batch)))
-        problems += [answer.problem for answer in answers if answer.problem]
-    count = len(ids) - len(problems)
-    log.info("web.retried", by=operator.name, count=count)
-    await services.failures.renewed()
-    return render(request, "retried.html", count=count, problems=problems, name=form.get("name"))
-
-
-async def _unretried(services: Services, filters: Mapping[str, str]) -> Sequence[int]:
-    selection = replace(selected(filters), state=State.FAILED, retried=False)
-    return await services.perform(bulk.matching(selection))

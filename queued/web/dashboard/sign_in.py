@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hmac
 import re
+import secrets
 from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import parse_qsl
@@ -15,7 +16,7 @@ from queued.store.admin import tokens
 from queued.web.access import bearer_token
 from queued.web.dashboard.rendering import address, link, render
 from queued.web.limits import read_body
-from queued.web.services import Shared
+from queued.web.services import Services, Shared
 
 router = APIRouter()
 
@@ -31,10 +32,16 @@ def _cookie_name(request: Request) -> str:
     return f"queued_{request.url.port or 0}"
 
 
+def _cookie(request: Request) -> tuple[str, str]:
+    """The browser's sign-in key, and the secret that its form key is made from."""
+    key, _, form_secret = request.cookies.get(_cookie_name(request), "").partition(".")
+    return key, form_secret or key
+
+
 async def _operator(request: Request, services: Shared) -> Operator:
-    key = request.cookies.get(_cookie_name(request))
+    key, form_secret = _cookie(request)
     if key and (token := await services.perform(tokens.signed_in(key))):
-        operator = Operator(token.name, hmac.digest(key.encode(), b"form", "sha256").hex())
+        operator = Operator(token.name, hmac.digest(form_secret.encode(), b"form", "sha256").hex())
     elif request.headers.get("authorization", "").lower().startswith("bearer"):
         operator = Operator((await bearer_token(request, services, tokens.Role.OPERATOR)).name, "")
     else:
@@ -76,7 +83,7 @@ async def login_page(request: Request, services: Shared, key: str = "", next: st
     if not key:
         return render(request, "login.html", next=next, problem=None)
     if await services.perform(tokens.signed_in(key)):
-        return _welcome(request, key, next)
+        return await _welcome(request, services, key, next)
     return render(request, "login.html", 401, next=next, problem="That link has expired.")
 
 
@@ -85,16 +92,22 @@ async def login(request: Request, services: Shared) -> Response:
     fields = await _fields(request)
     wanted = fields.get("next", "")
     if key := await services.perform(tokens.sign_in(fields.get("token", "").strip())):
-        return _welcome(request, key, wanted)
+        return await _welcome(request, services, key, wanted)
     problem = "That is not an operator's token, or it was revoked."
     return render(request, "login.html", 401, next=wanted, problem=problem)
 
 
-def _welcome(request: Request, key: str, wanted: str) -> Response:
+async def _welcome(request: Request, services: Services, key: str, wanted: str) -> Response:
+    """A browser has one sign-in, so this ends its earlier one. Its open tabs' forms stay valid."""
+    earlier, form_secret = _cookie(request)
+    if not await services.perform(tokens.signed_in(earlier)):
+        form_secret = secrets.token_urlsafe(32)
+    elif earlier != key:
+        await services.perform(tokens.sign_out(earlier))
     response = go_to(wanted)
     response.set_cookie(
         _cookie_name(request),
-        key,
+        f"{key}.{form_secret}",
         max_age=int(tokens.SIGN_IN_LASTS.total_seconds()),
         secure=request.url.scheme == "https",
         httponly=True,
@@ -105,7 +118,7 @@ def _welcome(request: Request, key: str, wanted: str) -> Response:
 
 @router.post("/logout")
 async def logout(request: Request, services: Shared, _: OwnForm) -> Response:
-    await services.perform(tokens.sign_out(request.cookies.get(_cookie_name(request), "")))
+    await services.perform(tokens.sign_out(_cookie(request)[0]))
     response = go_to("/login")
     response.delete_cookie(_cookie_name(request))
     return response

@@ -19,7 +19,7 @@ begin
             queued.job_state, queued.unique_lock, queued.serial_line, queued.dependency,
             queued.recheck, queued.deferred_wake, queued.job_stats, queued.job_output,
             queued.step, queued.step_enqueue, queued.tenant_permit, queued.debounce_request,
-            queued.dependant_retry, queued.stream_key;
+            queued.dependant_retry, queued.stream_key, queued.bulk_action;
         drop type if exists queued.wait_state;
         -- Later views kept these two from being dropped, so the backup's rows were added to them.
         alter table queued.daemon drop if exists broken, drop if exists schema_version,

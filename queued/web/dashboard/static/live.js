@@ -40,20 +40,27 @@ function patch(old, fresh) {
 async function renew() {
   const answer = await fetch(location.href, { signal: AbortSignal.timeout(15000) });
   if (answer.status >= 500) throw new Error(answer.statusText);
-  if (answer.redirected || !answer.ok) return location.reload(); // signed out, or the job is gone
+  // The operator is signed out, the job is gone, or this is an error page whose cause has passed.
+  if (answer.redirected || !answer.ok || !live) return location.reload();
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
   patch(main, page.querySelector("main"));
   document.title = page.title;
 }
 
 async function follow() {
-  live.parentElement.hidden = false;
+  if (live) live.parentElement.hidden = false;
+  let restMs = 0;
   while (main.dataset.refresh) {
-    await new Promise((resume) => setTimeout(resume, 1000 * main.dataset.refresh));
-    if (document.hidden || !live.checked) continue;
-    offline.hidden = await renew().then(() => true, () => false);
+    const pauseMs = Math.max(1000 * main.dataset.refresh, restMs);
+    await new Promise((resume) => setTimeout(resume, pauseMs));
+    if (document.hidden || live?.checked === false) continue;
+    const began = performance.now();
+    const isCurrent = await renew().then(() => true, () => false);
+    offline.hidden = isCurrent || !live;
+    // A slow filter keeps the database busy for at most a tenth of the time.
+    restMs = isCurrent ? 10 * (performance.now() - began) : 0;
   }
-  live.parentElement.hidden = true;
+  if (live) live.parentElement.hidden = true;
 }
 
 if (main.dataset.refresh) follow();

@@ -1,0 +1,75 @@
+"""Finds the handlers, owners, tenants, groups and keys of stored jobs, in any letter case."""
+
+from __future__ import annotations
+
+from queued.store.driver.statement import Operation, execute
+from queued.store.queue.jobs import KEY_COLUMNS
+
+# For each filter, the columns of `job` that it reads. Each has an index in byte order.
+COLUMNS = {
+    "name": ("name",),
+    "owner": ("owner",),
+    "tenant": ("tenant",),
+    "key": KEY_COLUMNS,
+}
+_MAX_SPELLINGS = 20
+
+
+def starting_with(field: str, text: str, limit: int) -> Operation[list[str]]:
+    """Some values of the filter that start with the text. Those that equal it come first."""
+    found: set[str] = set()
+    for column in COLUMNS[field]:
+        rows = yield from execute(
+            _search(column),
+            lower=[_one_letter(letter.lower(), letter) for letter in text],
+            upper=[_one_letter(letter.upper(), letter) for letter in text],
+            length=len(text),
+            spellings=_MAX_SPELLINGS,
+            limit=limit,
+        )
+        found.update(value for [value] in rows)
+    return sorted(found, key=lambda value: (value != text, len(value), value))[:limit]
+
+
+def spellings(field: str, text: str) -> Operation[list[str]]:
+    """The values that the user may mean: the text itself, or else all that differ only in letter
+    case or in the spaces around them."""
+    for attempt in dict.fromkeys((text, text.strip())):
+        found = yield from starting_with(field, attempt, _MAX_SPELLINGS)
+        if attempt in found:
+            return [attempt]
+    return [value for value in found if value.strip().lower() == text.strip().lower()]
+
+
+def _one_letter(converted: str, letter: str) -> str:
+    return converted if len(converted) == 1 else letter
+
+
+def _search(column: str) -> str:
+    """Extends a prefix by one letter at a time, in both cases, while some value starts with it.
+
+    That takes two index lookups for each letter, and needs no index on the lowercase values.
+    """
+    value = f"queued.bare_key({column})" if column in KEY_COLUMNS else column
+
+    def first(condition: str) -> str:
+        return (
+            f"(select {value} from queued.job where {column} is not null and {value} {condition}"
+            " order by 1 limit 1)"
+        )
+
+    return f"""with recursive spelling(prefix, size) as (
+        select '' collate "C", 0
+        union
+        select prefix || letter, size + 1 from spelling,
+            lateral (values ((%(lower)s::text[])[size + 1]), ((%(upper)s::text[])[size + 1]))
+                cases(letter)
+        where size < %(length)s and starts_with({first(">= prefix || letter")}, prefix || letter)
+    ), completion(prefix, found, place) as (
+        (select prefix, {first(">= prefix")}, 1 from spelling where size = %(length)s
+         limit %(spellings)s)
+        union all
+        select prefix, {first("> found")}, place + 1 from completion
+        where place < %(limit)s and starts_with(found, prefix)
+    )
+    select found from completion where starts_with(found, prefix)"""

@@ -1,0 +1,83 @@
+"""The filters that the job list, the failures page and the bulk actions share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from fastapi import Request
+from pydantic import ValidationError
+
+from queued.client import calls
+from queued.errors import InvalidValue
+from queued.store.queue.jobs import Selection
+from queued.store.reports import names
+from queued.values import checked_text
+from queued.web.problems import in_plain_words
+from queued.web.services import Services
+from queued.web.shapes import Filters
+
+LABELS = {
+    "state": "State",
+    "name": "Handler",
+    "owner": "Owner",
+    "tenant": "Tenant",
+    "key": "Key",
+    "since": "In the last",
+    "error": "Error has",
+    "cause": "Cause",
+    "retried": "Retried",
+}
+
+
+class _PageFilters(Filters):
+    key: str | None = None
+    cause: str | None = None
+    retried: Literal["yes", "no"] | None = None
+
+
+def given(request: Request) -> dict[str, str]:
+    """The filters in the address. A form sends its empty fields too, so those are dropped."""
+    return {key: value for key, value in request.query_params.items() if value.strip()}
+
+
+def selected(fields: Mapping[str, str]) -> Selection:
+    """Checks the filters, and returns them as a Selection."""
+    try:
+        filters = _PageFilters.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidValue(in_plain_words(error)) from None
+    selection = calls.select(**filters.model_dump(exclude={"limit", "key", "retried"}))
+    return replace(
+        selection,
+        key=filters.key and checked_text(filters.key, "key"),
+        retried=None if filters.retried is None else filters.retried == "yes",
+    )
+
+
+@dataclass(frozen=True)
+class UnknownName:
+    """A filter's value that no stored job has."""
+
+    field: str
+    value: str
+    similar: list[str]
+
+
+async def respelled(
+    services: Services, typed: Mapping[str, str]
+) -> tuple[dict[str, str], list[UnknownName]]:
+    """The filters with each name as it is stored, and the names that are not stored."""
+    fields = {key: value.strip() for key, value in typed.items()}
+    selected(fields)
+    unknown = []
+    for field in (each for each in names.COLUMNS if each in typed):
+        found = await services.perform(names.spellings(field, typed[field]))
+        if len(found) == 1:
+            fields[field] = found[0]
+        else:
+            start = fields[field][: max(2, len(fields[field]) // 2)]
+            found = found or await services.perform(names.starting_with(field, start, 5))
+            unknown.append(UnknownName(field, fields[field], found))
+    return fields, unknown
