@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from difflib import get_close_matches
+
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.jobs import KEY_COLUMNS
 
@@ -39,6 +41,14 @@ def spellings(field: str, text: str) -> Operation[list[str]]:
         if attempt in found:
             return [attempt]
     return [value for value in found if value.strip().lower() == text.strip().lower()]
+
+
+def similar(field: str, text: str) -> Operation[list[str]]:
+    """A few values of which the text may be a misspelling."""
+    candidates: set[str] = set()
+    for size in {1, (len(text) + 1) // 2}:
+        candidates.update((yield from starting_with(field, text[:size], 50)))
+    return get_close_matches(text, candidates)
 
 
 def _one_letter(converted: str, letter: str) -> str:

@@ -77,7 +77,6 @@ async def respelled(
         if len(found) == 1:
             fields[field] = found[0]
         else:
-            start = fields[field][: max(2, len(fields[field]) // 2)]
-            found = found or await services.perform(names.starting_with(field, start, 5))
+            found = found or await services.perform(names.similar(field, fields[field]))
             unknown.append(UnknownName(field, fields[field], found))
     return fields, unknown

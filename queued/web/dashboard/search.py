@@ -60,9 +60,11 @@ def _checked(typed: str) -> str:
 
 async def _jobs(services: Services, text: str) -> list[Match]:
     digits = re.fullmatch(r"#?\s*([0-9]{1,18})", text)
-    if digits and await services.perform(state_of(int(digits[1]), None)):
-        return [Match("Job", f"#{int(digits[1])}", f"/jobs/{int(digits[1])}")]
-    return []
+    if digits is None:
+        return []
+    job_id = int(digits[1])
+    state = await services.perform(state_of(job_id, None))
+    return [] if state is None else [Match("Job", f"#{job_id}", f"/jobs/{job_id}")]
 
 
 async def _names(services: Services, text: str) -> list[Match]:

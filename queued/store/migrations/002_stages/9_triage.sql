@@ -4,7 +4,7 @@
 alter table queued.attempt add signature text collate "C" generated always as (
     case when error is not null or outcome = 'failed' then right(lpad(to_hex(hashtextextended(
         regexp_replace(coalesce(error, message, ''),
-            $re$\B'[^']*'|"[^"]*"|\S+(?:@|://)\S+|-?(?:\w+-)*\w*\d[\w-]*(?:[.,:]\d+)*$re$, '#', 'g')
+            $re$\Y'[^']*'|"[^"]*"|\S+(?:@|://)\S+|-?(?:\w+-)*\w*\d[\w-]*(?:[.,:]\d+)*$re$, '#', 'g')
         || case when strpos(diagnostics, 'Traceback (most recent call last)') > 0 then
             ' ' || split_part(error, ':', 1) || ' ' || regexp_replace(
                 split_part(split_part(diagnostics, '  File "', -1), chr(10), 1),
