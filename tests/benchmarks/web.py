@@ -73,6 +73,7 @@ def serve(trial):
         limits=httpx.Limits(),
         timeout=60,
         trust_env=False,
+        follow_redirects=True,
     )
     return trial.cleanup.enter_context(client)
 
