@@ -33,6 +33,7 @@ def test_a_cause_selects_exactly_its_jobs(failed, app, client, operator):
     found = [listed(operator.get("/jobs", params={"cause": each["cause"]})) for each in groups]
     assert sorted(map(sorted, found)) == sorted(map(sorted, expected))
     assert [each["count"] for each in groups] == [len(ids) for ids in found]
+    assert app.cli("jobs", "--by-error", "--tenant", "a", "--group", "b").returncode == 0
     assert app.cli("retry", "--cause", groups[0]["cause"], "--yes").stdout == "Retried 3 jobs.\n"
     assert {job.id for job in client.jobs() if job.retried_as} == expected[0]
 
@@ -60,20 +61,22 @@ def test_simultaneous_confirmations_change_each_counted_job_once(client, operato
     assert [job.id for job in client.jobs(state="pending")] == [late]
 
 
-def test_an_action_takes_the_oldest_jobs_up_to_its_limit(client, monkeypatch):
+def test_a_cancellation_takes_the_newest_jobs_up_to_its_limit(client, monkeypatch):
     monkeypatch.setattr(bulk_actions, "MAX_JOBS", 2)
     perform = client.session.perform
-    *_, newest = client.enqueue_many("work", range(3))
+    oldest, *_ = client.enqueue_many("work", range(3))
     key = perform(bulk_actions.prepare("cancel", bulk_actions.Selection(final=False), {}))
     assert perform(bulk_actions.get(key)).has_more
     assert [perform(bulk_actions.advance(key, "root")) for _ in range(2)] == [2, None]
-    assert [job.id for job in client.jobs(state="pending")] == [newest]
+    assert [job.id for job in client.jobs(state="pending")] == [oldest]
 
 
 def test_the_search_forgives_case_and_spaces_and_says_what_is_unknown(client, operator, ana):
-    job_id = client.enqueue("Charge", owner="Zoë", tenant="acme", serial_key="Order:7")
+    job_id = client.enqueue(
+        "Charge", owner="Zoë", tenant="acme", serial_key="Order:7", group_key="Report"
+    )
     keyed = ana.post("/api/jobs", json={"name": "other", "unique_key": "Mine"}).json()["id"]
-    for text in ("cHARGE", " ZOË", "Acme ", "order:7"):
+    for text in ("cHARGE", " ZOË", "Acme ", "order:7", "report"):
         assert listed(operator.get("/search", params={"q": text}, follow_redirects=True)) == {
             job_id
         }

@@ -86,14 +86,17 @@ def in_cancel_order(ids: Sequence[int], selection: Selection) -> Operation[Seque
     return array("q", chain(sorted(first, reverse=True), (i for i in ids if i not in first)))
 
 
-def matching(selection: Selection) -> Operation[Sequence[int]]:
-    """Returns the ids in ascending order, so that parents come before their dependants."""
-    searches, params = _in_each_stage(selection, "id", "order by id")
+def matching(
+    selection: Selection, limit: int | None = None, *, newest_first: bool = False
+) -> Operation[Sequence[int]]:
+    """Returns the ids, by default in ascending order, so that parents come before dependants."""
+    order = f"order by id {'desc' if newest_first else 'asc'} limit %(limit)s"
+    searches, params = _in_each_stage(selection, "id", order)
     # Packed, since millions of rows would take seconds and gigabytes.
     [[packed]] = yield Statement(
         "select string_agg(int8send(id), '')"
-        f" from (select id from ({searches}) found order by id) ascending",
-        params,
+        f" from (select id from ({searches}) found {order}) ordered",
+        {**params, "limit": limit},
         timeout_s=600,
     )
     ids = array("q", packed or b"")

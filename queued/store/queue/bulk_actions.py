@@ -33,8 +33,12 @@ class BulkAction:
 
 
 def prepare(verb: Verb, selection: Selection, filters: Mapping[str, str]) -> Operation[str]:
-    """Stores the oldest jobs that match now, and returns the action's key. It changes no job."""
-    matched = yield from bulk.matching(selection, MAX_JOBS + 1)
+    """Stores the jobs that match now, and returns the action's key. It changes no job.
+
+    A retry needs parents first. A cancellation takes dependants first, so that the end of a parent
+    starts none of them.
+    """
+    matched = yield from bulk.matching(selection, MAX_JOBS + 1, newest_first=verb == "cancel")
     ids, key = matched[:MAX_JOBS], secrets.token_hex(12)
     yield from execute(
         """with expired as (delete from queued.bulk_action where expires_at < now())

@@ -12,6 +12,7 @@ COLUMNS = {
     "name": ("name",),
     "owner": ("owner",),
     "tenant": ("tenant",),
+    "group": ("group_key",),
     "key": KEY_COLUMNS,
 }
 _MAX_SPELLINGS = 20

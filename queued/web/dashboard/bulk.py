@@ -11,6 +11,7 @@ from queued.job import State
 from queued.logs import log
 from queued.store.queue import bulk_actions
 from queued.store.queue.bulk_actions import BulkAction
+from queued.store.queue.jobs import retry_dependants
 from queued.web.dashboard.filters import LABELS, given, selected
 from queued.web.dashboard.rendering import render
 from queued.web.dashboard.sign_in import OwnForm, SignedIn, go_to
@@ -63,7 +64,9 @@ async def confirm(form: OwnForm, operator: SignedIn, services: Shared) -> Respon
             log.info("web.retried", by=operator.name, count=sum(batches))
         elif batches:
             log.info("web.cancelled", by=operator.name, count=sum(batches))
-    await services.failures.renewed()
+    if action.verb == "retry":
+        await services.perform(retry_dependants())
+        await services.failures.renewed()
     return go_to(f"/bulk/{action.key}")
 
 

@@ -23,6 +23,7 @@ LABELS = {
     "name": "Handler",
     "owner": "Owner",
     "tenant": "Tenant",
+    "group": "Group",
     "key": "Key",
     "since": "In the last",
     "error": "Error has",
