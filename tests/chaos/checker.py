@@ -19,6 +19,7 @@ PROMISES = {
     6: "One job cannot take down another, nor the daemon",
     7: "Final is final",
     "steps": "No stored step runs again, and no step enqueues twice",
+    "on_failure": "Each final failure has exactly one on_failure job",
     "order": "Keys, limits, parents, delays, expiry and schedules hold",
 }
 _INTERRUPTIONS = {"crashed", "abandoned", "interrupted", "stopped"}
@@ -27,6 +28,7 @@ _THREAD_TIMEOUT_S = 0.2
 _START_MARGIN_S = 0.25  # from a worker's last look at the clock to the handler's first note
 PAUSED_TENANT = "paused"
 _STARTS_A_SECOND_PER_TENANT = 3  # of the handler rated_each
+_WITH_ON_FAILURE = {"blocking", "once"}
 _NEIGHBOURS = {"neighbour", "neighbour_once"}
 
 
@@ -49,6 +51,8 @@ class Row(NamedTuple):
     history: list[dict] | None  # None where all there is to tell is one completed attempt
     debounce_key: str | None = None
     expires_at: float | None = None
+    run_if: str | None = None
+    reports: int | None = None  # for an on_failure job, the failed job that its payload names
 
 
 class Note(NamedTuple):
@@ -80,7 +84,8 @@ def read_rows(dsn):
             " max_attempts, result, date_part('epoch', run_at), date_part('epoch', finished_at),"
             " retry_of, serial_key, after, tenant, payload ->> 'tenant',"
             " case when state <> 'completed' or id in (select job_id from queued.attempt)"
-            " then history end, debounce_key, date_part('epoch', expires_at) from queued.jobs"
+            " then history end, debounce_key, date_part('epoch', expires_at), run_if,"
+            " (payload ->> 'job_id')::bigint from queued.jobs"
         )
         return [Row(*row) for row in cursor]
 
@@ -106,6 +111,8 @@ def check(ledger, rows, notes, disruptions):
         for promise, problem in _check_job(job, own, ledger, jobs):
             yield promise, f"Job {job.id} {problem}: {job} {own}"
     yield from _check_steps(rows, notes)
+    yield from _check_on_failure(rows)
+    yield from _check_retried_dependants(rows, jobs, ledger)
     yield from _check_lines(rows, notes)
     yield from _check_debounce(rows, notes, ledger)
     yield from _check_expiry(rows, notes, disruptions)
@@ -161,8 +168,11 @@ def _check_job(job, notes, ledger, jobs):
         elif job.result != starts[-1].run:
             yield 3, "took the outcome of a run that had lost it"
     unhappy_parent = any(parent.state != "completed" for parent in parents)
+    is_unmet = {"any_failed": not unhappy_parent, "all_finished": False}.get(
+        job.run_if, unhappy_parent
+    )
     has_expired = job.expires_at is not None and job.finished_at >= job.expires_at
-    has_cause = job.id in ledger.cancelled or unhappy_parent or has_expired or job.debounce_key
+    has_cause = job.id in ledger.cancelled or is_unmet or has_expired or job.debounce_key
     if job.state == "cancelled" and not has_cause:  # _check_debounce judges those with a key.
         yield 2, "was cancelled unasked"
     if "overlap" in events:
@@ -181,11 +191,12 @@ def _check_job(job, notes, ledger, jobs):
         "cancelled"
     ):
         yield 5, "was charged for a wait, or for an attempt that never was"
-    may_fail = at_most_once or job.act in ("raise", "unstorable")
+    is_bad_alert = job.reports is not None and job.reports % 3 == 0
+    may_fail = at_most_once or job.act in ("raise", "unstorable") or is_bad_alert
     if job.state == "failed" and not may_fail and job.attempts < job.max_attempts:
         yield 5, "failed with attempts left"
 
-    if job.act is None:
+    if job.act is None and not is_bad_alert:
         for attempt in history:
             crash = attempt["outcome"] == "crashed" and "SIGKILL" not in attempt["error"]
             if crash or attempt["outcome"] in ("failed", "timeout", "memory_limit"):
@@ -197,8 +208,8 @@ def _check_job(job, notes, ledger, jobs):
         yield "order", "ran beside another with its key, or over a limit on running jobs"
     if starts and job.history is None and starts[0].at < job.run_at:
         yield "order", "started before its time"
-    if starts and (unhappy_parent or any(p.finished_at > starts[0].at for p in parents)):
-        yield "order", "started before its parents had completed"
+    if starts and (is_unmet or any(p.finished_at > starts[0].at for p in parents)):
+        yield "order", "started before its parents had met its run_if"
 
 
 def _starts(jobs, notes):
@@ -224,6 +235,29 @@ def _check_steps(rows, notes):
     for n, step in stored:
         if not children[f"child:{n}:{step}"]:
             yield "steps", f"Step {step} of payload {n} is stored, and the job it enqueued is not."
+
+
+def _check_on_failure(rows):
+    found = Counter(job.reports for job in rows if job.name == "alert" and not job.retry_of)
+    failed = {job.id for job in rows if job.state == "failed" and job.name in _WITH_ON_FAILURE}
+    for job_id in failed | found.keys():
+        if found[job_id] != (wanted := int(job_id in failed)):
+            yield "on_failure", f"Job {job_id} has {found[job_id]} on_failure jobs, not {wanted}."
+
+
+def _check_retried_dependants(rows, jobs, ledger):
+    """No job stays cancelled once all its parents have completed, as themselves or as retries."""
+    retries = {job.retry_of: job for job in rows if job.retry_of}
+
+    def newest(job):
+        return newest(retries[job.id]) if job.id in retries else job
+
+    for job in rows:
+        if job.run_if != "all_completed" or job.id in ledger.cancelled or job.id in retries:
+            continue
+        parents = (newest(jobs[parent]) for parent in job.after if parent in jobs)
+        if job.state == "cancelled" and all(each.state == "completed" for each in parents):
+            yield "order", f"Job {job.id} was not retried with its parents."
 
 
 def _check_debounce(rows, notes, ledger):

@@ -29,9 +29,9 @@ concurrency = 1
 [handlers]
 quick = { call = "workload:blocking" }
 quick_async = { call = "workload:awaiting" }
-blocking = { call = "workload:blocking", queue = "mixed" }
+blocking = { call = "workload:blocking", queue = "mixed", on_failure = "alert" }
 built = { call = "workload:Built", queue = "mixed" }
-once = { call = "workload:blocking", queue = "mixed", recover = "fail" }
+once = { call = "workload:blocking", queue = "mixed", recover = "fail", on_failure = "alert" }
 timed = { call = "workload:blocking", queue = "mixed", timeout = "200ms", max_attempts = 2 }
 two_at_once = { call = "workload:blocking", queue = "mixed", max_running = 2 }
 rated = { call = "workload:blocking", queue = "mixed", rate_limit = "20/1s" }
@@ -43,6 +43,7 @@ neighbour = { call = "workload:awaiting", queue = "async" }
 neighbour_once = { call = "workload:awaiting", queue = "async", recover = "fail" }
 in_thread = { call = "workload:in_thread", queue = "async", timeout = "200ms", max_attempts = 2 }
 bait = { call = "workload:bait", queue = "bait", max_attempts = 100 }
+alert = { call = "workload:alert", queue = "mixed", on_failure = "alert" }
 tick = { call = "workload:blocking", queue = "mixed" }
 [schedules.tick]
 handler = "tick"

@@ -114,6 +114,8 @@ class Producer:
         elif roll < 0.345 and parents:
             with suppress(queued.DatabaseUnavailable, queued.CommitUnknown):
                 self._meddle(self._recent[-1] if chance.random() < 0.5 else parents[0])
+        elif 0.86 < roll <= 0.9:
+            self._fan_out()
         elif roll > 0.9:
             self._debounce(key + 5, commit=chance.random() < 0.8)
         else:
@@ -129,6 +131,20 @@ class Producer:
         name, payload = self._chance.choice([("two_each", seats), ("rated_each", {})])
         self._send(name, payload, count=4, tenant=_TENANTS[number])
         self._send(name, {}, tenant=PAUSED_TENANT)
+
+    def _fan_out(self):
+        """A group with a job for each run_if. One part may be cancelled and retried at once."""
+        key = f"group:{next(self._ledger.numbers)}"
+        payload = {"act": self._chance.choice([None, None, "raise"])}
+        parts = self._send("blocking", payload, count=2, group_key=key, delay="200ms")
+        for run_if in ("all_completed", "any_failed", "all_finished") if parts else ():
+            self._send("blocking", {}, after=parts, run_if=run_if, group_key=key)
+        if parts and self._chance.random() < 0.5:
+            self._ledger.cancelled.add(parts[0])
+            with suppress(queued.DatabaseUnavailable, queued.CommitUnknown, queued.WrongState):
+                self._client.cancel(parts[0])
+                self._client.retry(parts[0])
+                self._client.group(key).retry()
 
     def _meddle(self, job_id):
         job = self._client.get(job_id)

@@ -1,4 +1,4 @@
-"""The checker reports each broken promise of debouncing, expiry and steps."""
+"""The checker reports each broken promise of debouncing, expiry, steps and on_failure."""
 
 import pytest
 
@@ -46,3 +46,13 @@ def test_the_checker_judges_steps(events, children, problem):
     broken = check(Ledger(), [COMPLETED, *rows], notes, [])
     found = [text for promise, text in broken if promise == "steps"]
     assert [problem in text for text in found] == [True] if problem else found == []
+
+
+@pytest.mark.parametrize(
+    ("state", "alerts", "is_wrong"),
+    [("failed", 0, True), ("failed", 1, False), ("failed", 2, True), ("completed", 1, True)],
+)
+def test_the_checker_wants_one_on_failure_job_for_each_failure(state, alerts, is_wrong):
+    rows = [COMPLETED._replace(id=2 + n, name="alert", reports=1) for n in range(alerts)]
+    broken = dict(check(Ledger(), [COMPLETED._replace(state=state), *rows], NOTES, []))
+    assert ("on_failure" in broken) == is_wrong

@@ -112,6 +112,11 @@ async def in_thread(payload, job):
     return await asyncio.to_thread(blocking, payload, job)
 
 
+def alert(payload, job):
+    """The on_failure handler. Some of its jobs fail too, which must enqueue nothing."""
+    return blocking({"act": "raise" if payload["job_id"] % 3 == 0 else None}, job)
+
+
 class Built:
     def __init__(self, **payload):
         self.payload = payload
