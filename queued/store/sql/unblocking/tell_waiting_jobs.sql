@@ -7,6 +7,7 @@ declare
     keys text[];
     concerned bigint[];
     edges tid[];
+    completed bigint[];
 begin
     with own_edges as (delete from queued.dependency where child_id = any(final)),
     left_line as (delete from queued.serial_line where job_id = any(final) returning key)
@@ -25,10 +26,11 @@ begin
         insert into queued.recheck (job_id) select distinct unnest(final);
     end if;
     if cardinality(edges) > 0 then
+        completed := array(
+            select id from queued.outcome where id = any(final) and state = 'completed');
         with edge as materialized (
-            select ctid, child_id, must_complete and coalesce(
-                (select state <> 'completed' from queued.outcome where id = parent_id), true
-            ) as fails
+            select ctid, child_id, must_complete and parent_id not in (select unnest(completed))
+                as fails
             from queued.dependency where ctid = any(edges)
         ), failed as (
             update queued.dependency set has_failed = true

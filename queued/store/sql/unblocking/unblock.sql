@@ -8,6 +8,7 @@ language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan set enable_nestloop = on set enable_mergejoin = on as $$
 declare
+    ids bigint[];
     final bigint[];
     unfinished bigint[];
     locked bigint[];
@@ -21,13 +22,14 @@ begin
     with taken as (
         delete from queued.recheck where ctid = any(array(
             select ctid from queued.recheck order by tries, job_id limit batch_size))
-        returning job_id, tries, (select true from queued.outcome where id = job_id)
-            or (select true from queued.job where id = job_id) is null as is_final
+        returning job_id, tries
     )
-    select array_agg(job_id) filter (where is_final),
-        array_agg(job_id) filter (where is_final is not true), count(nullif(job_id, 0)),
-        max(tries) + 1
-    into final, unfinished, done, next_try from taken;
+    select array_agg(distinct job_id), count(nullif(job_id, 0)), max(tries) + 1
+    into ids, done, next_try from taken;
+    -- One index scan for all ids costs far less than one for each. A purged job counts as final.
+    unfinished := nullif(array(select id from queued.job where id = any(array(
+        select unnest(ids) except select id from queued.outcome where id = any(ids)))), '{}');
+    final := nullif(array(select unnest(ids) except select unnest(unfinished)), '{}');
     if done > 0 then
         done := greatest(done - queued.settle_debounced(final || unfinished, next_try), 0);
     end if;
