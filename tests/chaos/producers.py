@@ -114,7 +114,7 @@ class Producer:
         elif roll < 0.345 and parents:
             with suppress(queued.DatabaseUnavailable, queued.CommitUnknown):
                 self._meddle(self._recent[-1] if chance.random() < 0.5 else parents[0])
-        elif 0.86 < roll <= 0.9:
+        elif 0.78 < roll <= 0.84:
             self._fan_out()
         elif roll > 0.9:
             self._debounce(key + 5, commit=chance.random() < 0.8)

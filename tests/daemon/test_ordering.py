@@ -110,7 +110,7 @@ def test_fan_out_and_fan_in_pass_results_along_through_crashes(app, client):
     assert ranks == sorted(ranks)
 
 
-def test_dependants_of_a_failure_are_cancelled_and_can_be_retried_after_it(app, client):
+def test_dependants_of_a_failure_are_cancelled_and_retried_with_it(app, client):
     app.run("work")
     slow = client.enqueue("work", GATED)
     parent = client.enqueue("work", {"code": "open('fixed')"})
@@ -123,8 +123,9 @@ def test_dependants_of_a_failure_are_cancelled_and_can_be_retried_after_it(app, 
     app.open_gate("fixed")
     app.open_gate()
     new_parent = client.retry(parent)
-    assert client.get(child).retried_as is None
-    assert client.wait(client.retry(child), 30).result == [slow, new_parent]
+    new_child = client.get(child).retried_as
+    assert client.retry(child) == new_child
+    assert client.wait(new_child, 30).result == [slow, new_parent]
 
 
 def test_a_job_may_finish_while_its_follower_is_being_enqueued(app, client, dsn):
