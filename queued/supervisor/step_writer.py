@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -15,14 +16,16 @@ from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.slots.batch import Batch
 
 T = TypeVar("T")
+_Waiter = tuple[steps.NewStep, asyncio.Future[bool]]
 _MAX_STEPS_PER_WRITE = 64  # A result can have 1 MiB.
+_REJOIN_S = 0.001
 
 
 class StepWriter:
     def __init__(self, connection: SupervisorConnection, batches: Mapping[int, Batch]) -> None:
         self._connection = connection
         self._batches = batches
-        self._waiting: asyncio.Queue[tuple[steps.NewStep, asyncio.Future[bool]]] = asyncio.Queue()
+        self._waiting: asyncio.Queue[_Waiter] = asyncio.Queue()
 
     async def load(self, job_id: int) -> list[Step]:
         return await self._perform(partial(steps.load, job_id))
@@ -37,13 +40,28 @@ class StepWriter:
             raise steps.job_lost(job_id)
 
     async def run(self) -> None:
+        expected = 0
         while True:
-            group = [await self._waiting.get()]
+            group = await self._rejoining(expected) or [await self._waiting.get()]
             while not self._waiting.empty() and len(group) < _MAX_STEPS_PER_WRITE:
                 group.append(self._waiting.get_nowait())
             await self._write(group)
+            expected = min(len(group) + self._waiting.qsize(), _MAX_STEPS_PER_WRITE)
 
-    async def _write(self, group: list[tuple[steps.NewStep, asyncio.Future[bool]]]) -> None:
+    async def _rejoining(self, expected: int) -> list[_Waiter]:
+        """Waits a moment for the next steps of the jobs that the last commit has released.
+
+        Otherwise jobs with short steps split into two groups, which take turns to commit.
+        """
+        group: list[_Waiter] = []
+        if expected > 1:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_REJOIN_S):
+                    while len(group) < expected:
+                        group.append(await self._waiting.get())
+        return group
+
+    async def _write(self, group: list[_Waiter]) -> None:
         try:
             answers = await self._perform(partial(steps.store, [step for step, _ in group]))
         except InvalidValue as error:  # Only the job whose step is refused may fail for it.
