@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from queued.options import OPTIONS
-from tests.web.test_enqueue_options import CASES, PARENT, plain
+from tests.web.test_enqueue_options import CASES, NEEDS, PARENT, plain
 
 
 def test_every_option_reaches_the_job(app, client, sql):
@@ -13,6 +13,9 @@ def test_every_option_reaches_the_job(app, client, sql):
     parent = client.enqueue("parent")
     for option in OPTIONS:
         value, condition = CASES[option]
-        value = [parent] if value is PARENT else plain(value)
-        job = client.wait(client.enqueue("enqueue", ["child", option, value]), 30)
-        assert sql(f"select id from queued.jobs where {condition}") == [(job.result,)], option
+        given = {option: value, **NEEDS.get(option, {})}
+        options = {k: [parent] if v is PARENT else plain(v) for k, v in given.items()}
+        job = client.wait(client.enqueue("enqueue", options), 30)
+        newest = sql(f"select max(id) from queued.jobs where name = 'child' and {condition}")
+        assert newest == [(job.result,)], option
+        assert job.state == "completed"

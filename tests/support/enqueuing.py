@@ -1,10 +1,9 @@
-"""A handler that passes one option to `job.enqueue`."""
+"""A handler that passes options to `job.enqueue`."""
 
 from datetime import datetime
 
 
 def enqueue(payload, job):
-    name, option, value = payload
-    if option == "run_at":
-        value = datetime.fromisoformat(value)
-    return job.enqueue(name, **{option: value})
+    for name in payload.keys() & {"run_at", "expires_at"}:
+        payload[name] = datetime.fromisoformat(payload[name])
+    return job.enqueue("child", **payload)
