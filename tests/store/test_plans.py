@@ -11,9 +11,9 @@ from queued.store.reports import failures, job_summaries, names
 # Jobs to 30,000 have finished, those to 38,000 are in four claims, and the rest are pending.
 SEED = """
 set local session_replication_role = replica;
-insert into queued.job (id, created_at, run_at, priority, name, owner, payload)
+insert into queued.job (id, created_at, run_at, priority, name, owner, payload, unique_key)
 select n, now(), now(), 0, case when n <= 20 then 'old' else 'ok' end,
-    case when n % 200 = 0 then 'ana' end, '{}'
+    case when n % 200 = 0 then 'ana' end, '{}', 'key' || n
 from generate_series(1, 60000) n;
 insert into queued.outcome (id, finished_at, state, counts_attempt, name)
 select id, now(), case when id <= 20 then 'failed' else 'completed' end::queued.state, true, name
@@ -75,10 +75,10 @@ def test_searches_neither_read_every_job_nor_read_the_claims_again_for_each_job(
         ("completed", find(state=State.COMPLETED), 20, 200),
         ("failed", find(state=State.FAILED), 20, 200),
         ("by error", failures.by_error(Selection(), 20), 1, 200),
-        ("by key", find(key="none"), 0, 17_000),
+        ("by key", find(key="key7"), 1, 17_000),
         ("by cause", find(cause="0" * 16), 0, 17_000),
         ("names", names.starting_with("name", "O", 5), 2, 200),
-        ("keys", names.starting_with("key", "O", 5), 0, 200),
+        ("keys", names.starting_with("key", "KEY7", 5), 5, 200),
         ("by name", job_summaries.summaries(Selection(name="old"), 20), 20, 17_000),
         ("to retry", bulk.matching(Selection(state=State.FAILED, retried=False)), 20, 200),
         ("to cancel", bulk.matching(Selection(owner="ana", final=False)), 150, 45_000),

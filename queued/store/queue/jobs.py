@@ -19,10 +19,15 @@ from queued.store.driver.statement import Operation, Rows, Statement, execute, n
 _OPTION_TYPES = {name: option.value_type.sql_type for name, option in OPTIONS.items()}
 _OPTION_TYPES["confined"] = "boolean"  # set by a client that is confined to one owner
 _OPTION_TYPES["caller"] = "bigint"
-KEY_COLUMNS = ("unique_key", "serial_key", "debounce_key")
+# Each key without its owner, exactly as it is indexed. A call of queued.bare_key has another
+# collation, so it cannot use those indexes.
+BARE_KEYS = {
+    column: f"substr({column}, strpos({column}, chr(31)) + 1)"
+    for column in ("unique_key", "serial_key", "debounce_key")
+}
 _WITH_KEY = " union all ".join(
-    f"select id from queued.job where {column} is not null and queued.bare_key({column}) = %(key)s"
-    for column in KEY_COLUMNS
+    f"select id from queued.job where {column} is not null and {bare} = %(key)s"
+    for column, bare in BARE_KEYS.items()
 )
 _CONDITIONS = {
     "ids": "id = any(%(ids)s::bigint[])",

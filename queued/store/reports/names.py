@@ -5,7 +5,7 @@ from __future__ import annotations
 from difflib import get_close_matches
 
 from queued.store.driver.statement import Operation, execute
-from queued.store.queue.jobs import KEY_COLUMNS
+from queued.store.queue.jobs import BARE_KEYS
 
 # For each filter, the columns of `job` that it reads. Each has an index in byte order.
 COLUMNS = {
@@ -13,7 +13,7 @@ COLUMNS = {
     "owner": ("owner",),
     "tenant": ("tenant",),
     "group": ("group_key",),
-    "key": KEY_COLUMNS,
+    "key": tuple(BARE_KEYS),
 }
 _MAX_SPELLINGS = 20
 
@@ -61,7 +61,7 @@ def _search(column: str) -> str:
 
     That takes two index lookups for each letter, and needs no index on the lowercase values.
     """
-    value = f"queued.bare_key({column})" if column in KEY_COLUMNS else column
+    value = BARE_KEYS.get(column, column)
 
     def first(condition: str) -> str:
         return (
