@@ -150,6 +150,9 @@ def columns_of(dsn):
 
 def contents(dsn, stats, columns):
     sources = {name: f"(select {listed} from queued.{name})" for name, listed in columns.items()}
+    # A job that waits for others had no percent, and now shows the share of them that are final.
+    percent = "case when state <> 'pending' or after is null then percent end as percent"
+    sources["jobs"] = re.sub(r'"?\bpercent\b"?', percent, sources["jobs"], count=1)
     sources["pause"] = f"(select distinct * from {sources['pause']} of_each_kind)"
     sources |= {"stats": f"queued.{stats}", "mine": "mine"}
     return {
@@ -187,6 +190,7 @@ def test_every_job_survives_the_upgrade_and_runs_on(old_app, released):
     assert done.returncode == 0, done.stderr
     assert re.search(r"Step 4 of \d+: finished jobs.\n", done.stderr)
     assert contents(app.dsn, "job_stats", columns) == before
+    assert story.get("child", "percent") == 50
     assert run(app.dsn, "select kind from queued.pause order by 1") == [("handler",), ("queue",)]
     assert run(app.dsn, "select max_priority, max_pending from queued.token") == [(None, None)]
     assert not story.count(
