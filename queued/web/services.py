@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
@@ -17,6 +18,7 @@ from queued.errors import QueuedError
 from queued.logs import log
 from queued.store.admin.tokens import Token
 from queued.store.driver.statement import Operation
+from queued.store.queue import bulk
 from queued.store.queue.jobs import Selection
 from queued.store.reports import failures, status, tenants, trends
 from queued.web.cached_query import CachedQuery
@@ -47,11 +49,16 @@ class Services:
             lambda: self.perform(failures.by_error(Selection(retried=False), FAILURE_GROUPS))
         )
         self.tenants = CachedQuery(lambda: self.perform(tenants.by_tenant(None)))
+        self.group_counts = lru_cache(maxsize=100)(self._group_counts)
         self._backlog_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tasks: list[asyncio.Task[None]] = []
 
     async def perform(self, operation: Operation[T]) -> T:
         return await self.client.session.perform(operation)
+
+    def _group_counts(self, key: str, owner: str | None) -> CachedQuery[dict[str, int]]:
+        members = Selection(group=key, owner=owner, retried=False)
+        return CachedQuery(lambda: self.perform(bulk.counts(members)))
 
     def backlog_turn(self, token: Token) -> AbstractAsyncContextManager[object]:
         """PostgreSQL checks an owner's max_pending for one request at a time. The others wait

@@ -35,6 +35,8 @@ PATHS = (
     "/tenants",
     "/tenants?name=tenant-7",
     "/schedules",
+    "/groups",
+    "/groups/progress?group=group-0",
     "/metrics",
 )
 FAILED = "mod(n, 167) = 0"
@@ -58,7 +60,9 @@ def seed(trial):
     tenants = trial.lab.scaled(TENANTS, 10)
     each = trial.lab.scaled(2_000_000, STREAMS) // tenants
     for number in range(tenants):
-        daemon.enqueue(trial.sql, each, tenant=f"tenant-{number}")
+        daemon.enqueue(
+            trial.sql, each, tenant=f"tenant-{number}", group_key=f"group-{number // 100}"
+        )
 
 
 def serve(trial):

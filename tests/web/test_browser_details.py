@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from queued.store.queue import pauses
+from queued.web.dashboard.rendering import link
 from tests.web.test_browser import MARKUP, SCHEDULES, browser, page, press  # noqa: F401
 
 PHONE = {"width": 360, "height": 740}
@@ -89,6 +90,14 @@ def test_output_is_live_and_a_kill_is_shown_as_pending(page, app, client, talkin
     expect(page.locator("h1")).to_contain_text("cancelled")
 
 
+def test_a_jobs_steps_appear_as_they_are_stored(page, app, client):
+    page.goto(f"/jobs/{client.enqueue('sleeper')}")
+    app.run(toml='[handlers.sleeper]\ncall = "tests.support.workflows:sleeper"')
+    steps = page.locator("[data-key=steps]")
+    expect(steps.locator("tr:has-text('cooling-off')")).to_contain_text("Sleep until")
+    expect(steps.locator("tr[data-key=a] code")).to_have_text('["a"]')
+
+
 def test_tenants_are_listed_by_backlog_with_limits_and_pauses(page, app, client):
     client.enqueue_many("work", [{"gate": "gate"}] * 4, tenant="big")
     for number in range(55):
@@ -153,16 +162,42 @@ def test_pauses_are_apart_and_can_be_lifted_without_a_daemon(page, app, client):
     expect(page.locator("main")).to_contain_text("Nothing is paused")
 
 
+def test_a_group_shows_its_progress_and_is_cancelled_and_retried(page, app, client):
+    app.run("work")
+    key = "report/7 & more"
+    done = client.enqueue_many("work", [{}, {"code": "1 / 0"}], group_key=key)
+    client.enqueue_many("unserved", [{}, {}], group_key=key)
+    outsider = client.enqueue("unserved", group_key="report/8")
+    for job_id in done:
+        client.wait(job_id)
+    page.goto("/groups?prefix=report/7")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.get_by_role("link", name=key).click()
+    address = page.url
+    expect(page.locator(".progress")).to_contain_text("2 of 4 finished")
+    page.get_by_role("link", name="Cancel…").click()
+    click_twice(page, "Cancel 2")
+    page.goto(address)
+    expect(page.locator(".progress")).to_contain_text("4 of 4 finished")
+    assert client.get(outsider).state == "pending"
+    page.get_by_role("link", name="Retry cancelled…").click()
+    click_twice(page, "Retry 2")
+    page.goto(address)
+    expect(page.locator(".progress")).to_contain_text("2 of 4 finished")
+    assert client.get(done[1]).retried_as is None
+
+
 def test_every_page_fits_a_phone(page, app, client):
     app.run("work", toml=SCHEDULES)
     failed = client.wait(client.enqueue("work", {"code": f"print({MARKUP!r}); 1 / 0"})).id
-    odd = client.enqueue(MARKUP, tenant=MARKUP, meta={"note": MARKUP})
+    odd = client.enqueue(MARKUP, tenant=MARKUP, group_key=MARKUP, meta={"note": MARKUP})
     client.enqueue(MARKUP, after=[odd])
     client.schedules.put(MARKUP, MARKUP, every="400d", owner=MARKUP)
     client.session.perform(pauses.pause(MARKUP, pauses.Kind.TENANT))
     page.set_viewport_size(PHONE)
     jobs = (f"/jobs/{failed}", f"/jobs/{failed}/output", f"/jobs/{odd}")
-    for path in ("/", "/jobs", "/failures", "/tenants", "/schedules", "/daemons", *jobs):
+    lists = ("/", "/jobs", "/failures", "/groups", "/tenants", "/schedules", "/daemons")
+    for path in (*lists, *jobs, link("/groups/progress", group=MARKUP)):
         assert page.goto(path).ok, path
         assert page.locator("main img").count() == 0, path
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"], path

@@ -6,7 +6,7 @@ from queued.store.admin import tokens
 
 PAGES = ("/", "/jobs", "/jobs/1", "/failures", "/daemons", "/retry")
 FORMS = ("/jobs/1/cancel", "/jobs/1/retry", "/pause", "/resume", "/retry", "/logout")
-PAGES += ("/jobs/1/output", "/tenants", "/schedules")
+PAGES += ("/jobs/1/output", "/tenants", "/schedules", "/groups", "/groups/progress")
 PAGES += ("/cancel", "/bulk/a", "/search", "/suggestions")
 FORMS += ("/schedules/run", "/cancel")
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from fastapi import APIRouter, Request, Response
 
 from queued.client import calls
-from queued.store.reports import output, relatives, waiting
+from queued.store.reports import output, relatives, steps, waiting
 from queued.web.dashboard.rendering import render
 from queued.web.dashboard.sign_in import SignedIn
 from queued.web.services import Shared
 
 router = APIRouter()
 MAX_RELATIVES = 20
+MAX_STEPS = 50
 OUTPUT_LINES = 100
 
 
@@ -30,6 +31,7 @@ async def job(
         overlap=overlap,
         waits=await services.perform(waiting.waits_for(job_id)),
         output=await services.perform(output.tail(job_id, OUTPUT_LINES)),
+        steps=await services.perform(steps.read(job_id, MAX_STEPS)),
         cancellation=await services.perform(relatives.cancellation(job_id)),
         max_counted=relatives.MAX_COUNTED,
         relatives=[

@@ -1,0 +1,65 @@
+"""The list of groups, and one group's progress."""
+
+from __future__ import annotations
+
+import asyncio
+
+from fastapi import APIRouter, HTTPException, Request, Response
+
+from queued.job import State
+from queued.store.reports import groups
+from queued.values import checked_text
+from queued.web.dashboard.paging import PAGE_SIZE
+from queued.web.dashboard.rendering import render
+from queued.web.dashboard.sign_in import SignedIn
+from queued.web.services import Shared
+
+router = APIRouter()
+_COUNT_WAIT_S = 0.2
+
+
+@router.get("/groups")
+async def list_groups(
+    request: Request, _: SignedIn, services: Shared, prefix: str = "", after: str = ""
+) -> Response:
+    prefix, after = (
+        prefix and checked_text(prefix, "prefix"),
+        after and checked_text(after, "after"),
+    )
+    found = await services.perform(groups.starting_with(prefix, after, PAGE_SIZE + 1))
+    return render(
+        request,
+        "groups.html",
+        prefix=prefix,
+        groups=found[:PAGE_SIZE],
+        is_first=not after,
+        has_more=len(found) > PAGE_SIZE,
+    )
+
+
+@router.get("/groups/progress")
+async def group(
+    request: Request, _: SignedIn, services: Shared, group: str = "", owner: str = ""
+) -> Response:
+    """The key is in the query, because it may hold slashes and dots."""
+    checked_text(group, "group")
+    owner = owner and checked_text(owner, "owner")
+    try:
+        reading = await asyncio.wait_for(
+            services.group_counts(group, owner or None).latest(), _COUNT_WAIT_S
+        )
+    except TimeoutError:  # The count goes on, and the page's next refresh shows it.
+        reading = None
+    if reading and not any(reading.value.values()):
+        whose = f' of the owner "{owner}"' if owner else ""
+        raise HTTPException(404, f'No job{whose} is in the group "{group}".')
+    counts = reading.value if reading else {}
+    return render(
+        request,
+        "group.html",
+        filters={"group": group, "owner": owner},
+        counts=counts,
+        total=sum(counts.values()),
+        finished=sum(count for state, count in counts.items() if State(state).final),
+        age_s=reading.age_s if reading else 0,
+    )
