@@ -197,7 +197,7 @@ def test_every_page_fits_a_phone(page, app, client):
     page.set_viewport_size(PHONE)
     jobs = (f"/jobs/{failed}", f"/jobs/{failed}/output", f"/jobs/{odd}")
     lists = ("/", "/jobs", "/failures", "/groups", "/tenants", "/schedules", "/daemons")
-    for path in (*lists, *jobs, link("/groups/progress", group=MARKUP)):
+    for path in (*lists, *jobs, "/jobs?name=work", link("/groups/progress", group=MARKUP)):
         assert page.goto(path).ok, path
         assert page.locator("main img").count() == 0, path
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"], path
