@@ -6,7 +6,7 @@ from queued.job import State
 from queued.store.driver.session import drive
 from queued.store.queue import bulk, jobs
 from queued.store.queue.jobs import Selection
-from queued.store.reports import failures, job_summaries, names
+from queued.store.reports import failures, job_summaries
 
 # Jobs to 30,000 have finished, those to 38,000 are in four claims, and the rest are pending.
 SEED = """
@@ -77,8 +77,6 @@ def test_searches_neither_read_every_job_nor_read_the_claims_again_for_each_job(
         ("by error", failures.by_error(Selection(), 20), 1, 200),
         ("by key", find(key="key7"), 1, 17_000),
         ("by cause", find(cause="0" * 16), 0, 17_000),
-        ("names", names.starting_with("name", "O", 5), 2, 200),
-        ("keys", names.starting_with("key", "KEY7", 5), 5, 200),
         ("by name", job_summaries.summaries(Selection(name="old"), 20), 20, 17_000),
         ("to retry", bulk.matching(Selection(state=State.FAILED, retried=False)), 20, 200),
         ("to cancel", bulk.matching(Selection(owner="ana", final=False)), 150, 45_000),

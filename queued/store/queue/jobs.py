@@ -40,7 +40,9 @@ _CONDITIONS = {
     "survives_parents": "(run_if <> 'all_completed') = %(survives_parents)s",
     "error": "strpos(lower(last_error), lower(%(error)s)) > 0",
     "key": f"id = any(array({_WITH_KEY}))",
-    "cause": """queued.cause_id(name, right(%(cause)s, 10)) = %(cause)s and id in (
+    # The CASE keeps PostgreSQL from expecting few jobs, and so from reading all to sort them.
+    "cause": """case queued.cause_id(name, right(%(cause)s, 10)) when %(cause)s then true end
+    and id in (
         select job_id from queued.attempt a where signature = right(%(cause)s, 10) and not exists (
             select from queued.attempt later
             where later.job_id = a.job_id and later.claim > a.claim and signature is not null))""",

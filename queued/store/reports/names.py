@@ -23,10 +23,12 @@ def starting_with(field: str, text: str, limit: int) -> Operation[list[str]]:
     found: set[str] = set()
     for column in COLUMNS[field]:
         rows = yield from execute(
-            _search(column),
+            "select queued.names_starting_with(%(column)s, %(expression)s, %(lower)s::text[],"
+            " %(upper)s::text[], %(spellings)s::integer, %(limit)s::integer)",
+            column=column,
+            expression=BARE_KEYS.get(column, column),
             lower=[_one_letter(letter.lower(), letter) for letter in text],
             upper=[_one_letter(letter.upper(), letter) for letter in text],
-            length=len(text),
             spellings=_MAX_SPELLINGS,
             limit=limit,
         )
@@ -54,33 +56,3 @@ def similar(field: str, text: str) -> Operation[list[str]]:
 
 def _one_letter(converted: str, letter: str) -> str:
     return converted if len(converted) == 1 else letter
-
-
-def _search(column: str) -> str:
-    """Extends a prefix by one letter at a time, in both cases, while some value starts with it.
-
-    That takes two index lookups for each letter, and needs no index on the lowercase values.
-    """
-    value = BARE_KEYS.get(column, column)
-
-    def first(condition: str) -> str:
-        return (
-            f"(select {value} from queued.job where {column} is not null and {value} {condition}"
-            " order by 1 limit 1)"
-        )
-
-    return f"""with recursive spelling(prefix, size) as (
-        select '' collate "C", 0
-        union
-        select prefix || letter, size + 1 from spelling,
-            lateral (values ((%(lower)s::text[])[size + 1]), ((%(upper)s::text[])[size + 1]))
-                cases(letter)
-        where size < %(length)s and starts_with({first(">= prefix || letter")}, prefix || letter)
-    ), completion(prefix, found, place) as (
-        (select prefix, {first(">= prefix")}, 1 from spelling where size = %(length)s
-         limit %(spellings)s)
-        union all
-        select prefix, {first("> found")}, place + 1 from completion
-        where place < %(limit)s and starts_with(found, prefix)
-    )
-    select found from completion where starts_with(found, prefix)"""
