@@ -44,7 +44,7 @@ def test_cancelling_a_cause_stops_the_jobs_that_wait_for_another_attempt(
     failed("busy 1", name="decline", max_attempts=1)
     waiting, other = client.enqueue_many("decline", ["busy 2", "busy elsewhere"])
     app.until(lambda: all(client.get(each).message for each in (waiting, other)))
-    [cause] = re.findall(r'<tr data-key="(\w{16})"', operator.get("/failures").text)
+    [cause] = re.findall(r'<tr data-key="(\w{16})"', operator.get("/failures?name=decline").text)
     confirm(operator, operator.get(f"/cancel?cause={cause}").headers["location"], "cancel")
     assert [client.get(each).state for each in (waiting, other)] == ["cancelled", "pending"]
 
