@@ -197,7 +197,10 @@ def test_every_job_survives_the_upgrade_and_runs_on(old_app, released):
         "queued.jobs where finished_at is null and tenant is distinct from owner"
     )
     assert story.count("queued.job_state where isolated") == 1
-    assert story.value("select count(distinct signature) from queued.failed_jobs") == 1
+    causes = (
+        "select min(last_error), count(*) from queued.failed_jobs group by signature order by 2"
+    )
+    assert run(app.dsn, causes) == [("The worker exited with status 1", 1), ("Not yet", 2)]
     assert not story.count("queued.failed_jobs where signature is null")
     as_role = make_conninfo(app.dsn, user=role)
     for key, holder in (("u", "running"), ("later", "future")):
