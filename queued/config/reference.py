@@ -26,9 +26,7 @@ _OPENING = """\
 
 <!-- Written by `python -m queued.config.reference`, from queued/config/. Edit it there. -->
 
-The config is one TOML file: the first of `--config FILE`, `$QUEUED_CONFIG`, `./queued.toml` and
-`/etc/queued/queued.toml`. Files in `conf.d/*.toml` beside it add queues, handlers and schedules; a
-name may be defined only once. This is a whole config:
+To tell the daemon which database to use and which handlers to run, write a `queued.toml`:
 
 ```toml
 [database]
@@ -38,8 +36,12 @@ dsn = "postgresql://app@db.example.com/app"
 call = "app.mail:send_welcome"
 ```
 
-`queued check` reports every mistake at once, each with its file, its key and the fix. An unknown
-key is a mistake.
+Run `queued check` to test it. It reports every mistake, including unknown keys, with the file, the
+key and the fix.
+
+queued reads the first of `--config FILE`, `$QUEUED_CONFIG`, `./queued.toml` and
+`/etc/queued/queued.toml`. Files in `conf.d/*.toml` beside it can add queues, handlers and
+schedules. Each name may be defined only once.
 
 ## Values
 
@@ -50,11 +52,11 @@ A capital `M` is refused: write `min` or `months`. |
 | Size | `"512M"`, `"2G"`, in powers of 1024. |
 | Path | Relative to the file that it is written in. So is a command's program if it has a slash; \
 its arguments are passed as written. |
-| Limit | `"none"` lifts it, also where `[defaults]` sets one. |
+| Limit | `"none"` removes the limit, even if `[defaults]` sets one. |
 """
 
 _DATABASE = """\
-The database is the first of:
+queued uses the first of these that is set:
 
 1. the DSN given to `Client(dsn)`, in which case no config is read;
 2. `$QUEUED_DSN`;
@@ -63,33 +65,38 @@ The database is the first of:
 5. the private database of `queued dev`, if `.queued` is in the current folder or beside the config;
 6. the default below, if there is a config.
 
-One that cannot be reached is an error: the next is never tried. `$QUEUED_SCHEMA` overrides
-`schema`. A URL may name a driver, as SQLAlchemy's `postgresql+psycopg://` does.
+If that database is unreachable, queued reports an error and does not try the next.
+`$QUEUED_SCHEMA` overrides `schema`. A URL may name a driver, as SQLAlchemy's
+`postgresql+psycopg://` does.
 
-Give each application its own `schema`. If two share one, `queued doctor` and the log warn of each
-handler or schedule name that they define differently. Daemons whose handlers come from the same
-top-level package may differ for 15 minutes first, which allows for a rolling deploy.
+Give each application its own `schema`. If two share one and define the same handler or schedule
+differently, `queued doctor` and the log warn you. To allow for rolling deploys, the warning waits
+15 minutes if both daemons' handlers come from the same top-level package.
 """
 
 _HANDLERS = """\
 `NAME` is the name that producers enqueue. Quote one that has dots: `[handlers."mail.send"]`.
-`[defaults]` takes any of these keys but `call` and `command`, for all handlers. A table without
-either overrides the settings of the [task](tasks.md#settings) of that name.
+`[defaults]` sets any of these keys for all handlers, except `call` and `command`. A handler's table
+with neither of those two overrides the settings of the [task](tasks.md#settings) of that name.
 
-A handler's variables come from its `env_file` (or else that of `[defaults]`), then the `env` of
-`[defaults]`, then its own; the last wins.
+A handler's environment variables come from three places, and later ones win: its `env_file` (or
+else the one in `[defaults]`), the `env` in `[defaults]`, and its own `env`.
 
 In an `env_file`, `$NAME`, `${NAME}`, `${NAME:-default}` and `~/` expand as in a shell, from earlier
 lines and then from the variables that handlers inherit. Text in single quotes is kept as written.
-These are errors that name the line: a variable that is not set, `$(...)`, a backslash outside
-quotes, and an escape such as `\\n` in double quotes, where you can type a real line break.
+An unset variable, `$(...)`, a backslash outside quotes, or an escape such as `\\n` in double quotes
+is an error that names the line. For a line break, type a real one inside the quotes.
 """
 
 _SECTIONS: tuple[tuple[str, type[Settings], str], ...] = (
     ("[daemon]", DaemonSettings, ""),
     ("[log]", Log, ""),
     ("[retention]", Retention, ""),
-    ("[queues.NAME]", QueueSettings, "A queue is a pool of slots. `default` always exists.\n"),
+    (
+        "[queues.NAME]",
+        QueueSettings,
+        "A queue is a pool of slots, each of which runs one job. `default` always exists.\n",
+    ),
     ("[handlers.NAME]", Handler, _HANDLERS),
     (
         "[schedules.NAME]",
