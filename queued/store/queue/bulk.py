@@ -50,14 +50,14 @@ def submit_all(
     return ids
 
 
-def _in_each_stage(selection: Selection, columns: str, ending: str) -> tuple[str, dict[str, Any]]:
+def _in_each_stage(selection: Selection, columns: str, suffix: str) -> tuple[str, dict[str, Any]]:
     """Given all stages at once, PostgreSQL may read every claim again for each job of an owner."""
     where, params = selection.where()
     stages = ["true"]
     if selection.state is None:
         stages = [stage for stage, final in _STAGES.items() if not selection.finality - {final}]
     searches = (
-        f"(select {columns} from queued.jobs where {where} and {stage} {ending})"
+        f"(select {columns} from queued.jobs where {where} and {stage} {suffix})"
         for stage in stages
     )
     return " union all ".join(searches), params
