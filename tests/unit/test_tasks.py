@@ -80,7 +80,7 @@ def test_a_time_in_the_hour_that_repeats_is_accepted():
     ("kind", "value"),
     [
         (int, "5"),
-        (UUID, str(uuid4())),
+        (UUID, str(UUID(int=7))),
         (Decimal, 0.1),
         (float, float("nan")),
         (str, f"{SECRET}\0"),
@@ -91,7 +91,6 @@ def test_a_time_in_the_hour_that_repeats_is_accepted():
         (Customer, Special(fullName=SECRET)),
         (Annotated[str, AfterValidator(refuse)], SECRET),
     ],
-    ids=ascii,
 )
 def test_an_argument_that_would_not_arrive_equal_is_refused_by_name(kind, value):
     with pytest.raises(queued.InvalidValue, match="value") as refused:
