@@ -21,12 +21,16 @@ begin
             queued.step, queued.step_enqueue, queued.tenant_permit, queued.debounce_request,
             queued.dependant_retry, queued.stream_key, queued.bulk_action;
         drop type if exists queued.wait_state;
-        -- Later views kept these two from being dropped, so the backup's rows were added to them.
+        -- Later views kept these from being dropped, so the backup's rows were added to them.
         alter table queued.daemon drop if exists broken, drop if exists schema_version,
             drop if exists calls, drop if exists defined_at, drop if exists tenant_limits,
             drop if exists stopping, drop constraint if exists daemon_pkey;
         delete from queued.daemon a using queued.daemon b where a.id = b.id and a.ctid < b.ctid;
         alter table queued.daemon add primary key (id);
+        alter table queued.attempt drop if exists signature, drop constraint if exists attempt_pkey;
+        delete from queued.attempt a using queued.attempt b
+        where (a.job_id, a.claim) = (b.job_id, b.claim) and a.ctid < b.ctid;
+        alter table queued.attempt add primary key (job_id, claim);
         alter table queued.throttle drop constraint if exists throttle_pkey;
         delete from queued.throttle;
         insert into queued.throttle select name, count(*) from queued.permit group by name;
