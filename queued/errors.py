@@ -12,11 +12,11 @@ class QueuedError(Exception):
 
 
 class ConfigError(QueuedError):
-    """The configuration, or a handler that it names, cannot be used. One problem a line."""
+    """The config, or a handler that it names, cannot be used. Each line names one problem."""
 
 
 class InvalidValue(QueuedError, ValueError):
-    """An argument was refused, and nothing was stored."""
+    """An argument was refused, and nothing was stored. `field` names the argument."""
 
     def __init__(self, message: str, field: str | None = None) -> None:
         super().__init__(message)
@@ -32,7 +32,7 @@ class ScheduleNotFound(QueuedError, LookupError):
 
 
 class WrongState(QueuedError):
-    """The job's state forbids what was asked."""
+    """The job's state does not allow the request, as when you retry a running job."""
 
 
 class BacklogFull(QueuedError):
@@ -40,7 +40,7 @@ class BacklogFull(QueuedError):
 
 
 class WaitTimeout(QueuedError, TimeoutError):
-    """The job was not final in time. It is still in the queue."""
+    """The job did not finish in time. It is still in the queue."""
 
 
 class DatabaseError(QueuedError):

@@ -11,6 +11,8 @@ OPERATOR_FIELDS = ("last_error", "history", "meta")  # They must be the last fie
 
 
 class State(StrEnum):
+    """A job's state. Each member is equal to its string, such as `"pending"`."""
+
     PENDING = "pending"
     RUNNING = "running"
     CANCEL_REQUESTED = "cancel_requested"
@@ -20,11 +22,14 @@ class State(StrEnum):
 
     @property
     def final(self) -> bool:
+        """Whether the job has finished: it is completed, failed or cancelled."""
         return self in (State.COMPLETED, State.FAILED, State.CANCELLED)
 
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
+    """One attempt to run a job, as listed in `Job.history`."""
+
     attempt: int
     started_at: datetime
     finished_at: datetime | None
@@ -38,6 +43,12 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """A job as it was when a client read it.
+
+    `message` is safe to show to an end user. `last_error`, `history` and `meta` are for operators,
+    and are None for a client from `as_owner`.
+    """
+
     id: int
     name: str
     state: State

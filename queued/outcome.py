@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
 
 
 class Response(NamedTuple):
-    """What a handler says of its job. Made by `success`, `fail` and `wait`."""
+    """What `success`, `fail` and `wait` return. A handler returns it to end its attempt."""
 
     kind: Kind
     message: str | None = None
@@ -52,21 +52,24 @@ class Response(NamedTuple):
 
 
 def success(message: str | None = None, data: object = None) -> Response:
-    """The job is completed, and `data` is its result."""
+    """Return this from a handler to complete the job, with `data` as its result."""
     return Response(Kind.COMPLETED, message, data)
 
 
 def fail(
     message: str, retry: bool = True, delay: timedelta | str | None = None, data: object = None
 ) -> Response:
-    """The attempt failed. It is retried after `delay`, else the backoff, while attempts remain."""
+    """Return this from a handler to fail the attempt.
+
+    Unless `retry` is false, the job is retried after `delay` or the backoff while attempts remain.
+    """
     return Response(Kind.FAILED, message, data, retry, usable_delay(delay))
 
 
 def wait(
     message: str | None = None, delay: timedelta | str = "5m", data: object = None
 ) -> Response:
-    """The job is pending again after `delay`. That is no error, and spends no attempt."""
+    """Return this from a handler to run the job again after `delay`, without using an attempt."""
     usable = usable_delay(delay)
     return Response(Kind.WAITING, message, data, delay=_DEFAULT_WAIT if usable is None else usable)
 

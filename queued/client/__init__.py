@@ -166,7 +166,10 @@ class Client(_Base[Session]):
 
 
 class AsyncClient(_Base[AsyncSession]):
-    """`Client` for asyncio. Tasks can share it, and it can be created before a fork."""
+    """`Client` for asyncio. It has the same arguments and methods; await those that do I/O.
+
+    Asyncio tasks can share it, and it can be created before a fork.
+    """
 
     _session_type = AsyncSession
 

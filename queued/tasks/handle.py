@@ -16,7 +16,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class TaskHandle(Generic[T_co]):
-    """A task's job. Each method has an async form, whose name starts with `a`."""
+    """The job that a task's `enqueue` has stored. `id` is the job's id."""
 
     def __init__(
         self, job_id: int, decode: Callable[[object], T_co], client: clients.AnyClient | None
@@ -45,7 +45,7 @@ class TaskHandle(Generic[T_co]):
         return await clients.awaiting(self._client).get(self.id)
 
     def cancel(self, by: str | None = None, *, force: bool = False) -> Job:
-        """As `Client.cancel`."""
+        """Cancels the job as `Client.cancel` does, and returns it."""
         return clients.blocking(self._client).cancel(self.id, by, force=force)
 
     async def acancel(self, by: str | None = None, *, force: bool = False) -> Job:

@@ -82,7 +82,10 @@ class Enqueuer(Generic[P, T]):
 
 
 class Task(Enqueuer[P, T], TypedHandler, Generic[P, R, T]):
-    """A function that can also be enqueued. Calling it gives `R`, and its job's result is `T`."""
+    """A function that can also be enqueued. It has a `name`, and every method of `Enqueuer`.
+
+    Calling it directly returns `R`, and its job's result is `T`.
+    """
 
     def __init__(self, function: Callable[P, R], name: str | None, settings: TaskSettings) -> None:
         if not inspect.isfunction(inspect.unwrap(function)):
@@ -119,6 +122,7 @@ class Task(Enqueuer[P, T], TypedHandler, Generic[P, R, T]):
         return Converter(self.function, self._signature, self.name)
 
     def conversions(self) -> tuple[Callable[[str], dict[str, Any]], Callable[[Any], str | None]]:
+        """Returns the functions with which a worker decodes a payload and encodes a result."""
         return self.converter.arguments.from_json, self.converter.encode_result
 
 

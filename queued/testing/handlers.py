@@ -61,7 +61,7 @@ class Enqueued:
 
 @dataclass(frozen=True)
 class Run:
-    """What the job would be after this attempt."""
+    """What `run_handler` returns: the job as it would be after this attempt."""
 
     state: State  # pending if it would be retried, or has asked to wait
     message: str | None
@@ -77,7 +77,11 @@ class Run:
 def run_handler(
     handler: Handler, payload: object = _NO_PAYLOAD, **given: Unpack[Circumstances]
 ) -> Run:
-    """`handler` is a function, an async function, a class, or "module:name" as in a config."""
+    """Runs one attempt of a handler in this process, with no database.
+
+    `handler` is a function, an async function, a class, or "module:name" as in a config.
+    Keywords such as `attempt`, `meta` and `steps` describe the job.
+    """
     attempt = _Attempt(handler, payload, given)
     run = run_to_end if attempt.handler.is_async else run_blocking
     return attempt.conclude(copy_context().run(run, attempt.execute()))
@@ -86,7 +90,7 @@ def run_handler(
 async def run_handler_async(
     handler: Handler, payload: object = _NO_PAYLOAD, **given: Unpack[Circumstances]
 ) -> Run:
-    """The same, on the event loop of an async test."""
+    """Works like `run_handler`, but on the event loop of an async test."""
     attempt = _Attempt(handler, payload, given)
     return attempt.conclude(await asyncio.create_task(attempt.execute()))
 

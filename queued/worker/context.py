@@ -49,7 +49,11 @@ class DaemonHandle(Protocol):
 
 
 class JobContext:
-    """The running job, as its handler sees it."""
+    """The running job. A handler gets it from `queued.current_job()` or a parameter named `job`.
+
+    Its attributes are `id`, `name`, `attempt` (from 1), `max_attempts`, `owner`, `tenant`,
+    `group_key`, `meta` and `log`, a logger that also takes fields as keywords.
+    """
 
     log = JobLogger(logging.getLogger("queued.job"), {})
 
@@ -92,7 +96,7 @@ class JobContext:
 
     @property
     def cancel_file(self) -> str:
-        """Appears when cancellation is requested. For programs that the handler starts."""
+        """The path of a file that appears when cancellation is requested, for child processes."""
         return self._daemon.cancel_file(self.id)
 
     @property
@@ -101,12 +105,12 @@ class JobContext:
         return self._daemon.is_cancel_requested(self.id)
 
     def check_cancelled(self) -> None:
-        """A safe point: raises JobCancelled if someone has asked for the job to stop."""
+        """Raises JobCancelled if someone has asked for the job to stop."""
         if self.cancel_requested:
             raise JobCancelled(f"Job {self.id} was cancelled.")
 
     def progress(self, phase: str | None = None, percent: float | None = None) -> None:
-        """Cheap enough for a tight loop. Percent stays within 0 to 100, and never goes back."""
+        """Reports progress, cheaply. `percent` stays within 0 to 100, and never decreases."""
         if percent is None:
             percent = self._percent
         elif isinstance(percent, (str, bool)) or percent != percent:
@@ -120,13 +124,13 @@ class JobContext:
             self._daemon.report_progress(JobProgressed(*self._place, stored_phase, percent))
 
     def enqueue(self, name: str, payload: object = {}, **options: Unpack[JobOptions]) -> int:
-        """As Client.enqueue, through the daemon: the handler needs no driver and no password."""
+        """Works like `Client.enqueue`, but through the daemon, so it needs no database access."""
         return self.bind_enqueue(name, [encode(payload)], options)()[0]
 
     def enqueue_many(
         self, name: str, payloads: Iterable[object], **options: Unpack[JobOptions]
     ) -> list[int]:
-        """As Client.enqueue_many, through the daemon."""
+        """Works like `Client.enqueue_many`, but through the daemon."""
         return self.bind_enqueue(name, encode_each(payloads), options)()
 
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
