@@ -18,6 +18,8 @@ _PRIVATE_TMP = ("/tmp/", "/var/tmp/")
 _READ_ONLY = re.compile("read-only file system|readonly database", re.IGNORECASE)
 _QUOTED_PATH = re.compile(r"""['"(\u2018](/[^'")\u2019]+)""")
 _BARE_PATH = re.compile(r"(?:^|\s)(/[^:,]+)")
+_POSTDROP = "/usr/sbin/postdrop"  # Postfix's sendmail runs it, and our units block it
+_MAIL_PROGRAM = re.compile(r"\b(sendmail|postdrop)\b")
 _MAX_CAUSES = 10
 
 
@@ -53,6 +55,8 @@ def for_exception(error: BaseException) -> str:
                 return hint
             if hint := for_output("\n".join(word for word in cause.args if type(word) is str)):
                 return hint
+            if hint := _for_mail(str(getattr(cause, "cmd", ""))):  # an error from subprocess
+                return hint
             cause = cause.__cause__ or cause.__context__
     return ""
 
@@ -66,7 +70,20 @@ def for_output(text: str, arguments: Iterable[str] = ()) -> str:
             places = [path for path in named if not line.startswith(f"{path}:")] or ["."]
             return _read_only(places[-1])
     hints = (for_file(word) for word in arguments if word.startswith(_HOMES))
-    return next(filter(None, hints), "")
+    return next(filter(None, hints), "") or _for_mail(text[-8000:])
+
+
+def _for_mail(text: str) -> str:
+    if not _MAIL_PROGRAM.search(text) or not os.path.exists(_POSTDROP):
+        return ""
+    if os.access(_POSTDROP, os.X_OK):
+        return ""
+    return _drop_in(
+        "The sandbox blocks Postfix's sendmail",
+        "InaccessiblePaths=",
+        "SupplementaryGroups=postdrop",
+        "ReadWritePaths=/var/spool/postfix/maildrop",
+    )
 
 
 def _for_os_error(error: OSError) -> str:

@@ -3,6 +3,7 @@
 import getpass
 import logging
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -38,6 +39,12 @@ def version(payload):
 
 def write(payload):
     Path(payload).write_text("written")
+
+
+def mail(payload):
+    subprocess.run(
+        ["/usr/sbin/sendmail", "root"], input=f"Subject: {payload}\n\n".encode(), check=True
+    )
 
 
 def chain(payload):

@@ -6,9 +6,18 @@ import pytest
 
 from tests.packaging.box import APP, CONFIG
 
+LOCAL_MAIL_ONLY = """
+compatibility_level = 3.6
+myhostname = box.localdomain
+inet_interfaces = loopback-only
+inet_protocols = ipv4
+default_transport = error
+alias_maps =
+"""
+
 
 def follow(box, error):
-    lines = re.findall(r"`(\w+=[^`]+)`", error)
+    lines = re.findall(r"`(\w+=[^`]*)`", error)
     assert lines and "`systemctl edit queued.service`" in error, error
     box.drop_in(*lines, name=lines[-1].partition("=")[0])
     box.ok("systemctl restart queued")
@@ -88,3 +97,27 @@ def test_a_folder_that_belongs_to_a_group(box):
     box.ok("systemctl start queued")
     follow(box, failure(box, "write", "/srv/app/shared/a").replace("=GROUP", "=www-data"))
     assert box.perform("write", "/srv/app/shared/a")["state"] == "completed"
+
+
+def test_postfixs_sendmail_fails_at_once_and_works_with_the_drop_in(box):
+    command = """["sh", "-c", "echo 'Subject: from a command' | /usr/sbin/sendmail root"]"""
+    box.write(CONFIG, f'{APP}mail.call = "tasks:mail"\nshell.command = {command}')
+    box.write("/etc/postfix/main.cf", LOCAL_MAIL_ONLY)
+    box.ok("systemctl start postfix@- queued")
+    try:
+        jobs = [box.enqueue("mail", "blocked"), box.enqueue("shell")]
+        for job in jobs:
+            box.until(lambda job=job: "postdrop" in box.ok(f"queued show {job}"), "the hint")
+            box.sql(f"select queued.cancel({job})")
+        events = box.events("-t", "queued")  # sendmail writes to the unit's journal too
+        errors = {each["job_id"]: each["error"] for each in events if "error" in each}
+        assert all("`SupplementaryGroups=postdrop`" in errors[job] for job in jobs)
+
+        follow(box, errors[jobs[0]])
+        assert box.perform("mail", "from Python")["state"] == "completed"
+        assert box.perform("shell")["state"] == "completed"
+        box.until(
+            lambda: box.run("grep -c '^Subject: from' /var/mail/root").stdout == "2\n", "mail"
+        )
+    finally:
+        box.run("systemctl stop postfix@-")
