@@ -142,6 +142,16 @@ def test_the_dsn_can_be_a_credential_that_handlers_do_not_inherit(box):
     assert box.event("daemon.reloaded")["needs_restart"] == []
 
 
+def test_commands_find_an_imported_credential_while_the_service_is_stopped(box):
+    """The container's systemd is too old to import it for the service itself."""
+    box.sql("create database imported owner queued")
+    box.drop_in("ImportCredential=dsn")
+    assert "has its DSN from a credential" in box.fails("queued migrate")
+    box.ok("install -D -m 600 /dev/stdin /etc/credstore/dsn", "dbname=imported\n")
+    box.ok("queued migrate; queued enqueue echo; rm /etc/credstore/dsn")
+    assert box.sql("select name from queued.jobs", "imported") == "echo"
+
+
 def test_instances_have_their_own_config_and_state(box):
     for name in ("shop", "blog"):
         box.write(f"/etc/queued/{name}/queued.toml", f'[database]\nschema = "{name}"\n{APP}')

@@ -6,9 +6,22 @@ import re
 import shlex
 import subprocess
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from queued.config.locate import SYSTEM_CONFIG
+
+_GIVEN_DSN = re.compile(
+    r"^\s*(Load|Set)Credential(Encrypted)?\s*=\s*dsn(?::(.*)|[ \t]*)$", re.MULTILINE
+)
+_IMPORTED = re.compile(r"^\s*ImportCredential[ \t]*=[ \t]*(\S+)", re.MULTILINE)
+_CREDENTIAL_STORES = (
+    "/run/credentials/@system",
+    "/etc/credstore",
+    "/run/credstore",
+    "/usr/local/lib/credstore",
+    "/usr/lib/credstore",
+)
 
 
 @dataclass(frozen=True)
@@ -46,19 +59,26 @@ class Unit:
 
     def dsn_credential(self) -> Path | None:
         """The file with the DSN that systemd gives the service, if it gives one."""
-        # `systemctl show` cannot print these settings.
-        settings = re.findall(
-            r"^\s*(?:Load|Set)Credential(Encrypted)?\s*=\s*dsn\b(?::(/.*))?",
-            _systemctl("cat", self.name),
-            re.MULTILINE,
-        )
-        if not settings:
+        text = _systemctl("cat", self.name)  # `systemctl show` cannot print these settings
+        delivered = Path("/run/credentials", self.name, "dsn")
+        if settings := _GIVEN_DSN.findall(text):
+            verb, encrypted, source = settings[-1]
+            if self.pid or encrypted or verb == "Set":
+                return delivered
+            instance = self.name.removesuffix(".service").partition("@")[2]
+            source = source.strip().replace("%i", instance)
+            return Path(source) if source.startswith("/") else _stored(source or "dsn") or delivered
+        patterns = _IMPORTED.findall(text)
+        if not any(fnmatchcase("dsn", pattern) for pattern in patterns):
             return None
-        encrypted, source = settings[-1]
-        if self.pid or encrypted or not source:
-            return Path("/run/credentials", self.name, "dsn")
-        instance = self.name.removesuffix(".service").partition("@")[2]
-        return Path(source.strip().replace("%i", instance))
+        found = delivered if delivered.exists() else _stored("dsn")
+        # A pattern such as `*` does not say that the service has this credential.
+        return found or (delivered if "dsn" in patterns else None)
+
+
+def _stored(name: str) -> Path | None:
+    """Finds an unencrypted credential where systemd looks for one that has no path."""
+    return next(filter(Path.exists, (Path(store, name) for store in _CREDENTIAL_STORES)), None)
 
 
 def _systemctl(verb: str, unit: str) -> str:
