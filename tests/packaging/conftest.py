@@ -12,6 +12,14 @@ def package():
     return built[0]
 
 
+@pytest.fixture
+def host(package):
+    """Like `fresh`, for one test alone."""
+    with booted() as box:
+        box.put(package, "/root/queued.deb")
+        yield box
+
+
 @pytest.fixture(scope="module")
 def fresh(package):
     """A host that has never seen queued, with the package at /root/queued.deb."""

@@ -5,18 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-from tests.packaging.box import APP, CONFIG, booted
+from tests.packaging.box import APP, CONFIG
 
 SITE = "/usr/lib/queued/lib/python3.*/site-packages"
-
-
-@pytest.fixture
-def host(package):
-    with booted() as box:
-        box.put(package, "/root/queued.deb")
-        yield box
 
 
 def start_app(host):
@@ -73,6 +64,21 @@ def test_an_upgrade_drains_migrates_and_keeps_the_config(host):
     host.until(lambda: host.show("SubState", "upgrade") == "exited", "the end of the upgrade")
     assert host.sql("select count(*) from queued.added") == "0"
     assert host.ok(f"cat {CONFIG}") == APP.strip()
+
+
+def test_the_package_obeys_policy_rc_d(host):
+    def forbid(action):
+        host.write("/usr/sbin/policy-rc.d", f'#!/bin/sh\n[ "$2" != {action} ] || exit 101\n')
+        host.ok("chmod +x /usr/sbin/policy-rc.d")
+
+    host.ok("dpkg -i /root/queued.deb; systemctl start queued")
+    daemon = host.show("MainPID")
+    forbid("stop")
+    assert "its schema was not migrated" in host.ok("dpkg -i /root/queued.deb")
+    assert host.show("MainPID") == daemon
+    forbid("start")
+    assert "to start queued.service" in host.ok("dpkg -i /root/queued.deb")
+    assert host.show("ActiveState") == "inactive"
 
 
 def test_without_postgresql_it_installs_and_says_what_is_left(host):
