@@ -11,6 +11,7 @@ from tests.support.waiting import eventually
 
 HERE = Path(__file__).parent
 CONFIG = "/etc/queued/queued.toml"
+SMTP = "python3 -u -W ignore -m smtpd -n -c DebuggingServer localhost:8025"
 APP = """
 [daemon]
 python_path = ["/srv/app"]

@@ -3,8 +3,7 @@
 import json
 
 from tests.docs.pages import DOCS, write_files
-
-SMTP = "python3 -u -W ignore -m smtpd -n -c DebuggingServer localhost:8025"
+from tests.packaging.box import SMTP
 
 
 def test_the_tutorials_shop_mails_imports_and_reports(box, tmp_path):

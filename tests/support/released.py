@@ -10,11 +10,11 @@ COMMIT = "f3ef71e"
 
 
 class Released:
-    def __init__(self, folder):
+    def __init__(self, folder, paths=("queued",)):
         self.folder = folder
         self.env = {"PYTHONPATH": str(folder)}  # makes `python -m queued` run the release
         archive = subprocess.check_output(
-            ["git", "archive", COMMIT, "queued"], cwd=Path(__file__).parents[2]
+            ["git", "archive", COMMIT, *paths], cwd=Path(__file__).parents[2]
         )
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
 
