@@ -16,5 +16,5 @@ if __name__ == "__main__":
         case "key-error":
             QueueSlots.add = raise_key_error
         case "short-load-timeout":
-            process._LOAD_TIMEOUT_S = 1
+            process.LOAD_TIMEOUT_S = 1
     runpy.run_module("queued", run_name="__main__")

@@ -172,7 +172,7 @@ answer_lines = st.one_of(
 
 def heard(pieces):
     progress = []
-    daemon = SimpleNamespace(report_progress=lambda said: progress.append(said[2:]))
+    daemon = SimpleNamespace(report_progress=lambda said: progress.append(said[2:]), steps=None)
     answers = _Answers(JobContext(JobRecord(1, "name", 0, 1), daemon, 1, 0))
     for piece in (*pieces, b"\n"):
         answers.feed(piece)
