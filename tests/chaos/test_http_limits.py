@@ -24,7 +24,7 @@ def server(dsn):
 
 
 def test_jobs_within_the_limits_are_stored_and_none_beyond(server, sql):
-    ana = server.as_("ana")
+    ana = server.as_("ana", max_priority=10**9)
     first = enqueue(ana, "é" * 200, unique_key="😀" * 200, serial_key="😀" * 200)
     within = [
         {"payload": "x" * (16 * MIB - 2)},

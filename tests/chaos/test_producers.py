@@ -36,7 +36,10 @@ def test_a_retry_whose_reply_is_lost_says_that_it_may_have_been_made(far_shell, 
 
 def test_an_enqueue_that_loses_the_database_while_it_waits_names_its_job(far_shell, proxy, client):
     proxy.lose_reply("state::text")
-    error = far_shell.fails("enqueue work --wait --json", 1)
+    result = far_shell.run("enqueue work --wait --json")
+    note, error = result.stderr.splitlines()
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "no daemon serves" in note
     [job] = client.jobs()
     assert f"queued show {job.id}" in error
 
