@@ -38,13 +38,13 @@ def middleware(attempt: Attempt) -> Iterator[None]:
 
 
 def _without_payloads(event: Any, _hint: object) -> Any:
-    """Sentry sends each frame's variables, and those of queued's frames hold payloads."""
+    """Sentry sends each frame's variables, and any of them may hold a part of a payload."""
     for kind in ("exception", "threads"):
         for entry in event.get(kind, {}).get("values", ()):
             frames = (entry.get("stacktrace") or {}).get("frames", [])
             frames[:] = [f for f in frames if not (f.get("module") or "").startswith("queued.")]
             for frame in frames:
-                (frame.get("vars") or {}).pop("payload", None)
+                frame.pop("vars", None)
     return event
 
 
