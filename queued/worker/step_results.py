@@ -9,9 +9,10 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from queued.errors import InvalidValue
+from queued.errors import ConfigError, InvalidValue
 from queued.outcome import Response
 from queued.values import encode
+from queued.worker.json_types import is_json_type
 
 # JSON carries these as they are, so a worker does not import pydantic for them.
 _PLAIN_TYPES = (str, int, float, bool, list, dict)
@@ -29,7 +30,7 @@ class StepResult:
                 "function",
             )
         self._name = name
-        self._converter = _converter_for(function)
+        self._converter = _converter_for(name, function)
 
     def encode(self, value: object) -> str:
         try:
@@ -49,7 +50,7 @@ class StepResult:
         return self._converter.decode_result(value) if self._converter else value
 
 
-def _converter_for(function: Any) -> Any:
+def _converter_for(name: str, function: Any) -> Any:
     while isinstance(function, partial):
         function = function.func
     function = inspect.unwrap(function)
@@ -60,8 +61,14 @@ def _converter_for(function: Any) -> Any:
         annotation = getattr(function, "__annotations__", {}).get("return")
     if annotation in _PLAIN:
         return None
+    namespace = getattr(function, "__globals__", {})
     try:
         conversion = import_module("queued.tasks.conversion")
     except ImportError:  # This worker's Python has no pydantic, so results must be JSON values.
-        return None
-    return conversion.step_converter(annotation, getattr(function, "__globals__", {}))
+        if is_json_type(annotation, namespace):
+            return None
+        raise ConfigError(
+            f"The step {name!r:.200} needs pydantic to convert its result to {annotation!r:.200}. "
+            "Install pydantic in the worker's Python, or annotate the function with JSON types."
+        ) from None
+    return conversion.step_converter(annotation, namespace)
