@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from queued.worker.context import JobContext
@@ -31,14 +31,16 @@ _FLUSH_TIMEOUT_S = 1.5  # The supervisor kills a worker two seconds after dismis
 _none_imported = sys.modules.keys().isdisjoint
 
 
-class Attempt(NamedTuple):
+class Attempt:
     """What an integration's middleware is given."""
 
-    job: JobContext
-    is_async: bool
-    # If the handler itself has set the library up, the middleware runs after it, and this is how
-    # long the handler ran. The handler's exception is still raised inside the middleware.
-    late_ns: int = 0
+    def __init__(self, job: JobContext, is_async: bool, late_ns: int = 0) -> None:
+        self.job = job
+        self.is_async = is_async
+        # If the handler itself has set the library up, the middleware runs after it, and this is
+        # how long the handler ran. The handler's exception is still raised inside the middleware.
+        self.late_ns = late_ns
+        self.completed = False  # It is set before the middleware exits.
 
 
 def active() -> tuple[ModuleType, ...]:

@@ -1,4 +1,4 @@
-"""Rolls back what a job that raised has left open, so that the next job cannot commit it."""
+"""Rolls back what a job that did not complete has left open, so that no other job commits it."""
 
 from __future__ import annotations
 
@@ -37,9 +37,9 @@ def _around_sync_job(attempt: Attempt) -> Iterator[None]:
     _current_user.set(user := threading.current_thread())
     try:
         yield
-    except BaseException:
-        _roll_back(_used_by(user, attempt))
-        raise
+    finally:
+        if not attempt.completed:
+            _roll_back(_used_by(user, attempt))
 
 
 @asynccontextmanager
@@ -47,12 +47,12 @@ async def _around_async_job(attempt: Attempt) -> AsyncIterator[None]:
     _current_user.set(user := object())
     try:
         yield
-    except BaseException:
-        if "sqlalchemy.ext.asyncio" in sys.modules:  # Its drivers work only in a greenlet.
-            await greenlet_spawn(_roll_back, _used_by(user, attempt))
-        else:
-            _roll_back(_used_by(user, attempt))
-        raise
+    finally:
+        if not attempt.completed:
+            if "sqlalchemy.ext.asyncio" in sys.modules:  # Its drivers work only in a greenlet.
+                await greenlet_spawn(_roll_back, _used_by(user, attempt))
+            else:
+                _roll_back(_used_by(user, attempt))
 
 
 def _used_by(user: object, attempt: Attempt) -> list[Any]:

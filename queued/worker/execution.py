@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from functools import partial
 from time import monotonic_ns
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from queued import integrations
 from queued.outcome import Kind, Outcome
@@ -78,23 +78,34 @@ async def execute(
         integrated = integrations.active()
         try:
             if integrated or handler.middleware:
-                value = await _call_in_middleware(handler, execution, integrated)
+                outcome = await _call_in_middleware(handler, execution, integrated)
             else:
                 job = execution.job() if handler.wants_job else None
                 if (value := _call(handler, execution, job)) is not None:
                     value = await _resolved(handler, value)
+                outcome = (
+                    _outcome(handler, value) if value is not None or handler.encode_result else None
+                )
         except BaseException as error:
             await _run_late_integrations(handler, execution, integrated, error)
             raise
         if integrations.active() != integrated:
-            await _run_late_integrations(handler, execution, integrated, None)
+            await _run_late_integrations(handler, execution, integrated, outcome)
     except BaseException as error:
         if _cancelled_this_task(error):
             return _CANCELLED_FROM_OUTSIDE
         return responses.raised(error, handler.retry_on)
+    return outcome
+
+
+def _outcome(handler: LoadedHandler, value: Any) -> Outcome | None:
     if handler.encode_result:
         return responses.task_returned(value, handler.encode_result)
     return value if value is None or type(value) is Outcome else responses.returned(value)
+
+
+def _is_completed(outcome: Outcome | None) -> bool:
+    return outcome is None or outcome.kind is Kind.COMPLETED
 
 
 def _call(handler: LoadedHandler, execution: Execution, job: JobContext | None) -> Any:
@@ -117,29 +128,35 @@ async def _call_in_middleware(
     handler: LoadedHandler,
     execution: Execution,
     integrated: tuple[ModuleType, ...],
-) -> object:
+) -> Outcome | None:
     job = execution.job()
+    attempt = integrations.Attempt(job, handler.is_async)
 
     async def call() -> object:
         return await _resolved(handler, _call(handler, execution, job))
 
-    attempt = integrations.Attempt(job, handler.is_async)
+    async def run_attempt() -> Outcome | None:
+        own_layers = [partial(each, job) for each in handler.middleware]
+        outcome = _outcome(handler, await run_inside(own_layers, call, handler.is_async))
+        attempt.completed = _is_completed(outcome)
+        return outcome
+
     layers = [partial(each.middleware, attempt) for each in integrated]
-    layers += [partial(each, job) for each in handler.middleware]
-    return await run_inside(layers, call, handler.is_async)
+    return cast("Outcome | None", await run_inside(layers, run_attempt, handler.is_async))
 
 
 async def _run_late_integrations(
     handler: LoadedHandler,
     execution: Execution,
     integrated: tuple[ModuleType, ...],
-    error: BaseException | None,
+    ending: BaseException | Outcome | None,
 ) -> None:
     """Shows the attempt's end to the libraries that the handler itself has set up."""
 
     async def end_again() -> None:
-        if error is not None:
-            raise error
+        if isinstance(ending, BaseException):
+            raise ending
+        attempt.completed = _is_completed(ending)
 
     if late := [each for each in integrations.active() if each not in integrated]:
         late_ns = monotonic_ns() - execution.started_ns

@@ -116,3 +116,21 @@ def test_a_job_does_not_inherit_a_transaction_or_a_broken_connection(name, app, 
     assert client.wait(client.enqueue("django_pid"), 30).result == pid
     assert sql("select pg_terminate_backend(%s, 10000)", pid) == [(True,)]
     assert client.wait(client.enqueue("django_pid"), 30).result not in (None, pid)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["leave_row", "leave_row_async"])
+def test_a_job_that_did_not_complete_passes_no_transaction_on(name, app, client, sql, dsn):
+    sql("create table rows (id integer primary key)")
+    app.run(
+        defaults=f"env = {{ APP_DSN = {json.dumps(dsn)} }}",
+        toml=handlers("lazy", name) + "[queues.default]\nconcurrency = 1",
+    )
+    # The first job imports SQLAlchemy. After each ending, another job commits a row of its own.
+    endings = ["fail", "fail", "wait", "dict", "unstorable", "raise", "sleep"]
+    for number, how in enumerate(endings, 1):
+        client.enqueue(name, {"id": -number, "how": how}, max_attempts=1)
+        assert (
+            client.wait(client.enqueue(name, {"id": number, "how": None}), 30).state == "completed"
+        )
+    assert sql("select id from rows order by id") == [(n + 1,) for n in range(len(endings))]
