@@ -35,6 +35,7 @@ chaos: postgresql
 test-versions: postgresql build/django/installed $(addsuffix /installed,$(addprefix $(VERSIONS)/,\
 		postgresql-14 postgresql-18 python-3.9 venv))
 	@.ci/install-missing $(SUITE_NEEDS) $(HEAVY_NEEDS)
+	$(VERSIONS)/python-3.9/bin/pip install --quiet pydantic uvloop  # the tests' handlers import them
 	QUEUED_POSTGRES_BIN=$(VERSIONS)/postgresql-14/bin $(BIN)/pytest $(CORE) $(ARGS)
 	QUEUED_POSTGRES_BIN=$(VERSIONS)/postgresql-18/bin $(BIN)/pytest $(CORE) $(ARGS)
 	WORKER_PYTHON=$(VERSIONS)/python-3.9/bin/python $(BIN)/pytest -n 3 tests/daemon \
