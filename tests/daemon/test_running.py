@@ -39,7 +39,9 @@ def test_jobs_start_by_priority_and_then_by_arrival(app, client):
         (-priority, client.enqueue(names[n % 7 % 3], priority=priority))
         for n, priority in enumerate(priorities * 40)
     ]
-    app.configure(*names, toml=ONE_SLOT)
+    # A single attempt turns prefetching off. On a busy host, a prefetched job can miss its
+    # deadline and go back to the queue, where a later one may pass it.
+    app.configure(*names, toml=ONE_SLOT, defaults="max_attempts = 1")
     assert app.start("--once").wait() == 0
     assert [entry["id"] for entry in app.trace("start")] == [job_id for _, job_id in sorted(jobs)]
 

@@ -302,6 +302,17 @@ def test_only_a_few_isolated_jobs_get_slots_and_others_pass_them():
     play(slots, [(0, claimed("healthy", first_id=21), ["AcquireWorker 21", "CheckStatus"])])
 
 
+def test_one_slot_starts_prefetched_jobs_of_both_kinds_in_the_order_of_their_claims():
+    slots = new_slots(concurrency=1)
+    queue, started = slots.queues["q"], []
+    queue.add(claimed("sync", "healthy", "healthy", "sync", "healthy", prefetched=True), 0)
+    queue.add(claimed("healthy", "sync", "healthy", first_id=6, prefetched=True), 0)
+    while batch := queue.fill_a_slot(0):
+        started += batch.jobs.ids
+        queue.free_slot(batch)
+    assert started == list(range(1, 9))
+
+
 def test_only_a_few_workers_drain_at_once():
     slots = play(new_slots(100), [(0, claimed(*["thread", "healthy"] * 20))])
     for number in range(1, 41):
