@@ -31,6 +31,11 @@ def failure(box, name, payload=None):
     return box.event("job.failed", job_id=job["id"])["error"]
 
 
+def logged_errors(box):
+    events = box.events("-t", "queued")  # sendmail writes to the unit's journal too
+    return {each.get("job_id"): each["error"] for each in events if "error" in each}
+
+
 @pytest.fixture
 def home(box):
     box.deploy("/home/ana/app")
@@ -106,12 +111,12 @@ def test_postfixs_sendmail_fails_at_once_and_works_with_the_drop_in(box):
     box.ok("systemctl start postfix@- queued")
     try:
         jobs = [box.enqueue("mail", "blocked"), box.enqueue("shell")]
+        box.until(lambda: logged_errors(box).keys() >= set(jobs), "both jobs' errors")
+        errors = logged_errors(box)
         for job in jobs:
-            box.until(lambda job=job: "postdrop" in box.ok(f"queued show {job}"), "the hint")
+            assert "`SupplementaryGroups=postdrop`" in errors[job]
+            assert "postdrop" in box.ok(f"queued show {job}")
             box.sql(f"select queued.cancel({job})")
-        events = box.events("-t", "queued")  # sendmail writes to the unit's journal too
-        errors = {each["job_id"]: each["error"] for each in events if "error" in each}
-        assert all("`SupplementaryGroups=postdrop`" in errors[job] for job in jobs)
 
         follow(box, errors[jobs[0]])
         assert box.perform("mail", "from Python")["state"] == "completed"
