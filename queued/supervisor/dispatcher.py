@@ -95,8 +95,5 @@ class Dispatcher:
             case commands.LogLingering():
                 fields = job_log.fields(command.job.record)
                 log.warning("job.lingering", **fields, error=command.reason.error)
-            case commands.LogStuckWorker():
-                pid = self._pool.pid_of(command.worker)
-                log.error("worker.stuck", pid=pid, handler=command.handler)
             case _:
                 self._pool.carry_out(command)

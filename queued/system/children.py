@@ -87,6 +87,11 @@ class Children:
     def is_worker(self, pid: int) -> bool:
         return pid in self._workers
 
+    def signal_tree(self, pid: int, signum: int) -> None:
+        """Signals a worker and its descendants. Once it is reaped, its pid may be another's."""
+        if pid in self._workers:
+            processes.send(processes.tree([pid]), signum)
+
     def _reap(self) -> None:
         with suppress(ChildProcessError):
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from queued.config.load import load
 from queued.supervisor import commands, events
 from queued.supervisor.workers.pool import WorkerPool
+from queued.system import processes
 from queued.system.children import Children
 from queued.system.inbox import Inbox
 
@@ -27,9 +28,10 @@ async def main():
     config, children, inbox = load(Path("queued.toml")), Children(), Inbox()
     pool = WorkerPool(children, inbox, Path.cwd(), None)
     preparing = asyncio.create_task(pool.prepare(config, config.handlers))
-    pool.observe(loaded := await next_event(inbox, events.WorkerLoaded))
+    pool.observe(await next_event(inbox, events.WorkerLoaded))
     pool.activate(routes := await preparing)
-    os.kill(pool.pid_of(loaded.worker), signal.SIGKILL)
+    [worker_pid] = processes.children(os.getpid())
+    os.kill(worker_pid, signal.SIGKILL)
     await next_event(inbox, events.WorkerExited)
     pool.carry_out(commands.AcquireWorker(1, routes["echo"].group, {"echo"}, 1, False, None))
     print(*(type(event).__name__ for event in inbox.drain()))

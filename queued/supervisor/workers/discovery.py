@@ -7,8 +7,6 @@ import json
 import os
 import signal
 import subprocess
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -37,14 +35,15 @@ def with_tasks(config: Config, database: Database | None = None) -> Config:
     """
     if config.pending_tasks is None:
         return config
-    with _search(config, database, Path("none")) as search:
+    with open(memory_file(), "r+b") as report, open(memory_file(), "r+b") as output:
+        command, options = _process(config, database, Path("none"), report, output)
         try:
-            status = subprocess.run(
-                search.command, stdin=subprocess.DEVNULL, timeout=LOAD_TIMEOUT_S, **search.options
-            ).returncode
+            status = subprocess.call(
+                command, stdin=subprocess.DEVNULL, timeout=LOAD_TIMEOUT_S, **options
+            )
         except subprocess.TimeoutExpired:
             status = None
-        return search.conclude(status)
+        return _add_tasks(config, report, output, status)
 
 
 async def with_tasks_in_daemon(
@@ -53,69 +52,49 @@ async def with_tasks_in_daemon(
     """`with_tasks` for the daemon, where `children` reaps every process."""
     if config.pending_tasks is None:
         return config
-    with _search(config, database, daemon_folder) as search:
+    with open(memory_file(), "r+b") as report, open(memory_file(), "r+b") as output:
+        command, options = _process(config, database, daemon_folder, report, output)
         exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        pid = children.start_worker(search.command, exited.set_result, **search.options)
+        pid = children.start_worker(command, exited.set_result, **options)
         try:
             await asyncio.wait([exited], timeout=LOAD_TIMEOUT_S)
         finally:
-            if children.is_worker(pid):
-                processes.send(processes.tree([pid]), signal.SIGKILL)
-        return search.conclude(exited.result() if exited.done() else None)
+            children.signal_tree(pid, signal.SIGKILL)
+        return _add_tasks(config, report, output, exited.result() if exited.done() else None)
 
 
-class _Search:
-    """How to start the process, and how to read what it leaves in its two files."""
-
-    def __init__(
-        self, config: Config, variables: dict[str, str], report: IO[bytes], output: IO[bytes]
-    ) -> None:
-        self._config = config
-        self._report = report
-        self._output = output
-        environment = Environment.of(config.defaults)
-        search = TaskSearch(
-            list(config.daemon.tasks),
-            environment.setup,
-            str(environment.directory),
-            environment.import_path(config),
-        )
-        arguments = ["queued.tasks.discovery", json.dumps(search), str(report.fileno())]
-        self.command = [str(config.daemon.python), "-u", BOOT, *arguments]
-        self.options: dict[str, Any] = {
-            "env": variables,
-            "pass_fds": [report.fileno()],
-            "stdout": output,
-            "stderr": output,
-        }
-
-    def conclude(self, status: int | None) -> Config:
-        config = self._config
-        assert config.pending_tasks
-        self._report.seek(0)
-        try:
-            tasks, problems = msgspec.json.decode(self._report.read(), type=TaskReport)
-        except msgspec.MsgspecError:
-            tasks, problems = [], [self._explain_exit(status)]
-        if problems:
-            origin = f"{config.file}: daemon.tasks" if config.file else "--tasks"
-            lines = (visible(f"{origin}: {each}.") for each in problems)
-            raise ConfigError("\n".join(lines))
-        handlers = config.handlers | config.pending_tasks(tasks)
-        return replace(config, handlers=handlers, pending_tasks=None)
-
-    def _explain_exit(self, status: int | None) -> str:
-        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _OUTPUT_SHOWN_BYTES))
-        last_lines = self._output.read().decode(errors="replace").strip()
-        cause = f"had not finished after {LOAD_TIMEOUT_S} s"
-        if status is not None:
-            cause = processes.describe_exit(status)
-        return f"the process that imports them {cause}" + (f": {last_lines}" if last_lines else "")
+def _process(
+    config: Config, database: Database | None, folder: Path, report: IO[bytes], output: IO[bytes]
+) -> tuple[list[str], dict[str, Any]]:
+    """The command and the Popen options of the process that imports the tasks."""
+    environment = Environment.of(config.defaults)
+    directory, import_path = str(environment.directory), environment.import_path(config)
+    search = TaskSearch(list(config.daemon.tasks), environment.setup, directory, import_path)
+    arguments = ["queued.tasks.discovery", json.dumps(search), str(report.fileno())]
+    variables = environment.process_variables(config, database, folder)
+    options = {"env": variables, "pass_fds": [report.fileno()], "stdout": output, "stderr": output}
+    return [str(config.daemon.python), "-u", BOOT, *arguments], options
 
 
-@contextmanager
-def _search(config: Config, database: Database | None, daemon_folder: Path) -> Iterator[_Search]:
-    variables = Environment.of(config.defaults).process_variables(config, database, daemon_folder)
-    with ExitStack() as files:
-        report, output = (files.enter_context(open(memory_file(), "r+b")) for _ in range(2))
-        yield _Search(config, variables, report, output)
+def _add_tasks(config: Config, report: IO[bytes], output: IO[bytes], status: int | None) -> Config:
+    """`status` is the process's exit status, or None if it ran out of time."""
+    assert config.pending_tasks
+    report.seek(0)
+    try:
+        tasks, problems = msgspec.json.decode(report.read(), type=TaskReport)
+    except msgspec.MsgspecError:
+        tasks, problems = [], [_explain_exit(output, status)]
+    if problems:
+        origin = f"{config.file}: daemon.tasks" if config.file else "--tasks"
+        raise ConfigError("\n".join(visible(f"{origin}: {each}.") for each in problems))
+    handlers = config.handlers | config.pending_tasks(tasks)
+    return replace(config, handlers=handlers, pending_tasks=None)
+
+
+def _explain_exit(output: IO[bytes], status: int | None) -> str:
+    output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_SHOWN_BYTES))
+    last_lines = output.read().decode(errors="replace").strip()
+    cause = f"had not finished after {LOAD_TIMEOUT_S} s"
+    if status is not None:
+        cause = processes.describe_exit(status)
+    return f"the process that imports them {cause}" + (f": {last_lines}" if last_lines else "")

@@ -12,9 +12,6 @@ from queued.config.settings import Config, Handler
 from queued.protocol import DAEMON_MARKER
 from queued.protocol.messages import HandlerSpec, Load
 from queued.store.driver.dsn import without_secrets
-from queued.supervisor.workers.launchers import InterpreterLauncher, TemplateLauncher
-from queued.supervisor.workers.process import Launcher
-from queued.system.children import Children
 
 
 class Environment(NamedTuple):
@@ -70,16 +67,3 @@ class Environment(NamedTuple):
             daemon_folder=str(daemon_folder),
             is_check=is_check,
         )
-
-    def launcher(
-        self,
-        children: Children,
-        config: Config,
-        handlers: list[Handler],
-        database: Database | None,
-        daemon_folder: Path,
-    ) -> Launcher:
-        load = self.load_order(config, handlers, daemon_folder, is_check=database is None)
-        variables = self.process_variables(config, database, daemon_folder)
-        interpreter = InterpreterLauncher(children, config.daemon.python, variables, load)
-        return TemplateLauncher(interpreter) if self.preload else interpreter

@@ -62,9 +62,7 @@ class WorkerGroup:
         self._children = children
         self._inbox = inbox
         self.workers: dict[int, Worker] = {}
-        # These two are ordered sets. The last in each was used most recently.
-        self._idle_sync: dict[Worker, None] = {}
-        self._idle_async: dict[Worker, None] = {}
+        self.idle: dict[Worker, None] = {}  # an ordered set, with the most recently used last
         self._assigned: dict[int, Worker] = {}  # by batch
         self._shared: dict[str, Worker] = {}
         self._loading: set[Worker] = set()
@@ -82,12 +80,9 @@ class WorkerGroup:
     def active(self) -> bool:
         return self.state in (GroupState.ACTIVE, GroupState.BEING_REPLACED)
 
-    def idle(self) -> list[Worker]:
-        return [*self._idle_sync, *self._idle_async]
-
     async def load(self, count: int = 1) -> None:
         """Starts workers until it has so many, or until one cannot load a handler."""
-        missing = count - len(self.idle())
+        missing = count - len(self.idle)
         while not self.broken.problems and (missing > 0 or self._loading):
             if self.state is GroupState.RETIRED:
                 raise QueuedError("The daemon is stopping.")
@@ -101,7 +96,7 @@ class WorkerGroup:
     def unavailable(self) -> set[str]:
         """The broken handlers that no free worker has the old code of."""
         names = self.broken.backing_off()
-        for worker in (*self.idle(), *self._shared.values()) if names else ():
+        for worker in (*self.idle, *self._shared.values()) if names else ():
             names -= worker.handlers
         return names
 
@@ -130,10 +125,11 @@ class WorkerGroup:
         self._start_workers()
 
     def _worker_for(self, request: AcquireWorker) -> Worker | None:
-        candidates: Iterable[Worker] = reversed(self._idle_sync)
-        if request.is_async:  # It never gives a sync worker back, so it tries those last.
+        candidates: Iterable[Worker] = (w for w in reversed(self.idle) if not w.is_async)
+        if request.is_async:  # A worker stays async for good, so sync workers are tried last.
             shared = self._shared.get(request.sharing_key or "")
-            candidates = chain([shared] if shared else [], reversed(self._idle_async), candidates)
+            idle_async = (w for w in reversed(self.idle) if w.is_async)
+            candidates = chain([shared] if shared else [], idle_async, candidates)
         for worker in candidates:
             has_room = worker.usage.jobs + request.job_count <= self._max_jobs
             if has_room and request.handlers <= worker.handlers and not worker.process.has_exited:
@@ -174,7 +170,7 @@ class WorkerGroup:
     def _make_idle(self, worker: Worker) -> None:
         self._withdraw(worker)
         worker.used_at = time.monotonic()
-        (self._idle_async if worker.is_async else self._idle_sync)[worker] = None
+        self.idle[worker] = None
 
     def retire(self, worker: Worker) -> None:
         worker.retiring = True
@@ -183,7 +179,7 @@ class WorkerGroup:
             worker.process.dismiss()
 
     def _withdraw(self, worker: Worker) -> None:
-        (self._idle_async if worker.is_async else self._idle_sync).pop(worker, None)
+        self.idle.pop(worker, None)
         if worker.sharing_key and self._shared.get(worker.sharing_key) is worker:
             del self._shared[worker.sharing_key]
 

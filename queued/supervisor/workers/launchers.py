@@ -105,8 +105,8 @@ class _Template:
             self._loop.call_later(EXIT_GRACE_S, self._kill)
 
     def _kill(self) -> None:
-        if self.is_open and self._children.is_worker(self._pid):
-            processes.send(processes.tree([self._pid]), signal.SIGKILL)
+        if self.is_open:
+            self._children.signal_tree(self._pid, signal.SIGKILL)
 
     def _read_answers(self) -> None:
         while self.is_open:

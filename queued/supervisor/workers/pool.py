@@ -22,6 +22,7 @@ from queued.supervisor.commands import AcquireWorker
 from queued.supervisor.events import Event
 from queued.supervisor.workers.environment import Environment
 from queued.supervisor.workers.group import GroupState, Worker, WorkerGroup
+from queued.supervisor.workers.launchers import InterpreterLauncher, TemplateLauncher
 from queued.system.children import Children
 from queued.system.inbox import Inbox
 
@@ -83,9 +84,10 @@ class WorkerPool:
     def _make_group(
         self, config: Config, environment: Environment, handlers: list[Handler]
     ) -> WorkerGroup:
-        launcher = environment.launcher(
-            self._children, config, handlers, self._database, self._folder
-        )
+        load = environment.load_order(config, handlers, self._folder, is_check=not self._database)
+        variables = environment.process_variables(config, self._database, self._folder)
+        interpreter = InterpreterLauncher(self._children, config.daemon.python, variables, load)
+        launcher = TemplateLauncher(interpreter) if environment.preload else interpreter
         max_jobs = config.daemon.max_jobs_per_worker
         return WorkerGroup(environment, launcher, max_jobs, self._children, self._inbox)
 
@@ -137,9 +139,6 @@ class WorkerPool:
             (g, g.workers[worker_id]) for g in self._groups.values() if worker_id in g.workers
         )
 
-    def pid_of(self, worker_id: int) -> int:
-        return self._find(worker_id)[1].process.pid
-
     def carry_out(self, command: commands.Command) -> None:
         if isinstance(command, AcquireWorker):
             self._requests[command.batch] = command
@@ -161,6 +160,8 @@ class WorkerPool:
                 group.retire(worker)
                 worker.process.halt(worker.batches)
                 worker.process.signal_tree(command.signum)
+            case commands.LogStuckWorker():
+                log.error("worker.stuck", pid=worker.process.pid, handler=command.handler)
 
     def _release(self, batch: int, resident_bytes: int | None) -> None:
         if (request := self._requests.pop(batch, None)) and request.group in self._groups:
@@ -204,7 +205,7 @@ class WorkerPool:
 
 
 def _dismiss_idle(groups: list[WorkerGroup], idle_s: float) -> None:
-    idle = [(group, worker) for group in groups for worker in group.idle()]
+    idle = [(group, worker) for group in groups for worker in group.idle]
     warm: set[tuple[WorkerGroup, bool]] = set()
     for group, worker in sorted(idle, key=lambda entry: -entry[1].used_at):
         if len(warm) < _WARM_WORKERS and (group, worker.is_async) not in warm:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import typing
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 
 import msgspec
 
@@ -40,7 +42,6 @@ class ReportReader:
         self._output = output
         self._free_regions = list(reversed(range(REGIONS)))
         self._unread = bytearray()
-        self._flood: list[JobOutput] = []
         self.has_loaded = False
         self._has_started_a_batch = False
         self.batches: dict[int, _SentBatch] = {}
@@ -61,32 +62,19 @@ class ReportReader:
     def feed(self, data: bytes) -> None:
         """The events that come before a malformed line are kept."""
         self._unread += data
-        if b"\n" in data:
-            *lines, self._unread = self._unread.split(b"\n")
-            for line in lines:
-                try:
-                    name, fields = _decode_line(line)
-                    report = _DECODERS[name](fields)
-                except (msgspec.MsgspecError, KeyError, UnicodeError, RecursionError):
-                    self._end_flood()
-                    raise MalformedReport from None
-                if not self._joins_flood(report):
+        if b"\n" not in data:
+            return
+        *lines, self._unread = self._unread.split(b"\n")
+        reports = _decode_until_malformed(lines)
+        for source, run in groupby(reports, _source_if_only_stored):
+            if source:  # One event for all of these lines costs far less than one for each.
+                outputs = typing.cast(list[JobOutput], list(run))
+                self._take(outputs[0]._replace(line="\n".join([each.line for each in outputs])))
+            else:
+                for report in run:
                     self._take(report)
-            self._end_flood()
-
-    def _joins_flood(self, report: messages.Report) -> bool:
-        """Output that is not for the log is gathered into one event, which costs far less."""
-        joins = type(report) is JobOutput and report.destination == "store" and not report.details
-        if self._flood and not (joins and report[:3] == self._flood[0][:3]):
-            self._end_flood()
-        if joins:
-            self._flood.append(typing.cast(JobOutput, report))
-        return joins
-
-    def _end_flood(self) -> None:
-        if flood := self._flood:
-            self._flood = []
-            self._take(flood[0]._replace(line="\n".join([report.line for report in flood])))
+        if len(reports) < len(lines):
+            raise MalformedReport
 
     def _take(self, report: messages.Report) -> None:
         if isinstance(report, messages.Loaded):
@@ -165,3 +153,18 @@ class ReportReader:
         """The handlers of the worker's batches, if it has never started one."""
         batches = () if self._has_started_a_batch else self.batches.values()
         return {name for sent in batches for name in sent.names}
+
+
+def _decode_until_malformed(lines: list[bytearray]) -> list[messages.Report]:
+    reports = []
+    with suppress(msgspec.MsgspecError, KeyError, UnicodeError, RecursionError):
+        for name, fields in map(_decode_line, lines):
+            reports.append(_DECODERS[name](fields))
+    return reports
+
+
+def _source_if_only_stored(report: messages.Report) -> tuple[int | None, int, str] | None:
+    """The job and the stream of a plain line of output that is not for the log."""
+    if type(report) is JobOutput and report.destination == "store" and not report.details:
+        return report.batch, report.position, report.stream
+    return None
