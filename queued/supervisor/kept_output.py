@@ -15,7 +15,6 @@ class Chunk:
     start: int
     size: int
     data: bytes  # It is empty once the chunk is stored.
-    is_open: bool = True  # It may still grow, since no write has taken it.
 
 
 class KeptOutput:
@@ -26,20 +25,19 @@ class KeptOutput:
         self._head_bytes = 0
         self._tail: deque[Chunk] = deque()
         self._unstored: dict[int, Chunk] = {}  # by start
-        self._last: Chunk | None = None
+        self._growing: Chunk | None = None  # the last chunk, until a write takes it
         self.unstored_bytes = 0
         self.gap: tuple[int, int] | None = None  # the range of bytes that has been given up
 
     def add(self, data: bytes) -> None:
         for piece in _split(data, self._chunk_bytes):
-            size, last = len(piece), self._last
+            size, last = len(piece), self._growing
             is_head = self._head_bytes == self._written_bytes <= self._limit_bytes // 2 - size
-            fits = last and last.is_open and last.size + size <= self._chunk_bytes
-            if last and fits and (is_head or self._tail):
+            if last and last.size + size <= self._chunk_bytes and (is_head or self._tail):
                 last.data += piece
                 last.size += size
             else:
-                last = self._last = Chunk(self._written_bytes, size, piece)
+                last = self._growing = Chunk(self._written_bytes, size, piece)
                 self._unstored[last.start] = last
                 if not is_head:
                     self._tail.append(last)
@@ -56,18 +54,19 @@ class KeptOutput:
     def skip(self, size: int) -> None:
         """Counts bytes for which there is no room, so that readers see the gap."""
         self._written_bytes += size
-        self._last = None
+        self._growing = None
 
     def take(self) -> list[Chunk]:
         """The chunks to store. They stay here until they are released."""
-        if self._last:
-            self._last.is_open = False
+        self._growing = None
         return list(self._unstored.values())
 
-    def release(self, chunk: Chunk) -> None:
-        if self._unstored.pop(chunk.start, None):
-            self.unstored_bytes -= chunk.size
-            chunk.data = b""
+    def release(self, chunk: Chunk) -> int:
+        """Forgets the chunk's data, and returns how many bytes that frees."""
+        freed_bytes, chunk.data = len(chunk.data), b""
+        self._unstored.pop(chunk.start, None)
+        self.unstored_bytes -= freed_bytes
+        return freed_bytes
 
 
 def _split(data: bytes, max_bytes: int) -> Iterator[bytes]:

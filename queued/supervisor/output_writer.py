@@ -35,9 +35,8 @@ class OutputWriter:
     def __init__(self, connection: SupervisorConnection) -> None:
         self._connection = connection
         self._wakeup = Wakeup()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._attempts: dict[_Key, _Attempt] = {}
-        self._unstored: dict[_Key, _Attempt] = {}
         self._unstored_bytes = 0
         self._dropped_bytes = 0
         self._locked_until = 0.0
@@ -55,17 +54,19 @@ class OutputWriter:
         if self._unstored_bytes > _MAX_UNSTORED_BYTES:
             self._dropped_bytes += len(data)
             return kept.skip(len(data))
-        self._unstored_bytes -= kept.unstored_bytes
+        before = kept.unstored_bytes
         kept.add(data)
-        self._unstored_bytes += kept.unstored_bytes
-        self._unstored[key] = attempt
+        self._unstored_bytes += kept.unstored_bytes - before
 
     @property
     def is_behind(self) -> bool:
         return self._unstored_bytes > _MAX_UNSTORED_BYTES // 4
 
     def unstored_among(self, attempts: Iterable[_Key]) -> list[_Key]:
-        return [key for key in attempts if key in self._unstored] if self._unstored else []
+        return list(filter(self._unstored_bytes_of, attempts)) if self._unstored_bytes else []
+
+    def _unstored_bytes_of(self, key: _Key) -> int:
+        return self._attempts[key].kept.unstored_bytes if key in self._attempts else 0
 
     async def run(self, running_batches: Container[int | None]) -> None:
         while True:
@@ -74,13 +75,13 @@ class OutputWriter:
             await asyncio.sleep(_INTERVAL_S)
             try:
                 await self._connection.available()
-                await self.store(list(self._unstored))
+                await self.store(self.unstored_among(self._attempts))
             except QueuedError as error:
                 await self._connection.back_off(error, "storing output")
             self._attempts = {
                 key: attempt
                 for key, attempt in self._attempts.items()
-                if key in self._unstored or attempt.batch in running_batches
+                if attempt.kept.unstored_bytes or attempt.batch in running_batches
             }
             if self._dropped_bytes:
                 log.warning("output.dropped", bytes=self._dropped_bytes)
@@ -90,12 +91,12 @@ class OutputWriter:
         """It raises only if the database is away, so that no other fault holds up an outcome."""
         left = keys[::-1]
         while left and time.monotonic() >= self._locked_until:
-            async with self._turn:
+            async with self._lock:
                 attempts, size = {}, 0
                 while left and size < _MAX_BYTES_PER_WRITE:
-                    if attempt := self._unstored.get(key := left.pop()):
-                        attempts[key] = attempt
-                        size += attempt.kept.unstored_bytes
+                    if unstored_bytes := self._unstored_bytes_of(key := left.pop()):
+                        attempts[key] = self._attempts[key]
+                        size += unstored_bytes
                 if attempts:
                     await self._write(attempts)
 
@@ -117,13 +118,8 @@ class OutputWriter:
         except QueuedError as error:
             size = sum(chunk.size for each in taken.values() for chunk in each)
             log.warning("output.dropped", bytes=size, error=str(error))
-        for key, (_, _, kept) in attempts.items():
-            self._unstored_bytes -= kept.unstored_bytes
-            for chunk in taken[key]:
-                kept.release(chunk)
-            self._unstored_bytes += kept.unstored_bytes
-            if not kept.unstored_bytes:
-                del self._unstored[key]
+        for key, attempt in attempts.items():
+            self._unstored_bytes -= sum(map(attempt.kept.release, taken[key]))
 
 
 def _as_text(written: JobOutput) -> str:
