@@ -29,13 +29,15 @@ class Task(ABC):
         """Sets `due_at`, and returns whether jobs may have become ready."""
 
     def expect(self, in_s: float | None, now: float) -> None:
+        """The database says that there will be work after so long, or None for never."""
         self.due_at = inf if in_s is None else max(now + in_s, self._not_before)
 
-    def _did(self, something: bool, *, more: bool, now: float) -> bool:
-        # Work that is there but could not be had is locked by another, so do not spin on it.
-        self._not_before = 0 if something else now + 0.05
+    def _after_batch(self, progressed: bool, *, more: bool, now: float) -> bool:
+        """Sets `due_at`, and returns `progressed`."""
+        # If due work could not be done, another transaction has locked it, so wait a moment.
+        self._not_before = 0 if progressed else now + 0.05
         self.due_at = 0 if more else inf
-        return something
+        return progressed
 
 
 class Promote(Task):
@@ -46,7 +48,7 @@ class Promote(Task):
 
     async def run(self, connection: SupervisorConnection, now: float) -> bool:
         promoted = await connection.perform(maintenance.promote(self.BATCH_SIZE))
-        return self._did(promoted > 0, more=promoted == self.BATCH_SIZE, now=now)
+        return self._after_batch(promoted > 0, more=promoted == self.BATCH_SIZE, now=now)
 
 
 class CancelExpired(Task):
@@ -59,7 +61,9 @@ class CancelExpired(Task):
         counts = await connection.perform(maintenance.cancel_expired(self.BATCH_SIZE))
         for handler, count in counts.items():
             log.info("jobs.expired", handler=handler, count=count)
-        return self._did(bool(counts), more=sum(counts.values()) == self.BATCH_SIZE, now=now)
+        return self._after_batch(
+            bool(counts), more=sum(counts.values()) == self.BATCH_SIZE, now=now
+        )
 
 
 class Unblock(Task):
@@ -71,7 +75,9 @@ class Unblock(Task):
     async def run(self, connection: SupervisorConnection, now: float) -> bool:
         done, cancelled = await connection.perform(maintenance.unblock(self.BATCH_SIZE))
         job_log.cancelled_by_parents(cancelled)
-        return self._did(bool(done), more=done == self.BATCH_SIZE or bool(cancelled), now=now)
+        return self._after_batch(
+            bool(done), more=done == self.BATCH_SIZE or bool(cancelled), now=now
+        )
 
 
 class DeleteExpired(Task):
