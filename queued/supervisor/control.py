@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -20,7 +19,7 @@ from queued.protocol import control
 from queued.protocol.steps import Step
 from queued.supervisor.cluster.state_dir import StateDir
 from queued.supervisor.step_writer import StepWriter
-from queued.system.inbox import next_multiple
+from queued.system.inbox import sleep_until_multiple
 
 _MAX_REQUEST_BYTES = 256 * 1024 * 1024
 _CHECK_INTERVAL_S = 2
@@ -46,36 +45,39 @@ class ControlServer:
         self._server: asyncio.Server | None = None
 
     async def listen(self) -> None:
-        self.close()
+        self._close()
         with control.address(self._state_dir.folder / control.SOCKET) as address:
             self._server = await asyncio.start_unix_server(
-                self._converse, address, limit=_MAX_REQUEST_BYTES, backlog=4096
+                self._serve_client, address, limit=_MAX_REQUEST_BYTES, backlog=4096
             )
 
-    def close(self) -> None:
+    def _close(self) -> None:
         if self._server:
             self._server.close()
 
     async def keep_listening(self) -> None:
         """Makes the daemon's folder and socket again if they are deleted."""
-        with closing(self):
-            await self._keep_whole()
+        try:
+            while True:
+                await sleep_until_multiple(_CHECK_INTERVAL_S)
+                if not self._state_dir.is_intact():
+                    await self._recreate()
+        finally:
+            self._close()
 
-    async def _keep_whole(self) -> None:
-        state_dir = self._state_dir
-        while True:
-            now = time.monotonic()
-            await asyncio.sleep(next_multiple(now, _CHECK_INTERVAL_S) - now)
-            if not state_dir.is_whole():
-                try:
-                    state_dir.remake()
-                    await self.listen()
-                except OSError as error:
-                    log.error("state_dir.unusable", path=str(state_dir.path), error=str(error))
-                else:
-                    log.warning("state_dir.remade", path=str(state_dir.path))
+    async def _recreate(self) -> None:
+        path = str(self._state_dir.path)
+        try:
+            self._state_dir.recreate()
+            await self.listen()
+        except OSError as error:
+            log.error("state_dir.unusable", path=path, error=str(error))
+        else:
+            log.warning("state_dir.remade", path=path)
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _serve_client(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
         with closing(writer), suppress(OSError, ValueError, KeyError, asyncio.CancelledError):
             while line := await reader.readline():
                 request = json.loads(line)

@@ -41,7 +41,7 @@ from queued.supervisor.step_writer import StepWriter
 from queued.supervisor.workers.discovery import with_tasks_in_daemon
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system.children import Children
-from queued.system.inbox import Inbox, next_multiple
+from queued.system.inbox import Inbox, sleep_until_multiple
 from queued.system.systemd import Notifier
 
 _KILL_TIMEOUT_S = 15
@@ -61,7 +61,7 @@ class Daemon:
         self._config = config
         self._database = database
         self._options = options
-        self._served(config)
+        self._served(config)  # It raises for an unknown --queue, before anything is created.
         self._stop_requested = asyncio.Event()
         self._notifier = Notifier()
         self._children = Children()
@@ -70,23 +70,25 @@ class Daemon:
         self._pool = pool = WorkerPool(self._children, inbox, state_dir.folder, database)
         tell_warden = self._children.extend_lease
         self._lease = lease = Lease(database, self._presence(), tell_warden, inbox, claim_inbox)
-        self._for_passes, self._for_outcomes = lease.new_connection(), lease.new_connection()
-        self._writer = writer = OutcomeWriter(self._for_outcomes, claim_inbox)
+        self._pass_connection = lease.new_connection()
+        self._outcome_connection = lease.new_connection()
+        self._writer = writer = OutcomeWriter(self._outcome_connection, claim_inbox)
         self._dispatcher = dispatcher = Dispatcher(
             inbox, pool, writer, lease, state_dir, claim_inbox
         )
-        self._recovery = Recovery(self._for_passes, lease, state_dir, dispatcher.held)
+        self._recovery = Recovery(self._pass_connection, lease, state_dir, dispatcher.held)
         self._waiting = CountWaiting()
+        for_systemd = [self._waiting] if self._notifier.is_connected else []
         self._passes = ClaimPass(
             claim_inbox,
-            self._for_passes,
+            self._pass_connection,
             lease,
             state_dir,
             dispatcher,
             pool,
             writer,
             self._recovery,
-            extra_tasks=[WarnOfConflicts(), *([self._waiting] if self._notifier.is_heard else [])],
+            extra_tasks=[WarnOfConflicts(), *for_systemd],
         )
         self._group = asyncio.TaskGroup()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -131,7 +133,7 @@ class Daemon:
             async with self._group:
                 try:
                     self._spawn(self._dispatcher.run())
-                    self._spawn(self._keep_house())
+                    self._spawn(self._do_housekeeping())
                     serving = self._spawn(self._serve())
                     await self._stop_requested.wait()
                     await self._stop(serving)
@@ -175,8 +177,7 @@ class Daemon:
             return self._stop_requested.set()
         self._children.start_warden(f"{DAEMON_MARKER}={state_dir.instance}", state_dir.lock_fd)
         async with self._reloading:
-            config = await self._with_tasks(self._config)
-            self._apply(config, await self._pool.prepare(config, self._served(config)[1]))
+            self._apply(*await self._prepare(self._config))
             self._heartbeat = self._spawn(self._lease.run())
             await self._lease.tried.wait()
         if once and self._lease.problem:
@@ -190,7 +191,7 @@ class Daemon:
         self._spawn(server.keep_listening())
         self._spawn(self._writer.run())
         self._spawn(self._writer.output.run(self._dispatcher.slots.batches))
-        self._spawn(monitor_jobs(self._dispatcher, self._for_outcomes))
+        self._spawn(monitor_jobs(self._dispatcher, self._outcome_connection))
         self._notifier.status(self._status())
         self._notifier.ready()
         presence = self._presence()
@@ -201,9 +202,11 @@ class Daemon:
         await self._passes.run(once=once)
         self._stop_requested.set()
 
-    async def _with_tasks(self, config: Config) -> Config:
+    async def _prepare(self, config: Config) -> tuple[Config, dict[str, Route]]:
+        """Adds the tasks to the config, and loads the handlers that it serves in new workers."""
         folder = self._state_dir.folder
-        return await with_tasks_in_daemon(config, self._database, self._children, folder)
+        config = await with_tasks_in_daemon(config, self._database, self._children, folder)
+        return config, await self._pool.prepare(config, self._served(config)[1])
 
     def _apply(self, config: Config, routes: dict[str, Route]) -> None:
         self._config = config
@@ -212,10 +215,10 @@ class Daemon:
         self._dispatcher.log_output = config.log.handler_output
         self._pool.activate(routes)
         self._passes.configure(config, *self._served(config))
-        self._lease.describe(self._presence())
+        self._lease.publish(self._presence())
         logs.configure(config.log.level, for_people=self._options.for_people)
 
-    async def _keep_house(self) -> None:
+    async def _do_housekeeping(self) -> None:
         """Pings come from the event loop, so systemd restarts a daemon whose loop is stuck."""
         interval_s = min((self._notifier.watchdog_interval_seconds or 4) / 2, 2)
         while True:
@@ -223,11 +226,10 @@ class Daemon:
             if self._reloading.locked():  # Loading handlers has a time limit of its own.
                 self._notifier.extend_timeout(5 * interval_s)
             self._notifier.status(self._status())
-            self._lease.is_held()
+            self._lease.is_held()  # It notices if the lease has run out.
             self._pool.maintain()
-            self._lease.describe(self._presence())
-            now = time.monotonic()
-            await asyncio.sleep(next_multiple(now, interval_s) - now)
+            self._lease.publish(self._presence())
+            await sleep_until_multiple(interval_s)
 
     def _status(self) -> str:
         running = f"{len(self._dispatcher.slots.batches)} running"
@@ -247,10 +249,8 @@ class Daemon:
         async with self._reloading:
             try:
                 config = await asyncio.to_thread(load, self._config.path, self._config.flags)
-                config = await self._with_tasks(config)
                 needs_restart = self._needs_restart(config)
-                handlers = self._served(config)[1]
-                routes = await self._pool.prepare(config, handlers)
+                config, routes = await self._prepare(config)
                 if self._stop_requested.is_set():
                     raise QueuedError("The daemon is stopping.")
             except QueuedError as error:
@@ -259,8 +259,9 @@ class Daemon:
             old = self._config
             self._apply(config, routes)
             write = log.warning if needs_restart else log.info
-            write("daemon.reloaded", handlers=list(handlers), needs_restart=needs_restart)
-            unpaused = await warn_of_unpaused(old, config, self._for_passes)
+            handlers = list(self._served(config)[1])
+            write("daemon.reloaded", handlers=handlers, needs_restart=needs_restart)
+            unpaused = await warn_of_unpaused(old, config, self._pass_connection)
             return {"needs_restart": needs_restart, "handlers": len(routes), "unpaused": unpaused}
 
     def _needs_restart(self, config: Config) -> list[str]:
@@ -279,7 +280,7 @@ class Daemon:
         self._stop_requested.set()
 
     async def _stop(self, serving: asyncio.Task[None]) -> None:
-        slots, writer, connection = self._dispatcher.slots, self._writer, self._for_passes
+        slots, writer, connection = self._dispatcher.slots, self._writer, self._pass_connection
         if not self._heartbeat or not self._lease.tried.is_set():
             serving.cancel()
         grace_s = self._config.daemon.shutdown_grace.total_seconds()
@@ -291,7 +292,7 @@ class Daemon:
         self._notifier.extend_timeout(grace_s + _KILL_TIMEOUT_S + _LAST_WRITES_TIMEOUT_S + 5)
         log.info("daemon.stopping", running=len(slots.batches), grace_s=grace_s)
         if slots.batches:  # Otherwise its row is about to be deleted.
-            self._lease.describe(self._presence())
+            self._lease.publish(self._presence())
 
         await _until(lambda: not slots.batches or time.monotonic() >= self._grace_ends_at)
         self._dispatcher.dispatch(events.ShutdownGraceEnded())
@@ -315,7 +316,7 @@ class Daemon:
                 await self._recovery.resolve_doubt()
             if self._heartbeat:
                 self._heartbeat.cancel()
-            await self._for_passes.perform(leases.delete_dead(self._lease.daemon_id))
+            await self._pass_connection.perform(leases.delete_dead(self._lease.daemon_id))
 
 
 async def _until(is_done: Callable[[], bool], timeout_s: float = inf) -> None:

@@ -125,5 +125,5 @@ def ended(job: JobRecord | HeldJob, result: AttemptResult, state: State) -> None
 
 
 def _cause(result: AttemptResult) -> dict[str, object]:
-    cause = {"outcome": result.outcome, "message": result.message, "error": result.error}
-    return {**cause, "diagnostics": result.diagnostics} if result.diagnostics else {**cause}
+    extra = {"diagnostics": result.diagnostics} if result.diagnostics else {}
+    return {"outcome": result.outcome, "message": result.message, "error": result.error, **extra}

@@ -18,7 +18,7 @@ from queued.supervisor.slots.batch import Batch
 T = TypeVar("T")
 _Waiter = tuple[steps.NewStep, asyncio.Future[bool]]
 _MAX_STEPS_PER_WRITE = 64  # A result can have 1 MiB.
-_REJOIN_S = 0.001
+_NEXT_STEP_WAIT_S = 0.001
 
 
 class StepWriter:
@@ -42,13 +42,13 @@ class StepWriter:
     async def run(self) -> None:
         expected = 0
         while True:
-            group = await self._rejoining(expected) or [await self._waiting.get()]
+            group = await self._wait_for_next_steps(expected) or [await self._waiting.get()]
             while not self._waiting.empty() and len(group) < _MAX_STEPS_PER_WRITE:
                 group.append(self._waiting.get_nowait())
             await self._write(group)
             expected = min(len(group) + self._waiting.qsize(), _MAX_STEPS_PER_WRITE)
 
-    async def _rejoining(self, expected: int) -> list[_Waiter]:
+    async def _wait_for_next_steps(self, expected: int) -> list[_Waiter]:
         """Waits a moment for the next steps of the jobs that the last commit has released.
 
         Otherwise jobs with short steps split into two groups, which take turns to commit.
@@ -56,7 +56,7 @@ class StepWriter:
         group: list[_Waiter] = []
         if expected > 1:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_REJOIN_S):
+                async with asyncio.timeout(_NEXT_STEP_WAIT_S):
                     while len(group) < expected:
                         group.append(await self._waiting.get())
         return group

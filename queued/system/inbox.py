@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Iterator
 from math import inf
@@ -14,6 +15,11 @@ T = TypeVar("T")
 def next_multiple(now: float, interval_s: float) -> float:
     """Timers that use this with one interval fire together, so the daemon wakes less often."""
     return (now // interval_s + 1) * interval_s
+
+
+async def sleep_until_multiple(interval_s: float) -> None:
+    now = time.monotonic()
+    await asyncio.sleep(next_multiple(now, interval_s) - now)
 
 
 class Wakeup:

@@ -29,7 +29,7 @@ class Notifier:
             self.watchdog_interval_seconds = int(timeout_usec) / 2e6 or None
 
     @property
-    def is_heard(self) -> bool:
+    def is_connected(self) -> bool:
         return self._systemd is not None
 
     def ready(self) -> None:

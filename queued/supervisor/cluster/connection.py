@@ -26,12 +26,12 @@ _FAILURES_FORGOTTEN_AFTER_S = 1
 
 
 class DatabaseStatus:
-    """What the heartbeat has found. Only the Lease changes it; others may ask for another look."""
+    """What the heartbeat has found. Only the Lease changes it; others may wake `recheck`."""
 
     def __init__(self) -> None:
         self.up = asyncio.Event()
         self.schema_identity: int | None = None
-        self.look_again = Wakeup()
+        self.recheck = Wakeup()
         self.logins = LoginBackoff()
 
 
@@ -40,7 +40,7 @@ class SupervisorConnection:
         self._database = database
         self._status = status
         self.raw: AsyncConnection | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._failures = 0
         self._retried_at = 0.0
 
@@ -70,7 +70,7 @@ class SupervisorConnection:
 
     async def perform(self, operation: Operation[T]) -> T:
         """Each statement fails if the schema is not the one that the heartbeat has checked."""
-        async with self._turn:
+        async with self._lock:
             raw = await self.open()
 
             async def run(statement: Statement) -> Rows:
@@ -82,7 +82,7 @@ class SupervisorConnection:
             return await drive_async(operation, run)
 
     async def back_off(self, error: QueuedError, doing: str) -> None:
-        self._status.look_again.wake()
+        self._status.recheck.wake()
         is_repeated = time.monotonic() - self._retried_at < _FAILURES_FORGOTTEN_AFTER_S
         self._failures = self._failures + 1 if is_repeated else 1
         # One lost connection is simply made again. An outage is the heartbeat's to report.
@@ -91,12 +91,12 @@ class SupervisorConnection:
         await asyncio.sleep(min(0.02 * 2 ** min(self._failures, 8), _MAX_BACKOFF_S))
         self._retried_at = time.monotonic()
 
-    def cut(self) -> None:
+    def abort(self) -> None:
         """Makes a statement that is waiting for its answer fail now."""
         if self.raw and self.is_open:
             with suppress(OSError), socket.socket(fileno=os.dup(self.raw.fileno())) as copy:
                 copy.shutdown(socket.SHUT_RDWR)
-        if not self._turn.locked():
+        if not self._lock.locked():
             self.close()
 
     def close(self) -> None:

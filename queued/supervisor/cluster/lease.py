@@ -46,8 +46,8 @@ class Lease:
         self._inbox = inbox
         self._claim_inbox = claim_inbox
         self._status = DatabaseStatus()
-        self._own = SupervisorConnection(database, self._status)
-        self._others: list[SupervisorConnection] = []
+        self._connection = SupervisorConnection(database, self._status)
+        self._other_connections: list[SupervisorConnection] = []
         self._listening_on: object = None
         self._stored_presence: Presence | None = None
         self._has_seen_the_schema = False
@@ -60,16 +60,17 @@ class Lease:
         self.epoch = 0  # The database refuses a claim of an earlier epoch.
         self.in_doubt = False  # A claim may have been committed without our hearing of it.
         self.problem: QueuedError | None = None
-        self.tried = asyncio.Event()
+        self.tried = asyncio.Event()  # The first heartbeat has succeeded or failed.
 
     def new_connection(self) -> SupervisorConnection:
-        self._others.append(SupervisorConnection(self._database, self._status))
-        return self._others[-1]
+        self._other_connections.append(SupervisorConnection(self._database, self._status))
+        return self._other_connections[-1]
 
-    def describe(self, presence: Presence) -> None:
+    def publish(self, presence: Presence) -> None:
+        """If it has changed, a heartbeat stores it at once."""
         if presence != self._presence:
             self._presence = presence
-            self._status.look_again.wake()
+            self._status.recheck.wake()
 
     def begin_epoch(self) -> int:
         self.epoch += 1
@@ -118,16 +119,16 @@ class Lease:
 
     async def _perform(self, operation: Operation[T], timeout_s: float | None = None) -> T:
         timeout_s = timeout_s or min(max(self._stale_after_s / 5, 1), 10)
-        if not self._own.is_open:  # Connecting may have to pass over hosts that stay silent.
+        if not self._connection.is_open:  # Connecting may have to pass over hosts that stay silent.
             timeout_s += min(self._stale_after_s / 5, 1) * self._database.dsn.count(",")
-        task = asyncio.ensure_future(self._own.perform(operation))
+        task = asyncio.ensure_future(self._connection.perform(operation))
         try:
             if (await asyncio.wait([task], timeout=timeout_s))[0]:
                 return task.result()
             raise DatabaseUnavailable(f"PostgreSQL did not answer within {timeout_s:g} s.")
         finally:
             if not task.done():
-                self._own.cut()
+                self._connection.abort()
                 # It now fails by itself, unless it is connecting. If it were cancelled during a
                 # statement, psycopg would spend five seconds on telling the silent server.
                 await asyncio.wait([task], timeout=0.1)
@@ -137,11 +138,13 @@ class Lease:
     async def _beat(self) -> None:
         if self._status.schema_identity is None:
             await self._check_schema()
-        if not self._own.raw or self._listening_on is not self._own.raw:
+        if not self._connection.raw or self._listening_on is not self._connection.raw:
             await self._perform(leases.listen())
-            assert self._own.raw
-            self._own.raw.add_notify_handler(lambda n: self._on_notification(n.pid, n.payload))
-            self._listening_on = self._own.raw
+            assert self._connection.raw
+            self._connection.raw.add_notify_handler(
+                lambda n: self._on_notification(n.pid, n.payload)
+            )
+            self._listening_on = self._connection.raw
         try:
             while not await self._renew():
                 self._lose("other daemons gave its daemon up for dead")
@@ -186,7 +189,9 @@ class Lease:
         self._last_gap_s = time.monotonic() - self._clock[1]
         self._clock = (now, time.monotonic())
         self._set_deadline(deadline)
-        if resumed and self._own.is_up:  # After a freeze, others' silence proves nothing either.
+        if (
+            resumed and self._connection.is_up
+        ):  # What froze this daemon may have frozen the others too.
             self._reconnected_at = time.monotonic()
             self._on_restored()
         return True
@@ -207,10 +212,10 @@ class Lease:
         if self.problem:
             log.info("database.restored")
             self.problem = None
-            # A short outage silences nobody, and a run of them must not put off recovery for ever.
+            # Only a long outage delays recovery, or many short ones would delay it for ever.
             if self._last_gap_s > self._stale_after_s / 2:
                 self._reconnected_at = time.monotonic()
-        if not self._own.is_up:
+        if not self._connection.is_up:
             self._status.up.set()
             self._on_restored()
         self.tried.set()
@@ -222,13 +227,13 @@ class Lease:
 
     def _on_notification(self, sender_pid: int, handler: str) -> None:
         """We have already acted on what our own statements announce."""
-        if not any(connection.has_backend(sender_pid) for connection in self._others):
+        if not any(connection.has_backend(sender_pid) for connection in self._other_connections):
             self._claim_inbox.put(Notified(handler))
 
     async def _listen(self, seconds: float) -> None:
         """psycopg's own `notifies()` would wake ten times a second."""
-        assert self._own.raw
-        pgconn, loop = self._own.raw.pgconn, asyncio.get_running_loop()
+        assert self._connection.raw
+        pgconn, loop = self._connection.raw.pgconn, asyncio.get_running_loop()
         fd = pgconn.socket
 
         def read() -> None:
@@ -236,18 +241,18 @@ class Lease:
                 pgconn.consume_input()
             except psycopg.OperationalError:
                 loop.remove_reader(fd)
-                self._status.look_again.wake()
+                self._status.recheck.wake()
             while notification := pgconn.notifies():
                 self._on_notification(notification.be_pid, notification.extra.decode())
 
         loop.add_reader(fd, read)
         try:
-            await self._status.look_again.sleep(seconds)
+            await self._status.recheck.sleep(seconds)
         finally:
             loop.remove_reader(fd)
-        if not self._own.is_open:
+        if not self._connection.is_open:
             self._on_failure(DatabaseUnavailable("PostgreSQL closed the connection."))
 
     def close(self) -> None:
-        for connection in (self._own, *self._others):
-            connection.cut()
+        for connection in (self._connection, *self._other_connections):
+            connection.abort()

@@ -59,10 +59,10 @@ class StateDir:
             raise
         return fd
 
-    def is_whole(self) -> bool:
+    def is_intact(self) -> bool:
         return os.path.exists(self.folder / "lock") and os.path.exists(self.folder / SOCKET)
 
-    def remake(self) -> None:
+    def recreate(self) -> None:
         """The warden keeps the old lock, so whoever finds the new one free kills our jobs first."""
         self.remove(self.instance)
         fd = self._make_folder()

@@ -53,8 +53,8 @@ class Slots:
 
     def status_checks(self, now: float) -> list[StatusCheck]:
         """The caller sends these to the database, and waits for the answer before it asks again."""
-        singles = (batch for queue in self.queues.values() for batch in queue.waiting_singles())
-        checks = (batch.status_check(now) for batch in (*self.batches.values(), *singles))
+        waiting = (b for queue in self.queues.values() for b in queue.waiting_unprefetched())
+        checks = (batch.status_check(now) for batch in (*self.batches.values(), *waiting))
         return [check for check in checks if check]
 
     def _on_configured(self, event: events.Configured) -> Commands:
@@ -73,7 +73,7 @@ class Slots:
         queue = self.queues[event.claim.queue]
         queue.add(event, self._now)
         yield from self._fill_slots(queue)
-        if queue.waiting_singles():
+        if queue.waiting_unprefetched():
             yield commands.CheckStatus()
 
     def _fill_slots(self, queue: QueueSlots) -> Commands:

@@ -17,7 +17,7 @@ from queued.supervisor.slots.prefetch import PrefetchPolicy
 # Each needs a process, and one crash can isolate every job of a shared worker.
 MAX_ISOLATED_ASYNC_JOBS = 8
 _MAX_PREFETCHED_CHARACTERS = 16 * 1024 * 1024
-_SLOT_IS_MOVING_S = 0.2
+_SLOT_IS_QUICK_S = 0.2  # Nothing is prefetched for a slot whose job has taken longer than this.
 
 
 class Capacity(NamedTuple):
@@ -39,11 +39,11 @@ class QueueSlots:
         self._prefetched: deque[Batch] = deque()
         self._prefetched_jobs = 0
 
-    def waiting_singles(self) -> list[Batch]:
+    def waiting_unprefetched(self) -> list[Batch]:
         return [*self._isolated, *self._for_free_slots]
 
     def waiting(self) -> list[Batch]:
-        return [*self.waiting_singles(), *self._prefetched]
+        return [*self.waiting_unprefetched(), *self._prefetched]
 
     def withdraw(self, is_unwanted: Callable[[Batch], bool]) -> list[Batch]:
         """Removes these batches from those that wait for a slot."""
@@ -58,11 +58,11 @@ class QueueSlots:
     def capacity(self, now: float) -> Capacity:
         held = self._prefetched_jobs
         free = 0 if held else max(0, self.concurrency - len(self.in_slots))
-        moving = sum(
-            batch.state is not State.AWAITING_WORKER and now - batch.state_since < _SLOT_IS_MOVING_S
+        quick = sum(
+            batch.state is not State.AWAITING_WORKER and now - batch.state_since < _SLOT_IS_QUICK_S
             for batch in (self.in_slots if self.policy.room(self.concurrency) else ())
         )
-        room = self.policy.room(min(free + moving, self.concurrency))
+        room = self.policy.room(min(free + quick, self.concurrency))
         characters = sum(sum(map(len, b.jobs.payloads[b.position :])) for b in self._prefetched)
         # A few large claims cost less than many small ones.
         if held * 2 > room or characters > _MAX_PREFETCHED_CHARACTERS:

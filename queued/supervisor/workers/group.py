@@ -27,7 +27,7 @@ from queued.system.inbox import Inbox
 
 
 class GroupState(Enum):
-    PREPARING = auto()  # Whoever loads it reports its problems.
+    PREPARING = auto()  # Its problems are raised by `WorkerPool.prepare`, and not logged.
     ACTIVE = auto()
     BEING_REPLACED = auto()  # It avoids starting workers, which would load the next version.
     RETIRED = auto()
@@ -66,7 +66,7 @@ class WorkerGroup:
         self._assigned: dict[int, Worker] = {}  # by batch
         self._shared: dict[str, Worker] = {}
         self._loading: set[Worker] = set()
-        # Each line needs one worker: its key is a sharing key, or the number of its one batch.
+        # Each entry needs one worker: its key is a sharing key, or the number of its one batch.
         self._waiting: dict[str | int, deque[AcquireWorker]] = {}
         self._loads_ended = asyncio.Event()
         self._code_versions = "{}"  # It is large, so workers that agree share it.
@@ -109,12 +109,12 @@ class WorkerGroup:
             self._start_workers()
 
     def _serve(self, key: str | int) -> None:
-        line = self._waiting[key]
-        while line:
-            if self.active and (worker := self._worker_for(line[0])):
-                self._assign(worker, line.popleft())
-            elif not self.active or not self.broken.backing_off().isdisjoint(line[0].handlers):
-                self._inbox.put(events.WorkerUnavailable(line.popleft().batch))
+        requests = self._waiting[key]
+        while requests:
+            if self.active and (worker := self._worker_for(requests[0])):
+                self._assign(worker, requests.popleft())
+            elif not self.active or not self.broken.backing_off().isdisjoint(requests[0].handlers):
+                self._inbox.put(events.WorkerUnavailable(requests.popleft().batch))
             else:
                 return
         del self._waiting[key]
@@ -137,7 +137,7 @@ class WorkerGroup:
         return None
 
     def _assign(self, worker: Worker, request: AcquireWorker) -> None:
-        self._withdraw(worker)
+        self._stop_offering(worker)
         if request.sharing_key:
             self._shared[request.sharing_key] = worker
         self._assigned[request.batch] = worker
@@ -164,21 +164,21 @@ class WorkerGroup:
             self._make_idle(worker)
         if self._waiting and not worker.batches:
             self._serve(next(iter(self._waiting)))
-            if not worker.batches:  # The first in line has not taken it.
+            if not worker.batches:  # The oldest request has not taken it.
                 self._serve_all()
 
     def _make_idle(self, worker: Worker) -> None:
-        self._withdraw(worker)
+        self._stop_offering(worker)
         worker.used_at = time.monotonic()
         self.idle[worker] = None
 
     def retire(self, worker: Worker) -> None:
         worker.retiring = True
-        self._withdraw(worker)
+        self._stop_offering(worker)
         if not worker.batches:
             worker.process.dismiss()
 
-    def _withdraw(self, worker: Worker) -> None:
+    def _stop_offering(self, worker: Worker) -> None:
         self.idle.pop(worker, None)
         if worker.sharing_key and self._shared.get(worker.sharing_key) is worker:
             del self._shared[worker.sharing_key]
@@ -201,7 +201,7 @@ class WorkerGroup:
         try:
             process = WorkerProcess(self._launcher, self._children, self._inbox)
         except OSError as error:
-            self._report(dict.fromkeys(self.names, f"no worker could be started: {error}"))
+            self._mark_broken(dict.fromkeys(self.names, f"no worker could be started: {error}"))
             for key in list(self._waiting):
                 self._serve(key)
         else:
@@ -209,7 +209,7 @@ class WorkerGroup:
             self.workers[process.id] = worker
             self._loading.add(worker)
 
-    def _report(self, problems: dict[str, str]) -> None:
+    def _mark_broken(self, problems: dict[str, str]) -> None:
         if self.active:
             self.broken.add(problems)
         else:
@@ -232,7 +232,7 @@ class WorkerGroup:
             self._code_versions = loaded.code_versions
         worker.code_versions = self._code_versions
         self.broken.discard(worker.handlers)
-        self._report(problems)
+        self._mark_broken(problems)
         self._make_idle(worker)
         self._supersede_old_code(worker)
         self._serve_all()
@@ -264,18 +264,20 @@ class WorkerGroup:
         del self.workers[exited.worker]
         for batch in worker.batches:
             del self._assigned[batch]
-        self._withdraw(worker)
+        self._stop_offering(worker)
         was_loading = worker in self._loading
         self._loading.discard(worker)
         self._loads_ended.set()
         last_lines = exited.diagnostics.partition("\n")[2][-500:]
         cause = f"{exited.cause}: {last_lines}" if last_lines else exited.cause
         if not worker.retiring and was_loading:
-            self._report(dict.fromkeys(self.names, f"its worker ended while loading: it {cause}"))
+            self._mark_broken(
+                dict.fromkeys(self.names, f"its worker ended while loading: it {cause}")
+            )
         elif not worker.retiring:
             # No attempt is spent on this, so nothing else would stop it from repeating at once.
             problem = f"its worker ended before its first job: it {cause}"
-            self._report(dict.fromkeys(exited.unstarted_handlers, problem))
+            self._mark_broken(dict.fromkeys(exited.unstarted_handlers, problem))
         self._serve_all()
 
     def maintain(self) -> None:
