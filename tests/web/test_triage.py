@@ -13,6 +13,11 @@ SAME_CAUSE = [
     ["Gateway error", "Gateway error\nwith details"],
     ["Gateway error after the card was charged"],
     ["elsewhere Gateway error"],
+    ["HTTP 404 for order 7", "HTTP 404 for order 500"],
+    ["HTTP 500 for order 7"],
+    ["Client error '401 Unauthorized' for url 'https://example.com/1'"],
+    ["Client error '429 Too Many Requests' for url 'https://example.com/1'"],
+    ["bad zip code 28001", "bad zip code 08002"],
     ["x" * 300 + " before"],
     ["x" * 300 + " after"],
 ]

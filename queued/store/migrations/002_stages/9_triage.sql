@@ -1,10 +1,14 @@
 -- Attempts that failed in the same way have the same signature. It is a hash of the error without
 -- its ids, numbers, addresses and quoted values and, for an exception, of its type and of the file
 -- and function that raised it. The line number is left out, because most edits change it.
+-- A status or error code, such as that of "HTTP 404" or "[Errno 28]", is kept.
 alter table queued.attempt add signature text collate "C" generated always as (
     case when error is not null or outcome = 'failed' then right(lpad(to_hex(hashtextextended(
         regexp_replace(coalesce(error, message, ''),
             $re$\Y'[^']*'|"[^"]*"|\S+(?:@|://)\S+|-?(?:\w+-)*\w*\d[\w-]*(?:[.,:]\d+)*$re$, '#', 'g')
+        || coalesce(substring(coalesce(error, message) from
+            $re$(?i)(?:\m(?:http(?:/\d(?:\.\d)?)?|error|response|returned|(?:http)?status(?:_?code)?|$re$
+            || $re$code|errno|signal|exit)\W{1,3})(\d{1,3})(?![\w-]|[.,:]\d)$re$), '')
         || case when strpos(diagnostics, 'Traceback (most recent call last)') > 0 then
             ' ' || split_part(error, ':', 1) || ' ' || regexp_replace(
                 split_part(split_part(diagnostics, '  File "', -1), chr(10), 1),
