@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from tests.support.stages import claim_all, finish, unblock_all
+from tests.support.stages import claim_all, finish, give_back, unblock_all
 
 
 def ready(sql):
@@ -46,3 +46,18 @@ def test_an_old_snapshot_cannot_enqueue_the_key_of_a_job_that_has_started_since(
         claim_all(sql)
         with pytest.raises(psycopg.errors.SerializationFailure):
             transaction.execute("select queued.enqueue('a', unique_key => 'k')")
+
+
+def test_a_cancellation_fails_if_its_snapshot_missed_the_return_of_the_job(client, sql, dsn):
+    returned = client.enqueue("work")
+    running = client.enqueue("work")
+    claim_all(sql)
+    with psycopg.connect(dsn) as transaction:
+        transaction.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        transaction.execute("select count(*) from queued.jobs")
+        give_back(sql)
+        with pytest.raises(psycopg.errors.SerializationFailure):
+            transaction.execute("select queued.cancel(%s)", [returned])
+        transaction.rollback()
+        transaction.execute("select queued.cancel(%s), queued.cancel(%s)", [returned, running])
+    assert [job.state for job in client.jobs()] == ["cancel_requested", "cancelled"]

@@ -24,6 +24,14 @@ def finish(sql, job_ids, state):
     )
 
 
+def give_back(sql):
+    """Makes the first job of each claim pending again, as a daemon does if it has not started."""
+    sql(
+        "select queued.record_attempts(json_agg(json_build_object("
+        "'id', ids[1], 'claim', token, 'state', 'pending'))) from queued.claimed"
+    )
+
+
 def make_pending(sql, job_id):
     """Adds a row to `pending` as someone might by hand, whatever stage the job is in."""
     sql(

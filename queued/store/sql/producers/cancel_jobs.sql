@@ -14,6 +14,11 @@ begin
         where id = any(ids) and (select true from queued.outcome where id = j.id) is null
         order by id for no key update);
     waiting := array(select id from queued.pending where id = any(asked) order by id for update);
+    if cardinality(waiting) < cardinality(asked)
+        and current_setting('transaction_isolation') <> 'read committed'
+    then
+        perform queued.require_not_returned(array(select unnest(asked) except select unnest(waiting)));
+    end if;
     with requested as (
         insert into queued.job_state as s (id, cancel_requested_at, cancel_requested_by, forced)
         select job, statement_timestamp(), coalesce("by", session_user), coalesce(force, false)
