@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import uuid
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -114,7 +115,7 @@ def test_each_catches_up_once_among_two_daemons_and_bad_ones_stop_no_other(app, 
 
 @pytest.mark.slow
 def test_a_config_takes_a_name_and_does_not_fire_for_the_time_it_was_removed(app, client, sql):
-    client.schedules.put("nightly", "other", every="1000d")
+    made = client.schedules.put("nightly", "other", every="1000d")
     owned = client.schedules.put("nightly", "other", every="1000d", owner="ann")
     os.utime(app.configure("echo", toml=YEARLY), (1e9, 1e9))
     assert once(app).events("schedule.replaced", schedule="nightly")
@@ -122,6 +123,8 @@ def test_a_config_takes_a_name_and_does_not_fire_for_the_time_it_was_removed(app
     assert (taken.handler, taken.in_config, taken.next_slot.month) == ("echo", True, 1)
     assert client.schedules.get("nightly", owner="ann") == owned
     assert client.schedules.delete("nightly", owner="ann")
+    assert client.schedules.get("nightly (run time)") == replace(made, name="nightly (run time)")
+    assert client.schedules.delete("nightly (run time)")
     for schedules in (client.schedules, client.as_owner("bob").schedules):
         with pytest.raises(queued.InvalidValue, match="in the config"):
             schedules.put("nightly", "other", every="1h")
@@ -140,6 +143,15 @@ def test_a_config_takes_a_name_and_does_not_fire_for_the_time_it_was_removed(app
     age(sql, 2)
     app.configure("echo", toml=YEARLY)
     once(app)
+    assert len(client.jobs()) == 1
+
+
+def test_a_schedule_that_moves_into_the_config_fires_its_missed_slot_once(app, client, sql):
+    client.schedules.put("nightly", "echo", cron="@yearly")
+    sql("update queued.schedule set last_slot = last_slot - interval '1 year'")
+    app.configure("echo", toml=YEARLY)
+    once(app)
+    assert [(each.name, each.in_config) for each in client.schedules.list()] == [("nightly", True)]
     assert len(client.jobs()) == 1
 
 

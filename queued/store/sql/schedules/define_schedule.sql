@@ -1,5 +1,6 @@
 -- Stores a config's schedule, and returns its last slot. Of two definitions, the one from the newer
 -- config rules for as long as a daemon has it; of two of one age, the one that came first.
+-- A schedule that was made at run time gives up the name. If it does other work, it is kept.
 create function queued.define_schedule(
     schedule_name text, settings json, body text, out answer text, out seen timestamptz
 ) language plpgsql set lock_timeout = '1s' as $$
@@ -21,7 +22,12 @@ begin
             where d.condemned is null and d.schedules ->> schedule_name = known.definition)
             then 'superseded'
         else 'defined' end;
-    if answer = 'replaced' or answer = 'defined' and (known.definition <> own_definition
+    if answer = 'replaced' and (known.handler, known.tenant)
+        is distinct from (settings ->> 'handler', settings ->> 'tenant')
+    then
+        perform queued.rename_schedule(schedule_name);
+        select d.seen into known.last_slot from queued.define_schedule(schedule_name, settings, body) d;
+    elsif answer = 'replaced' or answer = 'defined' and (known.definition <> own_definition
         or known.defined_at < written_at or known.is_removed or known.handler is null)
     then
         -- If the config has not been written since, nobody removed the schedule from it: only the
