@@ -10,11 +10,12 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 INHERITED_VARIABLE = "QUEUED_INHERITED_OPTIONS"
+_IDENTIFYING_OPTIONS = ("unique_key", "serial_key", "debounce_key", "owner", "tenant")
 
 
 class CallingJob(NamedTuple):
@@ -49,16 +50,31 @@ class RunningStep:
         self._name = name
         self._counters: dict[str, Iterator[int]] = {}
 
-    def next_key(self, handler: str) -> EnqueueKey:
-        """Enqueues are counted for each handler. A payload may differ when the step repeats."""
-        number = next(self._counters.setdefault(handler, itertools.count()))
-        return EnqueueKey(self._job_id, f"{number} {len(handler)} {handler} {self._name}")
+    def next_key(self, identity: str) -> EnqueueKey:
+        """Enqueues with one identity are told apart by their order."""
+        number = next(self._counters.setdefault(identity, itertools.count()))
+        return EnqueueKey(self._job_id, f"{number} {identity} {self._name}")
 
 
 current_step: ContextVar[RunningStep | None] = ContextVar("queued_step", default=None)
 
 
-def next_enqueue_key(handler: str) -> EnqueueKey | None:
-    """The key for an enqueue that the calling code is about to make, if it is inside a step."""
-    step = current_step.get()
-    return step.next_key(handler) if step else None
+def next_enqueue_key(
+    groups: Iterable[tuple[str, Mapping[str, Any], Sequence[str]]], connection: object = None
+) -> EnqueueKey | None:
+    """The key for an enqueue that the calling code is about to make, if it is inside a step.
+
+    Each group is a handler, options and payloads. A payload may differ when the step repeats, for
+    example by a timestamp, so only their number counts. On the caller's connection the payloads
+    count too: that transaction can record what is done, and the repeat then goes on to other work.
+    """
+    if (step := current_step.get()) is None:
+        return None
+    import hashlib  # Most workers have no steps, and start sooner without it.
+
+    digest = hashlib.sha256()
+    for name, options, payloads in groups:
+        subject = [str(options.get(option) or "") for option in _IDENTIFYING_OPTIONS]
+        work = len(payloads) if connection is None else payloads
+        digest.update(json.dumps([name, subject, work]).encode())
+    return step.next_key(digest.hexdigest()[:32])

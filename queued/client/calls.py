@@ -104,15 +104,16 @@ def enqueue_all(
             raise InvalidValue(TOO_MUCH_FOR_A_CALL, "jobs")
     if not groups:
         return []
-    once = calling_job.next_enqueue_key("")
+    once = calling_job.next_enqueue_key(groups, connection)
     return (yield from store.submit_all(groups, connection, running.id, once))
 
 
 def submit(caller: Caller, name: str, encoded: list[str], options: Options) -> Operation[list[int]]:
     """Stores a job for each payload that is already encoded as JSON."""
     texts, from_job = options_here(caller, options)
-    once = calling_job.next_enqueue_key(checked_text(name, "name"))
-    return submit_text(caller, name, encoded, texts, from_job, options.get("connection"), once=once)
+    group = (checked_text(name, "name"), _confined(caller, texts), encoded)
+    once = calling_job.next_enqueue_key([group], connection := options.get("connection"))
+    return submit_text(caller, name, encoded, texts, from_job, connection, once=once)
 
 
 def options_here(caller: Caller, options: Options) -> tuple[dict[str, str], int | None]:

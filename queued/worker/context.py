@@ -194,5 +194,5 @@ class JobContext:
     ) -> Callable[[], list[int]]:
         """For queued's own use: numbers an enqueue within its step, for any thread to make."""
         options = inherit(given, self.inherited_options)
-        once = next_enqueue_key(checked_text(name, "name"))
+        once = next_enqueue_key([(checked_text(name, "name"), options, encoded)])
         return partial(self._daemon.enqueue, name, encoded, options, self.id, once)

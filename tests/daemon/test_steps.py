@@ -16,6 +16,8 @@ from tests.support import workflows
 TOML = f"""
 [handlers.order]
 call = "workflows:order"
+[handlers.remind]
+call = "workflows:remind"
 [handlers.sleeper]
 call = "workflows:sleeper"
 [handlers.gated]
@@ -55,6 +57,16 @@ def test_steps_and_their_enqueues_outlast_a_crash_and_a_retry(app, client, sql):
 
     sql("select queued.purge(array(select id from queued.outcome))")
     assert sql("select job_id from queued.step union select job_id from queued.step_enqueue") == []
+
+
+def test_new_enqueues_outlast_the_repeat_of_a_step(app, client, dsn):
+    shutil.copy(workflows.__file__, app.folder)
+    app.run(toml=TOML)
+    job = client.wait(client.enqueue("remind", dsn), 30)
+    assert (job.state, job.attempts) == ("completed", 2), job.history
+    for name in ("keyed", "owned", "transacted"):
+        assert [each.payload for each in client.jobs(name=name)] == ["user2", "all", "user1"]
+    assert [each.payload for each in client.jobs(name="batch")] == ["user2", "user2", "user1"]
 
 
 def test_only_the_claim_that_holds_a_job_stores_its_steps(app, client, sql):

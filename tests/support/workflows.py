@@ -52,6 +52,24 @@ def order(payload, job):
     return ids
 
 
+def remind(payload, job):
+    """The repeat of its step enqueues one job again, and others for the first time."""
+    import psycopg
+
+    def enqueue_reminders():
+        user = f"user{job.attempt}"
+        with queued.Client() as client, psycopg.connect(payload) as transaction:
+            for each in (user, "all"):
+                job.enqueue("keyed", each, serial_key=each)
+                client.as_owner(each).enqueue("owned", each)
+                client.enqueue("transacted", each, connection=transaction)
+            job.enqueue_many("batch", [user] * job.attempt)
+        if job.attempt == 1:
+            os._exit(3)
+
+    job.step("remind", enqueue_reminders)
+
+
 async def sleeper(payload, job):
     async def part(name):
         return (note(name),)
