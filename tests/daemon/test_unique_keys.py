@@ -33,7 +33,7 @@ def test_a_handler_enqueues_its_successor_under_its_own_key(app, client):
 
 
 def test_a_command_enqueues_its_successor_under_its_own_key(app, client, dsn):
-    names = ["cli", "cli_file", "client", "sql"]
+    names = ["cli", "cli_file", "client", "sql", "named_sql"]
     command = json.dumps([sys.executable, str(SUPPORT / "successor_command.py"), dsn])
     app.run(toml="".join(f"[handlers.{name}]\ncommand = {command}\n" for name in names))
     assert_chains_run(app, client, names)

@@ -17,8 +17,13 @@ if __name__ == "__main__" and (left := int(input())):
         subprocess.run([*command, "--from", "-"], input=payload, text=True, check=True)
     elif name == "client":
         queued.Client().enqueue(name, left - 1, unique_key="k")
-    else:
+    elif name == "sql":
         with psycopg.connect(sys.argv[1]) as connection:
+            connection.execute(
+                "select queued.enqueue(%s, %s::text, unique_key => 'k')", [name, payload]
+            )
+    else:
+        with psycopg.connect(sys.argv[1], application_name="its own") as connection:
             connection.execute(
                 "select queued.submit(%s, array[%s], unique_key => 'k', caller => %s)",
                 [name, payload, os.environ["QUEUED_JOB_ID"]],

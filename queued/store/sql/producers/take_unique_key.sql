@@ -2,7 +2,7 @@
 --
 -- A pending holder is kept from starting until the caller commits, so that it sees what the caller
 -- has written. A holder that is being cancelled, or that is itself the caller, gives the key up.
--- One that has expired is cancelled.
+-- One that has expired is cancelled. A command's connections name their job through PGAPPNAME.
 create function queued.take_unique_key(job_name text, wanted text, new_id bigint, caller bigint)
 returns bigint language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
@@ -27,8 +27,9 @@ begin
             return holder;
         end if;
         continue when exists (select from queued.outcome where id = holder);
-        if holder is distinct from caller and
-            (select cancel_requested_at from queued.job_state where id = holder) is null
+        if holder is distinct from caller
+            and current_setting('application_name') <> 'queued job ' || holder
+            and (select cancel_requested_at from queued.job_state where id = holder) is null
         then
             return holder;
         end if;
