@@ -12,6 +12,7 @@ from queued.job import State
 from queued.store.driver.statement import Operation
 from queued.store.queue import bulk
 from queued.store.queue.jobs import Selection
+from queued.store.reports import groups
 
 
 class GroupCaller(calls.Caller, Protocol):
@@ -22,7 +23,8 @@ class GroupCaller(calls.Caller, Protocol):
 
 def counts(group: GroupCaller) -> Operation[dict[str, int]]:
     """How many of the jobs are in each state. A job that was retried counts once, as its retry."""
-    return (yield from bulk.counts(_members(group)))
+    is_owners_own = _members(group).has_own_group
+    return (yield from groups.counts(group.key, group.owner, is_owners_own=is_owners_own))
 
 
 def wait(

@@ -18,9 +18,8 @@ from queued.errors import QueuedError
 from queued.logs import log
 from queued.store.admin.tokens import Token
 from queued.store.driver.statement import Operation
-from queued.store.queue import bulk
 from queued.store.queue.jobs import Selection
-from queued.store.reports import failures, status, tenants, trends
+from queued.store.reports import failures, groups, status, tenants, trends
 from queued.web.cached_query import CachedQuery
 from queued.web.limits import PollLimit
 from queued.web.streams import Streams
@@ -57,8 +56,7 @@ class Services:
         return await self.client.session.perform(operation)
 
     def _group_counts(self, key: str, owner: str | None) -> CachedQuery[dict[str, int]]:
-        members = Selection(group=key, owner=owner, retried=False)
-        return CachedQuery(lambda: self.perform(bulk.counts(members)))
+        return CachedQuery(lambda: self.perform(groups.counts(key, owner, is_owners_own=None)))
 
     def backlog_turn(self, token: Token) -> AbstractAsyncContextManager[object]:
         """PostgreSQL checks an owner's max_pending for one request at a time. The others wait

@@ -5,6 +5,7 @@ Work is counted in pages read, which does not depend on the machine.
 
 import pytest
 
+import queued
 from tests.support.stages import claim_all, finish, unblock_all
 
 JOBS = 6000
@@ -103,3 +104,24 @@ def test_a_large_group_runs_and_expires_with_bounded_work_for_each_job(sql, work
         pages, relation = pages_read(sql)
         assert pages < MAX_PAGES_PER_JOB * JOBS, relation
         sql("commit")
+
+
+@pytest.mark.parametrize("others_between", [0, 30])
+def test_a_group_is_counted_in_every_state_however_far_apart_its_ids_lie(
+    sql, client, others_between
+):
+    def add(**options):
+        enqueue_many(sql, others_between)
+        return client.enqueue("b", group_key="g", **options)
+
+    completed, failed, retried, _running, stopping = (add() for _ in range(5))
+    claim_all(sql)
+    finish(sql, [completed], "completed")
+    finish(sql, [failed, retried], "failed")
+    client.retry(retried)
+    client.cancel(stopping)
+    client.cancel(add())
+    client.as_owner("user:1").enqueue("b", group_key="g")
+    counts = client.group("g").counts()
+    assert counts == dict.fromkeys(queued.State, 1)
+    assert sum(client.as_owner("user:1").group("g").counts().values()) == 1

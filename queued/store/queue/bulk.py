@@ -10,7 +10,6 @@ from itertools import chain
 from typing import Any
 
 from queued.errors import CommitUnknown, DatabaseUnavailable
-from queued.job import State
 from queued.store.driver.statement import Operation, Statement, number_array
 from queued.store.queue.jobs import Selection, retry_dependants, submit
 
@@ -61,13 +60,6 @@ def _in_each_stage(selection: Selection, columns: str, suffix: str) -> tuple[str
         for stage in stages
     )
     return " union all ".join(searches), params
-
-
-def counts(selection: Selection) -> Operation[dict[str, int]]:
-    """How many jobs match in each state, at one moment."""
-    searches, params = _in_each_stage(selection, "state, count(*) as jobs", "group by state")
-    rows = yield Statement(f"select state::text, jobs from ({searches}) counted", params)
-    return {state.value: 0 for state in State} | {row[0]: row[1] for row in rows}
 
 
 def any_match(selection: Selection) -> Operation[bool]:

@@ -1,10 +1,11 @@
-"""Lists groups, for operators."""
+"""Lists groups, and counts their jobs."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime
 
+from queued.job import State
 from queued.store.driver.statement import Operation, execute
 
 
@@ -37,3 +38,15 @@ def starting_with(prefix: str, after: str, limit: int) -> Operation[list[GroupEn
         limit=limit,
     )
     return [GroupEntry(*row) for row in rows]
+
+
+def counts(key: str, owner: str | None, *, is_owners_own: bool | None) -> Operation[dict[str, int]]:
+    """How many jobs are in each state, without those that were retried. None matches all."""
+    rows = yield from execute(
+        "select state, jobs"
+        " from queued.group_counts(%(key)s::text, %(owner)s::text, %(own)s::boolean)",
+        key=key,
+        owner=owner,
+        own=is_owners_own,
+    )
+    return {state.value: 0 for state in State} | {row[0]: row[1] for row in rows}

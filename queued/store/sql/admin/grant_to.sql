@@ -14,5 +14,6 @@ begin
         'queued.cancel_many, queued.running_ids, queued.enqueue_v1 to %I', grantee);
     execute format('grant execute on function queued.put_schedule, queued.list_schedules, '
         'queued.delete_schedule, queued.run_schedule to %I', grantee);
-    execute format('grant execute on function queued.step_enqueue_ids to %I', grantee);
+    execute format('grant execute on function queued.step_enqueue_ids, queued.group_counts to %I',
+        grantee);
 end $$;
