@@ -81,7 +81,8 @@ create index dependency_failed on queued.dependency (child_id) where has_failed;
 -- ones that others may wait for. Adding a row never waits for a lock.
 create table queued.recheck (
     job_id bigint not null,
-    tries integer not null default 0
+    tries integer not null default 0,
+    more_ids bigint[] not null default '{}'  -- Jobs that are added together share a row.
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 create index recheck_order on queued.recheck (tries, job_id);
 alter table queued.recheck replica identity full;

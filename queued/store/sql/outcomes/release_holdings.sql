@@ -19,6 +19,6 @@ begin
     end if;
     -- The snapshot of a caller at a stricter level may be older than the jobs that wait for these.
     if is_awaited or current_setting('transaction_isolation') <> 'read committed' then
-        insert into queued.recheck (job_id) select unnest(ids);
+        perform queued.add_rechecks(ids);
     end if;
 end $$;

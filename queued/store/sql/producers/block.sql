@@ -17,7 +17,7 @@ begin
         ) awaited(parent, must_complete);
     end if;
     -- Of jobs in one line, only the first can be free. Others are looked at when their wait ends.
-    insert into queued.recheck (job_id) select unnest(
+    perform queued.add_rechecks(
         case when run_if is not null and parents is null then ids else ids[1:1] end
         || parents || predecessors);
 end $$;

@@ -8,7 +8,9 @@ declare
     told json;
 begin
     with edges as materialized (
-        select id, (select true from queued.dependency where child_id = p.id limit 1) as waits,
+        -- The last parent usually ends last, so this steps over no deleted rows.
+        select id, (select true from queued.dependency where child_id = p.id
+                    order by child_id desc, parent_id desc limit 1) as waits,
             (select key from queued.serial_line where job_id = p.id) as key
         from queued.pending p where id = any(job_ids) and wait_state = 'blocked'
     ), blocked as materialized (
