@@ -48,9 +48,13 @@ def test_commands_failures_and_mistakes(offline):
 
 def test_a_task_gets_converted_arguments_and_its_enqueues_are_only_shown(tmp_path):
     developing.write_project(tmp_path, developing.WITH_TASKS)
-    done = Shell(tmp_path, dsn=None).run(f"""call remind '{{"order": "{UUID(int=7)}"}}'""")
+    shell = Shell(tmp_path, dsn=None)
+    done = shell.run(f"""call remind '{{"order": "{UUID(int=7)}"}}'""")
     assert done.stdout == '"remind"\n', done.stderr
     assert "Would enqueue: invoice" in done.stderr and '"1.50"' in done.stderr
+    refused = shell.run("""call remind '{"order": 7}'""")
+    assert refused.returncode == 1 and "remind: order: " in refused.stderr
+    assert "Traceback" not in refused.stderr
 
 
 def test_the_debugger_has_the_terminal(offline):
