@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -16,14 +17,13 @@ from queued.cli import payloads
 from queued.cli.exits import Exit
 from queued.cli.options import connect, json_option, parse_length, parse_time
 from queued.cli.terminal import complain, counted, print_json, progress
+from queued.cli.unserved import warn_if_unserved
 from queued.client import Client, calls
-from queued.config.files import suggest
 from queued.errors import CommitUnknown, DatabaseError, InvalidValue, QueuedError, WaitTimeout
 from queued.job import Job, State
-from queued.options import OPTIONS, Options, as_moment
+from queued.options import OPTIONS, Options
 from queued.store.driver.session import drive
 from queued.store.queue import bulk
-from queued.store.reports import daemons
 from queued.values import checked_text, storable
 
 _MAX_RESULT_SHOWN = 200
@@ -42,7 +42,8 @@ def _length(_: click.Context, flag: click.Parameter, text: str | None) -> timede
 def _length_or_time(
     context: click.Context, flag: click.Parameter, text: str | None
 ) -> timedelta | datetime | None:
-    return (_time if as_moment(text) else _length)(context, flag, text)
+    is_date = text and re.match("[0-9]{4}-", text.strip())
+    return (_time if is_date else _length)(context, flag, text)
 
 
 def _ids(_: click.Context, flag: click.Parameter, lists: tuple[str, ...]) -> list[int] | None:
@@ -124,7 +125,7 @@ def enqueue(
         ids = _enqueue_file(client, name, file, options)
 
     if ids:
-        _note_if_unserved(client, name)
+        warn_if_unserved(client, name)
     if not as_json:
         if ids and not (len(ids) > _MAX_IDS_ON_A_TERMINAL and sys.stdout.isatty()):
             click.echo("\n".join(map(str, ids)))
@@ -167,16 +168,6 @@ def _enqueue_file(client: Client, name: str, file: IO[bytes], options: Options) 
     else:
         complain(f"Enqueued {counted(len(ids))}.")
     return ids
-
-
-def _note_if_unserved(client: Client, name: str) -> None:
-    try:
-        served = client.session.perform(daemons.served_names())
-    except (QueuedError, KeyboardInterrupt):
-        return  # The job is stored, so its id must be printed. This role may not read daemons.
-    if name not in served:
-        fix = suggest(name, served, "the job waits until one does.")
-        complain(f'Stored, but no daemon serves "{name}": {fix}')
 
 
 def _wait(client: Client, ids: Sequence[int], timeout_s: float | None) -> list[Job]:

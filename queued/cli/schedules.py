@@ -13,6 +13,7 @@ from queued.cli import schedule_list
 from queued.cli.options import connect, json_option, load_config, parse_time
 from queued.cli.payloads import encoded
 from queued.cli.terminal import print_json, say
+from queued.cli.unserved import warn_if_unserved
 from queued.client.schedules import not_found
 from queued.config.settings import Config
 from queued.errors import ConfigError, InvalidValue, ScheduleNotFound
@@ -60,8 +61,10 @@ def add(name: str, handler: str, payload: str, **settings: Any) -> None:
     if settings["owner"] is None and _config_with(name):  # No daemon may have stored it yet.
         raise InvalidValue(f'"{name}" is a schedule in the config: change it there.', "name")
     value = json.loads(encoded(payload))
-    stored = connect().schedules.put(name, handler, payload=value, **settings)
+    client = connect()
+    stored = client.schedules.put(name, handler, payload=value, **settings)
     schedule_list.show([schedule_list.from_stored(stored, datetime.now(UTC), 3)], is_from_now=True)
+    warn_if_unserved(client, handler)
 
 
 @schedules.command()

@@ -33,6 +33,7 @@ def test_a_delay_counts_from_now_and_a_bare_time_is_local(shell):
         ("""'{"a": 1, "a": 2}'""", "'a' twice"),
         ("--delay 5parsecs", "unit"),
         ("--run-at tomorrow", "--run-at"),
+        ("--expires 2030-13-31", "is not a time"),
         ("--after 999", "job 999"),
         ("{} --from -", "not both"),
     ],

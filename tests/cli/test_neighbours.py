@@ -14,6 +14,7 @@ def test_ping_and_enqueue_report_on_the_daemon(shell):
         assert f"pid {daemon.pid}" in shell.ok("ping")
         misspelt = shell.run("enqueue bom --delay 90")
         assert 'no daemon serves "bom": did you mean "boom"?' in misspelt.stderr
+        assert 'did you mean "boom"?' in shell.run("schedules add s bom --cron @yearly").stderr
         job = shell.client.get(int(misspelt.stdout))
         assert (job.run_at - job.created_at).total_seconds() == 90
         assert shell.run("enqueue ok --wait --timeout 30").stderr.startswith("Job 2 completed")

@@ -1,0 +1,20 @@
+"""Warns of a handler's name that may be misspelled."""
+
+from __future__ import annotations
+
+from queued.cli.terminal import complain
+from queued.client import Client
+from queued.config.files import suggest
+from queued.errors import QueuedError
+from queued.store.reports import daemons
+
+
+def warn_if_unserved(client: Client, name: str) -> None:
+    """Call it after storing a job or a schedule. It never makes the command fail."""
+    try:
+        served = client.session.perform(daemons.served_names())
+    except (QueuedError, KeyboardInterrupt):
+        return  # For example, this role may not read the daemons.
+    if name not in served:
+        fix = suggest(name, served, "the job waits until one does.")
+        complain(f'Stored, but no daemon serves "{name}": {fix}')
