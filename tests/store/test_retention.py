@@ -1,4 +1,4 @@
-"""What retention keeps for the sake of other jobs."""
+"""What retention keeps for the sake of other jobs, and what it reads."""
 
 import psycopg
 
@@ -50,3 +50,21 @@ def test_a_parent_is_kept_for_a_dependant_that_is_not_committed_yet(client, dsn,
     assert expire(sql, "completed") == [parent, child]
     run(sql, child, "completed")
     assert expire(sql, "completed") == []
+
+
+def test_a_batch_reads_only_its_own_jobs_without_table_statistics(client, dsn):
+    with psycopg.connect(dsn) as connection:  # One transaction, so that nothing is analyzed.
+        connection.execute("""
+            set local session_replication_role = replica;
+            insert into queued.job (id, created_at, run_at, priority, name, payload)
+            select n, '2020-01-01', '2020-01-01', 0, 'a', '{}' from generate_series(1, 10000) n;
+            insert into queued.outcome (id, finished_at, state, counts_attempt, name)
+            select id, run_at, 'completed', true, name from queued.job;
+            set local session_replication_role = origin""")
+        rows_read = """select sum(pg_stat_get_xact_tuples_returned(oid)) from pg_class
+            where relnamespace = 'queued'::regnamespace"""
+        [before] = connection.execute(rows_read).fetchone()
+        connection.execute("select queued.expire('completed', '7 days', 0, 100)")
+        [after] = connection.execute(rows_read).fetchone()
+        assert connection.execute("select min(id) from queued.job").fetchone() == (101,)
+    assert 100 <= after - before < 2000
