@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -66,7 +66,26 @@ class UnknownName:
     similar: list[str]
 
 
-async def respelled(
+@dataclass(frozen=True)
+class FilterForm:
+    """The filters of a list, with any mistakes to show beside them."""
+
+    fields: Mapping[str, str]
+    selection: Selection | None = None  # None if there is a problem or an unknown name
+    unknown: Sequence[UnknownName] = ()
+    problem: str | None = None
+
+
+async def read_form(services: Services, typed: Mapping[str, str]) -> FilterForm:
+    """Checks the filters. If one is invalid, the form keeps what was typed."""
+    try:
+        fields, unknown = await _resolve_names(services, typed)
+        return FilterForm(fields, None if unknown else selected(fields), unknown)
+    except InvalidValue as error:
+        return FilterForm(typed, problem=str(error))
+
+
+async def _resolve_names(
     services: Services, typed: Mapping[str, str]
 ) -> tuple[dict[str, str], list[UnknownName]]:
     """The filters with each name as it is stored, and the names that are not stored."""
