@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 
 from queued.store.reports.daemons import BrokenHandler, DaemonState, DaemonStatus, broken_handlers
 from queued.store.reports.status import HEALTH_WINDOW, HandlerStatus
-from queued.units import format_duration
+from queued.units import format_seconds
 
 #: The queue is behind once a job that could start has been due for this long.
 BEHIND_S = 300
@@ -66,7 +65,7 @@ def describe_failing(handler: HandlerStatus) -> str:
 
 def describe_behind(handler: HandlerStatus) -> str:
     """A sentence with the wait that puts the handler behind."""
-    waited = format_duration(timedelta(seconds=round(handler.backlog.oldest_due_s or 0)))
+    waited = format_seconds(round(handler.backlog.oldest_due_s or 0))
     return f"The handler {handler.name} is behind: a job has been due for {waited}."
 
 

@@ -92,6 +92,11 @@ def format_duration(duration: timedelta) -> str:
     return " ".join(f"{count}{unit}" for count, unit in parts[:2] if count)
 
 
+def format_seconds(seconds: float) -> str:
+    """`format_duration` for a number of seconds."""
+    return format_duration(timedelta(seconds=seconds))
+
+
 def format_size(size: int) -> str:
     """Write a number of bytes for people: "900B", "512M", "1.5G"."""
     value, unit = float(size), "B"

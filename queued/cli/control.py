@@ -18,7 +18,7 @@ from queued.errors import ConfigError, QueuedError
 from queued.protocol import control
 
 # The daemon gives up on handlers that do not load long before this, and then answers.
-_RELOAD_TIMEOUT_S = 3600
+RELOAD_TIMEOUT_S = 3600
 
 
 @click.command()
@@ -53,7 +53,7 @@ def ping(timeout: str) -> None:
 def _reload_each() -> Iterator[dict[str, Any]]:
     # A daemon that was started with --tasks alone goes by the config that its folder would have.
     path = find_config(named_config()) or Path("queued.toml").absolute()
-    for answer in _ask_each("reload", path, _RELOAD_TIMEOUT_S):
+    for answer in _ask_each("reload", path, RELOAD_TIMEOUT_S):
         if "error" in answer:
             raise ConfigError(f"{answer['error']}\nThe daemon keeps its old config and code.")
         yield answer

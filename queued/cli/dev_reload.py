@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import watchfiles
 
+from queued.cli.control import RELOAD_TIMEOUT_S
 from queued.cli.terminal import complain
 from queued.config.load import load
 from queued.config.settings import Config, Handler
@@ -19,7 +20,6 @@ from queued.protocol import control
 
 _IGNORED_FOLDERS = {"__pycache__", "node_modules", "site-packages"}
 _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
-_RELOAD_TIMEOUT_S = 3600
 _WAKE_INTERVAL_MS = 200
 
 
@@ -91,7 +91,7 @@ class _Reloader:
             self._snapshot = self._scan()
         for socket in control.sockets(self._state_dir):
             with suppress(QueuedError):  # It is stopping.
-                control.ask(socket, {"reload": str(self._config.path)}, _RELOAD_TIMEOUT_S)
+                control.ask(socket, {"reload": str(self._config.path)}, RELOAD_TIMEOUT_S)
 
     def _named_files(self) -> set[Path]:
         return {self._config.path, *(h.env_file for h in self._handlers() if h.env_file)}

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
-from datetime import UTC, datetime, tzinfo
-from zoneinfo import ZoneInfo
+from datetime import UTC, datetime
 
 from queued.cli.options import connect, load_config, named_config
 from queued.cli.terminal import complain, counted, say, span
+from queued.config.cron import zone_named
 from queued.config.locate import find_config
 from queued.config.schedules import stored_times
 from queued.config.settings import Schedule
@@ -88,7 +88,7 @@ def _with_history(entry: Entry, stored: StoredSchedule) -> Entry:
 
 
 def _entry(schedule: Schedule, moment: datetime, count: int) -> Entry:
-    zone = _zone(schedule.timezone)
+    zone = zone_named(schedule.timezone)
     try:
         runs = [(moment := schedule.next_after(moment)).astimezone(zone) for _ in range(count)]
     except (OverflowError, ValueError):
@@ -101,10 +101,6 @@ def _entry(schedule: Schedule, moment: datetime, count: int) -> Entry:
     )
 
 
-def _zone(name: str) -> tzinfo:
-    return UTC if name == "UTC" else ZoneInfo(name)
-
-
 def show(entries: list[Entry], *, is_from_now: bool) -> None:
     if not entries:
         say("There are no schedules.")
@@ -114,7 +110,7 @@ def show(entries: list[Entry], *, is_from_now: bool) -> None:
 
 def _show(entry: Entry, now: datetime | None) -> None:
     def when(moment: datetime) -> str:
-        return f"{moment.astimezone(_zone(entry.timezone)):%a %Y-%m-%d %H:%M:%S %Z}"
+        return f"{moment.astimezone(zone_named(entry.timezone)):%a %Y-%m-%d %H:%M:%S %Z}"
 
     notes = [] if entry.in_config else ["made at run time"]
     notes += [f"owner {entry.owner}"] if entry.owner else []

@@ -5,12 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import click
 
 from queued.printable import visible
-from queued.units import format_duration
+from queued.units import format_seconds
 
 _NARROWEST_LAST_COLUMN = 30
 
@@ -69,7 +69,7 @@ def local_time(moment: datetime) -> str:
 
 
 def span(seconds: float | None) -> str | None:
-    return None if seconds is None else format_duration(timedelta(seconds=seconds))
+    return None if seconds is None else format_seconds(seconds)
 
 
 def span_ms(milliseconds: float | None) -> str | None:

@@ -7,6 +7,7 @@ import click
 from queued.cli.options import connect, json_option
 from queued.cli.terminal import counted, local_time, print_json, say, table
 from queued.errors import InvalidValue, QueuedError
+from queued.options import MAX_ID
 from queued.store.admin import tokens
 from queued.store.admin.tokens import Role
 
@@ -67,7 +68,7 @@ def list_tokens(as_json: bool) -> None:
 
 @token.command()
 @click.argument("name")
-@click.option("--id", "only_id", type=click.IntRange(1, 2**63 - 1), help="Only this one of them.")
+@click.option("--id", "only_id", type=click.IntRange(1, MAX_ID), help="Only this one of them.")
 def revoke(name: str, only_id: int | None) -> None:
     """Revoke NAME's tokens, and end their streams and sign-ins. Its jobs stay."""
     count = connect().session.perform(tokens.revoke(name, only_id))

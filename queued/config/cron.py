@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
@@ -76,11 +76,16 @@ def last_at_or_before(line: str, zone: str, moment: datetime) -> datetime:
     return last
 
 
+def zone_named(name: str) -> tzinfo:
+    """UTC works even on a host that has no time zone database."""
+    return UTC if name == "UTC" else ZoneInfo(name)
+
+
 def in_words(line: str) -> str:
     words = CronSim(line, _ANY_MOMENT).explain()
     return words[0].lower() + words[1:]
 
 
 def _slots(line: str, zone: str, start: datetime, *, reverse: bool = False) -> Iterator[datetime]:
-    local = start.astimezone(UTC if zone == "UTC" else ZoneInfo(zone))
+    local = start.astimezone(zone_named(zone))
     return (slot.astimezone(UTC) for slot in CronSim(line, local, reverse=reverse))

@@ -21,6 +21,7 @@ from queued.config.checks import RateLimit as RateLimit
 from queued.config.checks import duration, located, one_of, plain, whole_number
 from queued.config.cron import cron_line
 from queued.config.state_dirs import default_state_dir
+from queued.options import MAX_PRIORITY
 from queued.protocol.tasks import DeclaredTask
 from queued.units import format_duration
 
@@ -215,7 +216,7 @@ class Schedule(Settings):
     )
     payload: Annotated[Any, plain(checks.payload)] = _setting({}, "The job's payload.", repr=False)
     overlap: _Flag = _setting(False, "`true` fires a slot even while the last run is still live.")
-    priority: Annotated[int, plain(whole_number(-(10**9), 10**9))] = _setting(
+    priority: Annotated[int, plain(whole_number(-MAX_PRIORITY, MAX_PRIORITY))] = _setting(
         0, "The job's priority. Higher starts first."
     )
     tenant: Annotated[str | None, plain(checks.tenant)] = _setting(

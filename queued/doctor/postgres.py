@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from datetime import timedelta
+from collections.abc import Iterator
 
 from queued.config.locate import Database
 from queued.doctor.finding import Finding, Severity
 from queued.errors import SchemaError
+from queued.printable import first_few
 from queued.store.admin import integrity, migrate
 from queued.store.driver.session import Session
 from queued.store.reports import server as server_report
-from queued.units import format_duration
+from queued.units import format_seconds
 
 _WAKE_UP_PATIENCE_S = 2
 _LONG_OPEN_S = 60
@@ -47,17 +47,12 @@ def schema(session: Session) -> Finding:
         migrate.require_current(session.perform(migrate.version(name)))
         if damage := session.perform(integrity.damage()):
             fix = "Let a restore that is running finish. Otherwise, run `queued migrate`."
-            problem = f"The schema {name} is damaged: {_first_few(damage)}."
+            problem = f"The schema {name} is damaged: {first_few(damage, _MAX_NAMED)}."
             return Finding("schema", Severity.PROBLEM, problem, fix)
         session.perform(migrate.check(name))
     except SchemaError as error:
         return Finding("schema", Severity.PROBLEM, str(error))
     return Finding("schema", Severity.OK, f"{name} is at version {migrate.LATEST}")
-
-
-def _first_few(items: Sequence[object]) -> str:
-    more = ", and more" if len(items) > _MAX_NAMED else ""
-    return ", ".join(map(str, items[:_MAX_NAMED])) + more
 
 
 def wake_ups(database: Database) -> Finding:
@@ -86,7 +81,7 @@ def vacuum(session: Session) -> Finding:
     facts = [
         holder.role and f"role {holder.role}",
         holder.application and f"application {holder.application}",
-        holder.open_s and f"open for {format_duration(timedelta(seconds=round(holder.open_s)))}",
+        holder.open_s and f"open for {format_seconds(round(holder.open_s))}",
         f"{holder.transactions_behind:,} transactions behind",
     ]
     return Finding(

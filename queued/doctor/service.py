@@ -5,19 +5,18 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Iterator
-from datetime import timedelta
 
 from queued.config.files import suggest
 from queued.doctor.finding import Finding, Severity
 from queued.health import Health, describe_behind, describe_failing
 from queued.store.reports.status import Status
 from queued.system.sandbox import UNIT_VARIABLE
-from queued.units import format_duration
+from queued.units import format_seconds
 
 
 def daemons(health: Health) -> Iterator[Finding]:
     for daemon in health.silent_daemons:
-        silence = format_duration(timedelta(seconds=round(daemon.silent_s)))
+        silence = format_seconds(round(daemon.silent_s))
         yield Finding(
             "daemons",
             Severity.PROBLEM,

@@ -8,6 +8,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from queued.store.driver.statement import Operation, execute
+from queued.store.reports.daemons import IS_ALIVE
 
 #: Two versions of one application may disagree for this long, during a rolling deploy.
 DEPLOY_S = 900
@@ -45,10 +46,10 @@ class _Definitions(NamedTuple):
 
 def conflicts() -> Operation[list[Conflict]]:
     """One conflict for each name on which living daemons disagree."""
-    rows = yield from execute("""
+    rows = yield from execute(f"""
         select distinct on (calls, schedules)
             host, pid, date_part('epoch', now() - defined_at), calls, schedules
-        from queued.daemon where condemned is null and heartbeat_at + stale_after > now()
+        from queued.daemon where {IS_ALIVE}
         order by calls, schedules, defined_at""")
     pairs = combinations((_Definitions(*row) for row in rows), 2)
     found = {each[:2]: each for pair in pairs for each in _between(*pair)}

@@ -10,6 +10,8 @@ from enum import StrEnum
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.leases import heartbeat_interval_s
 
+#: The condition on queued.daemon for a daemon that still holds its jobs.
+IS_ALIVE = "condemned is null and heartbeat_at + stale_after > now()"
 _HEARTBEAT_GRACE_S = 2
 
 
@@ -43,8 +45,8 @@ class DaemonStatus:
 
 def daemons() -> Operation[list[DaemonStatus]]:
     """Lists every registered daemon, including those that have gone silent."""
-    rows = yield from execute("""
-        select id, host, pid, condemned is null and heartbeat_at + stale_after > now(),
+    rows = yield from execute(f"""
+        select id, host, pid, {IS_ALIVE},
             greatest(0, date_part('epoch', now() - heartbeat_at)), coalesce(running, 0),
             coalesce(prefetched, 0), queues, handlers, schedules, broken, started_at,
             stale_after, stopping
@@ -69,10 +71,8 @@ def daemons() -> Operation[list[DaemonStatus]]:
 
 def served_names() -> Operation[list[str]]:
     """The handlers of living daemons. With none, as between two `run --once`, those that ran."""
-    rows = yield from execute("""
-        with living as (
-            select handlers from queued.daemon
-            where condemned is null and heartbeat_at + stale_after > now())
+    rows = yield from execute(f"""
+        with living as (select handlers from queued.daemon where {IS_ALIVE})
         select jsonb_object_keys(handlers) collate "C" from living
         union
         select name from queued.job_stats

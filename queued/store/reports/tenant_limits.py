@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import timedelta
 
 from queued.store.driver.statement import Operation, execute
-from queued.units import format_duration
+from queued.store.reports.daemons import IS_ALIVE
+from queued.units import format_seconds
 
-_LIMITS = """select distinct handler.key as handler, l.max_running, l.rate, l.window_s
+_LIMITS = f"""select distinct handler.key as handler, l.max_running, l.rate, l.window_s
     from queued.daemon d, jsonb_each(d.tenant_limits) handler,
         jsonb_to_record(handler.value) l(max_running integer, rate integer, window_s float8)
-    where condemned is null and heartbeat_at + stale_after > now()"""
+    where {IS_ALIVE}"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +74,6 @@ def reached_limits(handler: str, tenant: str | None) -> Operation[list[str]]:
         if used.is_at_max_running:
             reached.add(f"the limit of {whose}: max_running_per_tenant is {limit.max_running}")
         if used.is_at_rate:
-            window = format_duration(timedelta(seconds=limit.window_s or 0))
+            window = format_seconds(limit.window_s or 0)
             reached.add(f"the limit of {whose}: rate_limit_per_tenant is {limit.rate}/{window}")
     return sorted(reached)

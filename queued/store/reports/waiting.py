@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 
+from queued.printable import first_few
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.pauses import Kind, pauses
 from queued.store.reports.daemons import broken_handlers, daemons, queues_of
 from queued.store.reports.tenant_limits import reached_limits
-from queued.units import format_duration
+from queued.units import format_duration, format_seconds
 
 _MAX_NAMED = 10
 
@@ -62,7 +63,7 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
     queues = queues_of(name, serving)
     waits = []
     if due_in_s > 0:
-        left = format_duration(timedelta(seconds=due_in_s))
+        left = format_seconds(due_in_s)
         words = f"its time, in {left}"
         if debounce_key is not None:
             words += f'; enqueueing the debounce key "{debounce_key}" again puts that off'
@@ -102,6 +103,4 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
 
 
 def _jobs(ids: Sequence[int]) -> str:
-    named = ", ".join(map(str, ids[:_MAX_NAMED]))
-    more = f" and {len(ids) - _MAX_NAMED:,} more" if len(ids) > _MAX_NAMED else ""
-    return f"{'job' if len(ids) == 1 else 'jobs'} {named}{more}"
+    return f"{'job' if len(ids) == 1 else 'jobs'} {first_few(ids, _MAX_NAMED)}"

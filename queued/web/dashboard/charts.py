@@ -10,7 +10,8 @@ from datetime import datetime, timedelta
 from heapq import nlargest
 
 from queued.store.reports.trends import TrendPoint
-from queued.web.dashboard.rendering import compact, span
+from queued.units import format_seconds
+from queued.web.dashboard.rendering import compact
 
 _COLOURS = 6  # as many as the style sheet has
 _ROUND_TIMES_S = (0.01, 0.1, 0.5, 1, 4, 10, 30, 60, 120, 600, 1800, 3600, 7200, 21600, 86400)
@@ -102,7 +103,8 @@ def lines(times: Sequence[datetime], figure: Figure, colours: Mapping[str, int])
                 path += f"L{point}" if joined else f"M{point}h0"  # a lone point becomes a dot
             joined = name in values
         shapes.append(Shape(colours.get(name, 0), path))
-    return Chart(shapes, True, [span(top), span(top / 2), "0"], _hints(times, figure, span))
+    scale = [format_seconds(top), format_seconds(top / 2), "0"]
+    return Chart(shapes, True, scale, _hints(times, figure, format_seconds))
 
 
 def _round_count(highest: float) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -12,14 +12,10 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from queued.units import format_duration
+from queued.units import format_seconds
 
 FOLDER = Path(__file__).parent
 _MAX_CHARACTERS_SHOWN = 50_000
-
-
-def span(seconds: float) -> str:
-    return format_duration(timedelta(seconds=seconds))
 
 
 def compact(number: float) -> str:
@@ -31,9 +27,9 @@ def compact(number: float) -> str:
 
 def _relative(moment: datetime) -> str:
     seconds = round((moment - datetime.now(UTC)).total_seconds())
-    return (
-        "now" if seconds == 0 else f"in {span(seconds)}" if seconds > 0 else f"{span(-seconds)} ago"
-    )
+    if seconds == 0:
+        return "now"
+    return f"in {format_seconds(seconds)}" if seconds > 0 else f"{format_seconds(-seconds)} ago"
 
 
 def _pretty(value: object) -> str:
@@ -60,7 +56,7 @@ _templates = Environment(
 )
 _templates.globals["link"] = link
 _templates.filters |= {
-    "span": span,
+    "span": format_seconds,
     "relative": _relative,
     "pretty": _pretty,
     "number": lambda number: f"{number:,.0f}",

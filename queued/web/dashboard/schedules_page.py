@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
-from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
+from queued.config.cron import zone_named
 from queued.config.schedules import stored_times
 from queued.errors import InvalidValue
 from queued.logs import log
@@ -39,7 +39,7 @@ def _row(schedule: StoredSchedule, living: Sequence[daemons.DaemonStatus]) -> Sc
         times = stored_times(schedule.cron, schedule.every, schedule.timezone)
     except InvalidValue as error:
         return ScheduleRow(schedule, "", UTC, str(error), has_daemon)
-    zone = UTC if schedule.timezone == "UTC" else ZoneInfo(schedule.timezone)
+    zone = zone_named(schedule.timezone)
     return ScheduleRow(schedule, times.describe(), zone, schedule.problem, has_daemon)
 
 
