@@ -11,8 +11,8 @@ import click
 
 from queued.cli.exits import exit_for
 from queued.cli.options import config_option
-from queued.cli.sudo import leave_root_before
-from queued.cli.terminal import complain
+from queued.cli.sudo import drop_root_before
+from queued.cli.terminal import print_err
 from queued.errors import QueuedError
 
 # Each command is the function of its name in the given module. The sentence opens its help.
@@ -58,7 +58,7 @@ class _Commands(click.Group):
             command.help = f"{summary}\n\n    {command.help or ''}"
             for each in (command, *getattr(command, "commands", {}).values()):
                 config_option(each)
-                leave_root_before(each, cmd_name)
+                drop_root_before(each, cmd_name)
             self.add_command(command, cmd_name)
         return self.commands.get(cmd_name)
 
@@ -81,7 +81,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except QueuedError as error:
-            complain(str(error))
+            print_err(str(error))
             ctx.exit(exit_for(error))
 
 

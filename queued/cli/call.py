@@ -17,7 +17,7 @@ from queued import lifecycle, tasks
 from queued.cli.exits import Exit
 from queued.cli.options import connect, json_option, load_config
 from queued.cli.payloads import encoded
-from queued.cli.terminal import complain, print_json, say, span
+from queued.cli.terminal import print_err, print_json, print_out, span
 from queued.config.files import suggest
 from queued.config.locate import find_database
 from queued.errors import ConfigError, InvalidValue, JobNotFound
@@ -60,9 +60,9 @@ def replay(job_id: int, fresh: bool, pdb: bool, as_json: bool) -> None:
     if found is None:
         raise JobNotFound(f"Job {job_id} has just been purged.")
     for parent in found.parents_without_result:
-        complain(f"job.results lacks job {parent}, which has not finished or is no longer kept.")
+        print_err(f"job.results lacks job {parent}, which has not finished or is no longer kept.")
     if finished:
-        complain(f"Finished steps are not run again: it has {len(finished):,}. --fresh runs them.")
+        print_err(f"Finished steps are not run again: it has {len(finished):,}. --fresh runs them.")
     _run(found.jobs, pdb, as_json, finished)
 
 
@@ -108,13 +108,13 @@ def _adds_to_error(diagnostics: str, error: str | None) -> bool:
 
 def _show(outcome: Outcome) -> None:
     if outcome.diagnostics and _adds_to_error(outcome.diagnostics, outcome.error):
-        complain(outcome.diagnostics.rstrip())
+        print_err(outcome.diagnostics.rstrip())
     heading = outcome.kind.value.capitalize()
     if outcome.kind is Kind.WAITING:
         heading += f" for {span(outcome.delay_s)}"
     elif outcome.kind is Kind.FAILED:
         heading += " (retryable)" if outcome.retry else " (not retryable)"
     detail = outcome.error or outcome.message
-    complain(f"{heading}: {detail}" if detail else f"{heading}.")
+    print_err(f"{heading}: {detail}" if detail else f"{heading}.")
     if outcome.result is not None:
-        say(outcome.result)
+        print_out(outcome.result)

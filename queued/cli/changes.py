@@ -13,8 +13,8 @@ import click
 
 from queued.cli.exits import Exit
 from queued.cli.filters import F, FilterFlags, filter_options, selected
-from queued.cli.options import connect, json_option, parse_length
-from queued.cli.terminal import complain, counted, print_json, progress, say
+from queued.cli.options import connect, json_option, parse_duration_option
+from queued.cli.terminal import counted, print_err, print_json, print_out, progress
 from queued.errors import InvalidValue, JobNotFound, QueuedError, WrongState
 from queued.job import State
 from queued.options import MAX_ID, checked_priority
@@ -62,14 +62,14 @@ def cancel(
     if as_json:
         print_json({"matched": len(targets), "cancelled": done})
     elif not ids:
-        say(f"Cancelled {counted(done)}. Any that are running have only been told to stop.")
+        print_out(f"Cancelled {counted(done)}. Any that are running have only been told to stop.")
     else:
         for job_id, state in states.items():
             if state is State.CANCEL_REQUESTED:
                 how = "is being killed" if force else "has been asked to stop"
-                say(f"Job {job_id} is running, and {how}.")
+                print_out(f"Job {job_id} is running, and {how}.")
             elif state is State.CANCELLED:
-                say(f"Job {job_id} is cancelled.")
+                print_out(f"Job {job_id} is cancelled.")
     _fail_for([f"Job {job_id} has already {state}." for job_id, state in too_late.items()])
 
 
@@ -90,7 +90,7 @@ def retry(
     """Each becomes a new job, once. Filters choose failed jobs, unless --state says cancelled."""
     if priority is not None:
         checked_priority(priority)
-    spread_s = 0 if spread is None else parse_length(spread, "--spread").total_seconds()
+    spread_s = 0 if spread is None else parse_duration_option(spread, "--spread").total_seconds()
     selection = _selection(ids, filters, "retried", (State.FAILED, State.CANCELLED).__contains__)
     selection = replace(selection, state=selection.state or State.FAILED, retried=False)
     session = connect().session
@@ -105,10 +105,10 @@ def retry(
     if as_json:
         print_json({"matched": len(targets), "retried": len(retried), "jobs": answers})
     elif not ids:
-        say(f"Retried {counted(len(retried))}.")
+        print_out(f"Retried {counted(len(retried))}.")
     else:
         for answer in retried:
-            say(str(answer.retried_as))
+            print_out(str(answer.retried_as))
     _fail_for([answer.problem for answer in answers if answer.problem])
 
 
@@ -128,9 +128,9 @@ def purge(ids: tuple[int, ...], yes: bool, as_json: bool, **filters: Unpack[Filt
     if as_json:
         print_json({"matched": len(targets), "purged": done})
     else:
-        say(f"Purged {counted(done)}.")
+        print_out(f"Purged {counted(done)}.")
     if done < len(targets):
-        complain(f"Left {counted(len(targets) - done)} that live jobs come after or others hold.")
+        print_err(f"Left {counted(len(targets) - done)} that live jobs come after or others hold.")
         sys.exit(Exit.FAILED if ids else Exit.DONE)
 
 
@@ -180,7 +180,7 @@ def _batches(ids: Sequence[int], doing: str) -> Iterator[Sequence[int]]:
                 done += len(batch)
     finally:
         if done < len(ids):
-            complain(
+            print_err(
                 f"At least {done:,} of {counted(len(ids))} are done. Run it again for the rest."
             )
 

@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from queued.cli.journal import failure_logged_as
-from queued.cli.options import named_config, parse_length
-from queued.cli.terminal import complain, counted, say
+from queued.cli.options import named_config, parse_duration_option
+from queued.cli.terminal import counted, print_err, print_out
 from queued.config import private, state_dirs
 from queued.config.locate import find_config
 from queued.errors import ConfigError, QueuedError
@@ -29,11 +29,11 @@ def reload() -> None:
             list(_reload_each())
         return
     for answer in _reload_each():
-        say(f"Reloaded: {counted(answer['handlers'], 'handler')}.")
+        print_out(f"Reloaded: {counted(answer['handlers'], 'handler')}.")
         if answer["needs_restart"]:
-            complain(f"Restart the daemon to change {', '.join(answer['needs_restart'])}.")
+            print_err(f"Restart the daemon to change {', '.join(answer['needs_restart'])}.")
         for move in answer.get("unpaused", ()):
-            complain(
+            print_err(
                 "{handler} has moved from the paused queue {old_queue} to {queue}, so its jobs "
                 "start again. `queued pause --handler {handler}` holds them.".format(**move)
             )
@@ -45,9 +45,9 @@ def reload() -> None:
 )
 def ping(timeout: str) -> None:
     """It does not connect to the database, so an outage does not fail a liveness probe."""
-    timeout_s = max(parse_length(timeout, "--timeout").total_seconds(), 0.001)
+    timeout_s = max(parse_duration_option(timeout, "--timeout").total_seconds(), 0.001)
     for answer in _ask_each("ping", find_config(named_config()), timeout_s):
-        say(f"The daemon (pid {answer['pid']}) is alive.")
+        print_out(f"The daemon (pid {answer['pid']}) is alive.")
 
 
 def _reload_each() -> Iterator[dict[str, Any]]:

@@ -9,7 +9,7 @@ import click
 from queued.cli.config_flags import config_flags, load_with_flags
 from queued.cli.journal import failure_logged_as
 from queued.cli.options import named_config
-from queued.cli.terminal import counted, say
+from queued.cli.terminal import counted, print_out
 from queued.config.locate import configured_dsn, find_database
 from queued.errors import ConfigError
 from queued.system import processes
@@ -47,7 +47,7 @@ def check(tasks: tuple[str, ...], concurrency: int | None) -> None:
         checked_dsn(dsn)
     config = supervisor.with_tasks(config)
     supervisor.check(config)
-    say(
+    print_out(
         f"{config.file or ', '.join(tasks)} is good: {counted(len(config.handlers), 'handler')}, "
         f"{counted(len(config.queues), 'queue')}, {counted(len(config.schedules), 'schedule')}."
     )

@@ -19,7 +19,7 @@ from queued.cli.dev_dashboard import dashboard
 from queued.cli.dev_reload import reloading_on_save
 from queued.cli.jobs import job_table
 from queued.cli.options import named_config
-from queued.cli.terminal import complain
+from queued.cli.terminal import print_err
 from queued.client import Client
 from queued.config import private
 from queued.config.load import load
@@ -65,32 +65,32 @@ def dev(once: bool, tasks: tuple[str, ...], concurrency: int | None) -> None:
     own_config = load_with_flags(tasks, concurrency) if tasks or project_config() else None
     folder = Path(private.FOLDER_NAME).absolute()
     with PrivatePostgres(folder) as postgres, ExitStack() as beside:
-        _claim_environment(postgres.dsn)
+        _use_private_database(postgres.dsn)
         config = own_config or load(demo.write_config(folder), Flags(concurrency=concurrency))
         database = find_database(config.file)
         _migrate(database)
-        where_to_look = None if once else beside.enter_context(dashboard(database))
+        dashboard_message = None if once else beside.enter_context(dashboard(database))
         start_watching = None
         if own_config and not once:
             watching = reloading_on_save(config, DEV_STATE_DIR.absolute())
             start_watching = beside.enter_context(watching)
         if not once:
-            complain(f"Database: QUEUED_DSN={shlex.quote(postgres.dsn)}")
+            print_err(f"Database: QUEUED_DSN={shlex.quote(postgres.dsn)}")
         problems: list[QueuedError] = []
         stopped = threading.Event()
 
         def on_ready() -> None:
             if start_watching:
                 start_watching()
-            if own_config is None or where_to_look:
-                threading.Thread(target=tour, daemon=True).start()
+            if own_config is None or dashboard_message:
+                threading.Thread(target=introduce, daemon=True).start()
 
-        def tour() -> None:
+        def introduce() -> None:
             try:
                 if own_config is None:
                     _show_demo(database, folder, once)
-                if where_to_look:
-                    complain(where_to_look())
+                if dashboard_message:
+                    print_err(dashboard_message())
             except QueuedError as error:
                 problems.append(error)
             finally:
@@ -116,14 +116,14 @@ def _migrate(database: Database) -> None:
         drive(migrate(database.schema), connection.run)
 
 
-def _claim_environment(dsn: str) -> None:
+def _use_private_database(dsn: str) -> None:
     """Points reloads and handlers at the private database, whatever the config names."""
     try:
         elsewhere = configured_dsn(named_config()) not in (None, dsn)
     except ConfigError:
         elsewhere = True
     if elsewhere:
-        complain(
+        print_err(
             "This daemon uses the private database, but other commands here use the configured "
             f"one. To lead them to it:\n    export QUEUED_DSN={shlex.quote(dsn)}"
         )

@@ -47,13 +47,13 @@ def dashboard(database: Database) -> Iterator[Callable[[], str]]:
             start_new_session=True,  # it stays up while the daemon finishes after a Ctrl-C
         )
     try:
-        yield lambda: note + _invitation(url, database)
+        yield lambda: note + _sign_in_message(url, database)
     finally:
         server.terminate()
         server.wait()
 
 
-def _invitation(url: str, database: Database) -> str:
+def _sign_in_message(url: str, database: Database) -> str:
     try:
         with Client(database.dsn, schema=database.schema) as client:
             perform = client.session.perform

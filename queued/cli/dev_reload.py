@@ -12,7 +12,7 @@ from typing import NamedTuple
 import watchfiles
 
 from queued.cli.control import RELOAD_TIMEOUT_S
-from queued.cli.terminal import complain
+from queued.cli.terminal import print_err
 from queued.config.load import load
 from queued.config.settings import Config, Handler
 from queued.errors import QueuedError
@@ -60,7 +60,7 @@ class _Reloader:
             except FileNotFoundError:  # A folder was deleted after the scan.
                 self._reload_if_changed()
             except (OSError, RuntimeError) as error:
-                complain(f"Saves are no longer watched, so use `queued reload`: {error}")
+                print_err(f"Saves are no longer watched, so use `queued reload`: {error}")
                 return
 
     def _watch(self, folders: frozenset[Path]) -> None:

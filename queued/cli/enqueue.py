@@ -15,8 +15,8 @@ import click
 
 from queued.cli import payloads
 from queued.cli.exits import Exit
-from queued.cli.options import connect, json_option, parse_length, parse_time
-from queued.cli.terminal import complain, counted, print_json, progress
+from queued.cli.options import connect, json_option, parse_duration_option, parse_time
+from queued.cli.terminal import counted, print_err, print_json, progress
 from queued.cli.unserved import warn_if_unserved
 from queued.client import Client, calls
 from queued.errors import CommitUnknown, DatabaseError, InvalidValue, QueuedError, WaitTimeout
@@ -35,15 +35,15 @@ def _time(_: click.Context, flag: click.Parameter, text: str | None) -> datetime
     return None if text is None else parse_time(text, flag.opts[0])
 
 
-def _length(_: click.Context, flag: click.Parameter, text: str | None) -> timedelta | None:
-    return None if text is None else parse_length(text, flag.opts[0])
+def _duration(_: click.Context, flag: click.Parameter, text: str | None) -> timedelta | None:
+    return None if text is None else parse_duration_option(text, flag.opts[0])
 
 
-def _length_or_time(
+def _duration_or_time(
     context: click.Context, flag: click.Parameter, text: str | None
 ) -> timedelta | datetime | None:
     is_date = text and re.match("[0-9]{4}-", text.strip())
-    return (_time if is_date else _length)(context, flag, text)
+    return (_time if is_date else _duration)(context, flag, text)
 
 
 def _ids(_: click.Context, flag: click.Parameter, lists: tuple[str, ...]) -> list[int] | None:
@@ -64,7 +64,7 @@ _PARSERS: dict[object, dict[str, Any]] = {
     str: {},
     int: {"type": int},
     datetime: {"callback": _time},
-    timedelta: {"callback": _length},
+    timedelta: {"callback": _duration},
     list[int]: {"callback": _ids, "multiple": True},
     dict[str, str]: {"callback": _pairs, "multiple": True},
 }
@@ -79,7 +79,7 @@ def _enqueue_options(command: Callable[..., None]) -> Callable[..., None]:
             f"--{name.replace('_', '-')}",
             metavar=kind.metavar,
             help=option.help,
-            **({"callback": _length_or_time} if name == "expires" else parser),
+            **({"callback": _duration_or_time} if name == "expires" else parser),
         )(command)
     return command
 
@@ -111,7 +111,9 @@ def enqueue(
         raise InvalidValue("Give a payload or --from, not both.")
     if timeout is not None and not wait:
         raise InvalidValue("--timeout needs --wait. A job's time limit is its handler's timeout.")
-    timeout_s = None if timeout is None else parse_length(timeout, "--timeout").total_seconds()
+    timeout_s = (
+        None if timeout is None else parse_duration_option(timeout, "--timeout").total_seconds()
+    )
     ids: Sequence[int]
     if file is None:
         encoded = payloads.encoded("{}" if payload is None else payload)
@@ -137,7 +139,7 @@ def enqueue(
             print_json([job.to_dict() for job in jobs] if file else jobs[0].to_dict())
         for job in jobs:
             if job.state is not State.COMPLETED or not (file or as_json):
-                complain(_ending(job))
+                print_err(_describe_outcome(job))
         if any(job.state is not State.COMPLETED for job in jobs):
             sys.exit(Exit.FAILED)
 
@@ -162,11 +164,11 @@ def _enqueue_file(client: Client, name: str, file: IO[bytes], options: Options) 
             raise CommitUnknown(_INTERRUPTED) from None
         raise QueuedError("Interrupted, so nothing was stored.") from None
     if not ids:
-        complain("The file has no payloads, so nothing was enqueued.")
+        print_err("The file has no payloads, so nothing was enqueued.")
     elif "unique_key" in texts:
-        complain(f"With one unique key, all the lines are job {ids[0]}.")
+        print_err(f"With one unique key, all the lines are job {ids[0]}.")
     else:
-        complain(f"Enqueued {counted(len(ids))}.")
+        print_err(f"Enqueued {counted(len(ids))}.")
     return ids
 
 
@@ -192,7 +194,7 @@ def _wait(client: Client, ids: Sequence[int], timeout_s: float | None) -> list[J
     return jobs
 
 
-def _ending(job: Job) -> str:
+def _describe_outcome(job: Job) -> str:
     words = job.message if job.state is State.COMPLETED else job.last_error or job.message
     if job.state is State.COMPLETED and not words and job.result is not None:
         words = storable(json.dumps(job.result, ensure_ascii=False), _MAX_RESULT_SHOWN)

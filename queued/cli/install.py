@@ -8,7 +8,7 @@ from itertools import chain
 import click
 
 from queued.cli.options import named_config
-from queued.cli.terminal import say
+from queued.cli.terminal import print_out
 from queued.config.locate import SYSTEM_CONFIG
 from queued.errors import InvalidValue, QueuedError
 from queued.system.service import install as steps
@@ -33,5 +33,5 @@ def install(user: str | None) -> None:
         steps.create_database(user),
         steps.migrate(user),
     ):
-        say(change)
-    say("Start the service, now and at every boot, with `systemctl enable --now queued`.")
+        print_out(change)
+    print_out("Start the service, now and at every boot, with `systemctl enable --now queued`.")

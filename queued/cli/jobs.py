@@ -9,7 +9,7 @@ import click
 
 from queued.cli.filters import FilterFlags, filter_options, selected
 from queued.cli.options import connect, json_option
-from queued.cli.terminal import complain, local_time, print_json, say, table
+from queued.cli.terminal import local_time, print_err, print_json, print_out, table
 from queued.errors import InvalidValue
 from queued.job import Job, State
 from queued.store.queue.jobs import Selection, find
@@ -33,11 +33,11 @@ def jobs(limit: int, by_error: bool, as_json: bool, **filters: Unpack[FilterFlag
     if as_json:
         print_json([job.to_dict() for job in found])
     elif not found:
-        say("There are no jobs." if selection == Selection() else "No job matches.")
+        print_out("There are no jobs." if selection == Selection() else "No job matches.")
     else:
         click.echo(job_table(found))
         if len(found) == limit:
-            complain(f"These are the newest {limit:,}; --limit shows more.")
+            print_err(f"These are the newest {limit:,}; --limit shows more.")
 
 
 def job_table(found: Sequence[Job]) -> str:
@@ -72,7 +72,7 @@ def _by_error(selection: Selection, limit: int, as_json: bool) -> None:
     if as_json:
         print_json(groups)
     elif not groups:
-        say("No failed job matches.")
+        print_out("No failed job matches.")
     else:
         headings = ("JOBS", "UNRETRIED", "CAUSE", "NAME", "LAST SEEN", "EXAMPLE", "ERROR")
         rows = [
@@ -89,4 +89,4 @@ def _by_error(selection: Selection, limit: int, as_json: bool) -> None:
         ]
         click.echo(table(headings, rows, right={"JOBS", "UNRETRIED", "EXAMPLE"}))
         if len(groups) == limit:
-            complain(f"These are the largest {limit:,} groups; --limit shows more.")
+            print_err(f"These are the largest {limit:,} groups; --limit shows more.")

@@ -22,7 +22,7 @@ def failure_logged_as(event: str) -> Iterator[None]:
         if supervised:
             from queued import logs
 
-            logs.last_words(event, error)
+            logs.log_fatal_error(event, error)
             if logs.stdout_is_the_journal():
                 status = exit_for(error) if isinstance(error, QueuedError) else Exit.FAILED
                 raise click.exceptions.Exit(status) from None

@@ -80,7 +80,7 @@ def parse_time(text: str, option: str) -> datetime:
         ) from None
 
 
-def parse_length(text: str, option: str) -> timedelta:
+def parse_duration_option(text: str, option: str) -> timedelta:
     """A duration. As in the config, a bare number is a number of seconds."""
     return checked_delay(with_unit(text), option)
 
@@ -89,4 +89,6 @@ def parse_past(text: str, option: str) -> datetime:
     """A time, or a duration that long ago."""
     if re.match(r"[0-9]{4}(-|[0-9]*$)", text.strip()):  # "2030" is not meant as seconds.
         return parse_time(text, option)
-    return max(datetime.now(UTC) - parse_length(text, option), datetime(1970, 1, 1, tzinfo=UTC))
+    return max(
+        datetime.now(UTC) - parse_duration_option(text, option), datetime(1970, 1, 1, tzinfo=UTC)
+    )

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import click
 
 from queued.cli.options import connect, load_config
-from queued.cli.terminal import complain, say
+from queued.cli.terminal import print_err, print_out
 from queued.client import Client
 from queued.errors import ConfigError, InvalidValue
 from queued.store.driver.statement import Operation
@@ -36,11 +36,11 @@ def pause(**given: str | None) -> None:
     client, (name, kind) = connect(), _target(given)
     subject = pauses.subject(name, kind)
     if _apply(client, pauses.pause, name, kind):
-        say(f"Paused {subject}. Running jobs will finish.")
+        print_out(f"Paused {subject}. Running jobs will finish.")
     else:
-        say(f"{subject} was paused already.")
+        print_out(f"{subject} was paused already.")
     if kind is Kind.TENANT and not client.session.perform(tenants.has_jobs(name)):
-        complain(f'No job has the tenant "{name}" yet. Check its spelling.')
+        print_err(f'No job has the tenant "{name}" yet. Check its spelling.')
 
 
 @click.command()
@@ -50,10 +50,10 @@ def resume(**given: str | None) -> None:
     client, (name, kind) = connect(), _target(given)
     subject = pauses.subject(name, kind)
     changed = _apply(client, pauses.resume, name, kind)
-    say(f"Resumed {subject}." if changed else f"{subject} was not paused.")
+    print_out(f"Resumed {subject}." if changed else f"{subject} was not paused.")
     for left in client.session.perform(pauses.pauses()):
         if left.name == name:
-            complain(f"There is still a pause of {left.subject}: `{left.resume_command}` ends it.")
+            print_err(f"There is still a pause of {left.subject}: `{left.resume_command}` ends it.")
 
 
 def _target(given: dict[str, str | None]) -> tuple[str, Kind | None]:

@@ -13,8 +13,8 @@ from queued.values import MAX_BYTES, MAX_DEPTH, encode
 
 # Escapes can make a line six times as long as the payload that it holds.
 _MAX_LINE_LENGTH = 6 * MAX_BYTES
-_LINES_A_BATCH = 10_000
-_CHARACTERS_A_BATCH = 4 * 1024 * 1024
+_LINES_PER_BATCH = 10_000
+_CHARACTERS_PER_BATCH = 4 * 1024 * 1024
 # The first line of an indented JSON document, and how to turn that into JSON Lines.
 _INDENTED = {
     "{": " To put indented JSON on one line, use `jq -c .`.",
@@ -73,7 +73,7 @@ def batches(file: IO[bytes], name: str, advance: Callable[[int], None]) -> Itera
         except InvalidValue as error:
             fix = _INDENTED.get(line.strip(), "")
             raise QueuedError(f"{name}, line {number}: {error}{fix} Nothing was stored.") from None
-        if len(batch) == _LINES_A_BATCH or (batch and characters > _CHARACTERS_A_BATCH):
+        if len(batch) == _LINES_PER_BATCH or (batch and characters > _CHARACTERS_PER_BATCH):
             yield batch
             advance(characters)
             batch, characters = [], 0

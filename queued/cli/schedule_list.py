@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 
 from queued.cli.options import connect, load_config, named_config
-from queued.cli.terminal import complain, counted, say, span
+from queued.cli.terminal import counted, print_err, print_out, span
 from queued.config.cron import zone_named
 from queued.config.locate import find_config
 from queued.config.schedules import stored_times
@@ -47,7 +47,7 @@ def gather(owner: str | None, limit: int, moment: datetime, count: int) -> list[
     except (ConfigError, DatabaseError) as error:
         if not has_config:
             raise
-        complain(f"Only the config's schedules are shown. {error}")
+        print_err(f"Only the config's schedules are shown. {error}")
         stored = []
     entries: dict[tuple[str | None, str], Entry] = {
         (None, name): _entry(each, moment, count) for name, each in configured.items()
@@ -65,7 +65,7 @@ def _read(owner: str | None, limit: int) -> list[StoredSchedule]:
     perform = connect().session.perform
     made = perform(schedules.find(owner, in_config=False, limit=limit + 1))
     if len(made) > limit:
-        complain(f"More than {limit:,} were made at run time: raise --limit, or give --owner.")
+        print_err(f"More than {limit:,} were made at run time: raise --limit, or give --owner.")
     return perform(schedules.find(owner, in_config=True, limit=100_000)) + made[:limit]
 
 
@@ -103,7 +103,7 @@ def _entry(schedule: Schedule, moment: datetime, count: int) -> Entry:
 
 def show(entries: list[Entry], *, is_from_now: bool) -> None:
     if not entries:
-        say("There are no schedules.")
+        print_out("There are no schedules.")
     for entry in entries:
         _show(entry, datetime.now(UTC) if is_from_now else None)
 
@@ -116,13 +116,15 @@ def _show(entry: Entry, now: datetime | None) -> None:
     notes += [f"owner {entry.owner}"] if entry.owner else []
     notes += [f"tenant {entry.tenant}"] if entry.tenant not in (None, entry.owner) else []
     heading = f"{entry.name}: runs {entry.handler or 'its handler'} {entry.description}"
-    say("; ".join([heading, *notes]))
+    print_out("; ".join([heading, *notes]))
     for run in entry.next_runs:
-        say(f"    {when(run)}" + (f"  in {span((run - now).total_seconds())}" if now else ""))
+        print_out(f"    {when(run)}" + (f"  in {span((run - now).total_seconds())}" if now else ""))
     if entry.last_job_at:
         state = entry.last_job_state or "no longer kept"
-        say(f"    Last job: {entry.last_job_id}, {state}, for {when(entry.last_job_at)}")
+        print_out(f"    Last job: {entry.last_job_id}, {state}, for {when(entry.last_job_at)}")
     if entry.last_skipped_at:
-        say(f"    Skipped: {counted(entry.skipped, 'slot')}, last on {when(entry.last_skipped_at)}")
+        print_out(
+            f"    Skipped: {counted(entry.skipped, 'slot')}, last on {when(entry.last_skipped_at)}"
+        )
     if entry.problem:
-        say(f"    Cannot be fired: {entry.problem}")
+        print_out(f"    Cannot be fired: {entry.problem}")

@@ -12,7 +12,7 @@ import click
 from queued.cli import schedule_list
 from queued.cli.options import connect, json_option, load_config, parse_time
 from queued.cli.payloads import encoded
-from queued.cli.terminal import print_json, say
+from queued.cli.terminal import print_json, print_out
 from queued.cli.unserved import warn_if_unserved
 from queued.client.schedules import not_found
 from queued.config.settings import Config
@@ -76,7 +76,7 @@ def remove(name: str, owner: str | None) -> None:
         if owner is None and _config_with(name):
             raise InvalidValue(f'"{name}" is a schedule in the config: remove it there.', "name")
         raise not_found(name, owner)
-    say(f"Removed {name}.")
+    print_out(f"Removed {name}.")
 
 
 @schedules.command()
@@ -94,7 +94,7 @@ def run(name: str, owner: str | None) -> None:
         schedule = config.schedules[name]
         client.session.perform(define(schedule, config.modified_at, datetime.now(UTC)))
         job_id = client.schedules.run(name)
-    say(str(job_id))
+    print_out(str(job_id))
 
 
 def _config_with(name: str) -> Config | None:

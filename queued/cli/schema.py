@@ -7,7 +7,7 @@ import os
 import click
 
 from queued.cli.options import connect, named_config
-from queued.cli.terminal import complain, say
+from queued.cli.terminal import print_err, print_out
 from queued.config.locate import find_config, find_database
 from queued.store.admin import grants, integrity
 from queued.store.admin import migrate as migrations
@@ -30,11 +30,11 @@ def migrate(sql: bool) -> None:
         is_latest = drive(migrations.version(schema), connection.run) == migrations.LATEST
         damage = drive(integrity.damage(), connection.run) if is_latest else []
         was_current = is_latest and drive(migrations.is_up_to_date(), connection.run)
-        drive(migrations.migrate(schema, complain), connection.run)
+        drive(migrations.migrate(schema, print_err), connection.run)
     for phrase in damage:
-        say(f"Repaired: {phrase}.")
+        print_out(f"Repaired: {phrase}.")
     done = "is up to date," if was_current else "is now"
-    say(f"The schema {schema} {done} at version {migrations.LATEST}.")
+    print_out(f"The schema {schema} {done} at version {migrations.LATEST}.")
 
 
 @click.command()
@@ -42,4 +42,4 @@ def migrate(sql: bool) -> None:
 def grant(role: str) -> None:
     """ROLE can then read any job's payload and result, but no diagnostics."""
     connect().session.perform(grants.grant(checked_text(role, "The role's name", 63)))
-    say(f"{role} can now enqueue, read and cancel jobs.")
+    print_out(f"{role} can now enqueue, read and cancel jobs.")

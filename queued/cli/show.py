@@ -10,10 +10,10 @@ import click
 
 from queued.cli.jobs import attempts, progress_of
 from queued.cli.options import connect, json_option
-from queued.cli.terminal import local_time, print_json, say, span_ms
+from queued.cli.terminal import local_time, print_json, print_out, span_ms
 from queued.job import Attempt, Job, State
 from queued.store.reports import output, steps
-from queued.store.reports.waiting import Wait, waits_for
+from queued.store.reports.waiting import WaitCause, waits_for
 
 _MAX_VALUE_LENGTH = 2000
 _MAX_PARENTS_LISTED = 10
@@ -42,19 +42,19 @@ def show(job_id: int, as_json: bool) -> None:
         return
     for label, value in _facts(job, waits):
         if value is not None and value != "":
-            say(f"{label:<12}{_moment(value) if isinstance(value, datetime) else value}")
+            print_out(f"{label:<12}{_moment(value) if isinstance(value, datetime) else value}")
     if finished.total:
         _show_steps(finished)
     for attempt in job.history or ():
         _show_attempt(attempt)
     if is_operator and (lines := client.session.perform(output.tail(job_id, _OUTPUT_LINES))):
-        say()
-        say(f"The end of its output (`queued logs {job_id}` has more):")
+        print_out()
+        print_out(f"The end of its output (`queued logs {job_id}` has more):")
         for line in lines:
-            say(f"    {_cut(line.expandtabs())}")
+            print_out(f"    {_cut(line.expandtabs())}")
 
 
-def _facts(job: Job, waits: list[Wait]) -> Iterator[tuple[str, object]]:
+def _facts(job: Job, waits: list[WaitCause]) -> Iterator[tuple[str, object]]:
     yield "Job", job.id
     yield "Name", job.name
     yield "State", job.state
@@ -98,19 +98,19 @@ def _step_as_json(step: steps.StoredStep) -> dict[str, object]:
 
 
 def _show_steps(finished: steps.StepList) -> None:
-    say()
+    print_out()
     is_cut = finished.total > len(finished.steps)
-    say(f"The last {_STEPS_SHOWN} of {finished.total:,} steps:" if is_cut else "Steps:")
+    print_out(f"The last {_STEPS_SHOWN} of {finished.total:,} steps:" if is_cut else "Steps:")
     for step in finished.steps:
         result = _cut(step.result, _MAX_STEP_RESULT_LENGTH)
         detail = f"sleep until {_moment(step.wake_at)}" if step.wake_at else result
-        say(f"    {local_time(step.stored_at)}  {step.name}: {detail}")
+        print_out(f"    {local_time(step.stored_at)}  {step.name}: {detail}")
 
 
 def _show_attempt(attempt: Attempt) -> None:
     took = "" if attempt.duration_ms is None else f" after {span_ms(attempt.duration_ms)}"
-    say()
-    say(
+    print_out()
+    print_out(
         f"Attempt {attempt.attempt}, started {_moment(attempt.started_at)} on {attempt.host}: "
         f"{attempt.outcome}{took}"
     )
@@ -118,7 +118,7 @@ def _show_attempt(attempt: Attempt) -> None:
     error = None if attempt.error and attempt.error in diagnostics else attempt.error
     for text in filter(None, dict.fromkeys((attempt.message, error, diagnostics))):
         for line in text.rstrip().split("\n"):
-            say(f"    {line.expandtabs()}")
+            print_out(f"    {line.expandtabs()}")
 
 
 def _moment(moment: datetime) -> str:

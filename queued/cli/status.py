@@ -13,9 +13,9 @@ import click
 
 from queued.cli.options import connect, json_option
 from queued.cli.terminal import (
-    complain,
     counted,
     local_time,
+    print_err,
     print_json,
     span,
     span_ms,
@@ -80,7 +80,7 @@ def _report(
             try:
                 current = session.perform(read())
             except DatabaseUnavailable as error:
-                complain(str(error))
+                print_err(str(error))
             else:
                 if sys.stdout.isatty() and not as_json:
                     click.clear()

@@ -14,10 +14,10 @@ from queued.errors import ConfigError
 
 _STAY_ROOT = {"dev", "install", "completion", "man"}
 _NEED_NO_DATABASE = {"call", "check", "reload", "ping"}
-_LOOK_FROM_INSIDE = {"check", "doctor"}
+_RUN_IN_SANDBOX = {"check", "doctor"}
 
 
-def leave_root_before(command: click.Command, name: str) -> None:
+def drop_root_before(command: click.Command, name: str) -> None:
     """Drops root after the options are parsed, so that the files they name are opened as root."""
     callback: Callable[..., Any] | None = command.callback
     if callback is None or name in _STAY_ROOT:
@@ -25,13 +25,13 @@ def leave_root_before(command: click.Command, name: str) -> None:
 
     def as_the_service(**options: Any) -> Any:
         if os.geteuid() == 0 and not click.get_current_context().invoked_subcommand:
-            _leave_root(name)
+            _drop_root(name)
         return callback(**options)
 
     command.callback = as_the_service
 
 
-def _leave_root(name: str) -> None:
+def _drop_root(name: str) -> None:
     from queued.config.locate import SYSTEM_CONFIG, find_config
 
     config = None
@@ -45,5 +45,5 @@ def _leave_root(name: str) -> None:
         assume(
             config,
             with_database=name not in _NEED_NO_DATABASE,
-            with_sandbox=name in _LOOK_FROM_INSIDE,
+            with_sandbox=name in _RUN_IN_SANDBOX,
         )

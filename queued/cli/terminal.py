@@ -12,14 +12,14 @@ import click
 from queued.printable import visible
 from queued.units import format_seconds
 
-_NARROWEST_LAST_COLUMN = 30
+_MIN_LAST_COLUMN_WIDTH = 30
 
 
-def say(text: str = "") -> None:
+def print_out(text: str = "") -> None:
     click.echo(visible(text))
 
 
-def complain(text: str) -> None:
+def print_err(text: str) -> None:
     """Prints to stderr, so that stdout holds only what a script reads."""
     click.echo("\n".join(map(visible, text.split("\n"))), err=True)
 
@@ -52,7 +52,7 @@ def table(
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     if sys.stdout.isatty():
         room = get_terminal_size().columns - sum(width + 2 for width in widths[:-1])
-        widths[-1] = min(widths[-1], max(room, _NARROWEST_LAST_COLUMN))
+        widths[-1] = min(widths[-1], max(room, _MIN_LAST_COLUMN_WIDTH))
 
     def fitted(cell: str, width: int, heading: str) -> str:
         spare = width - cell_len(cell)

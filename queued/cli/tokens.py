@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from queued.cli.options import connect, json_option
-from queued.cli.terminal import counted, local_time, print_json, say, table
+from queued.cli.terminal import counted, local_time, print_json, print_out, table
 from queued.errors import InvalidValue, QueuedError
 from queued.options import MAX_ID
 from queued.store.admin import tokens
@@ -36,14 +36,14 @@ def create(
         )
     role = Role.OPERATOR if operator else Role.METRICS if metrics else Role.APPLICATION
     names = [each.strip() for listed in handlers for each in listed.split(",")]
-    say(connect().session.perform(tokens.create(name, role, names or None, **limits)))
+    print_out(connect().session.perform(tokens.create(name, role, names or None, **limits)))
 
 
 @token.command("list")
 @json_option
 def list_tokens(as_json: bool) -> None:
     """List the tokens, without their secrets."""
-    found = connect().session.perform(tokens.every())
+    found = connect().session.perform(tokens.list_all())
     if as_json:
         print_json(found)
     elif found:
@@ -63,7 +63,7 @@ def list_tokens(as_json: bool) -> None:
         headings = ("ID", "NAME", "ROLE", "CREATED", *limits, "HANDLERS")
         click.echo(table(headings, rows, right=("ID", *limits)))
     else:
-        say("There are no tokens. Make one with `queued token create NAME`.")
+        print_out("There are no tokens. Make one with `queued token create NAME`.")
 
 
 @token.command()
@@ -75,4 +75,4 @@ def revoke(name: str, only_id: int | None) -> None:
     if not count:
         which = "no token" if only_id is None else f"no token {only_id}"
         raise QueuedError(f'"{name}" has {which}: `queued token list` shows them.')
-    say(f"Revoked {counted(count, 'token')} of {name}.")
+    print_out(f"Revoked {counted(count, 'token')} of {name}.")

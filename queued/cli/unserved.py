@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from queued.cli.terminal import complain
+from queued.cli.terminal import print_err
 from queued.client import Client
 from queued.config.files import suggest
 from queued.errors import QueuedError
@@ -17,4 +17,4 @@ def warn_if_unserved(client: Client, name: str) -> None:
         return  # For example, this role may not read the daemons.
     if name not in served:
         fix = suggest(name, served, "the job waits until one does.")
-        complain(f'Stored, but no daemon serves "{name}": {fix}')
+        print_err(f'Stored, but no daemon serves "{name}": {fix}')

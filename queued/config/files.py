@@ -18,13 +18,13 @@ Table = Mapping[str, Any]
 Key = tuple[str, ...]
 
 TABLES = ("database", "daemon", "log", "retention", "queues", "defaults", "handlers", "schedules")
-_LARGEST_FILE = 4 * 1024 * 1024
+_MAX_FILE_SIZE = 4 * 1024 * 1024
 
 
 def read_text(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(_LARGEST_FILE + 1)
+            text = file.read(_MAX_FILE_SIZE + 1)
     except OSError as error:
         fix = "let this user read it" if isinstance(error, PermissionError) else "check the path"
         hint = sandbox.for_file(path)
@@ -33,7 +33,7 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"{path}: is not UTF-8 text: save it as UTF-8.") from None
     if "\0" in text:
         raise ConfigError(f"{path}: has NUL characters: save it as UTF-8 text.")
-    if len(text) > _LARGEST_FILE:
+    if len(text) > _MAX_FILE_SIZE:
         raise ConfigError(f"{path}: is larger than 4 MiB: check that it is the right file.")
     return text
 

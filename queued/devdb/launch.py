@@ -28,7 +28,7 @@ def server_account() -> pwd.struct_passwd | None:
     raise QueuedError('PostgreSQL refuses to run as root: add a user named "postgres".')
 
 
-def through(descriptor: int) -> str:
+def descriptor_path(descriptor: int) -> str:
     """A path to an open folder, for a program that inherits the descriptor.
 
     It is short, and needs no right to enter the folders above: they may be root's alone.

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Literal, Self
 
 from queued.config import private
-from queued.devdb.launch import launch, server_account, through
+from queued.devdb.launch import descriptor_path, launch, server_account
 from queued.devdb.programs import find_programs
 from queued.errors import QueuedError
 
 _SIGNALS = {"fast": signal.SIGINT, "immediate": signal.SIGQUIT}
-_PATIENCE_SECONDS = 60
-_POLL_SECONDS = 0.005
+_TIMEOUT_S = 60
+_POLL_INTERVAL_S = 0.005
 
 
 class PrivatePostgres:
@@ -79,7 +79,7 @@ class PrivatePostgres:
         if self._process:
             self._process.send_signal(_SIGNALS[mode])
             try:
-                self._process.wait(_PATIENCE_SECONDS)
+                self._process.wait(_TIMEOUT_S)
             except subprocess.TimeoutExpired:
                 self._process.kill()
                 self._process.wait()
@@ -114,13 +114,13 @@ class PrivatePostgres:
             settings = {
                 "listen_addresses": "",
                 "port": private.PORT,
-                "unix_socket_directories": through(socket_folder),
+                "unix_socket_directories": descriptor_path(socket_folder),
                 **self.settings,
             }
             options = [f"--{name}={value}" for name, value in settings.items()]
             log_start = self.log_file.stat().st_size if self.log_file.exists() else 0
             self._process = launch(
-                [programs / "postgres", "-D", through(data), *options],
+                [programs / "postgres", "-D", descriptor_path(data), *options],
                 descriptors=[data, socket_folder],
                 log=self.log_file,
             )
@@ -138,7 +138,7 @@ class PrivatePostgres:
         with _opened(_make_server_folder(draft)) as data:
             initdb = [f"--username={private.SUPERUSER}", "--auth=trust", "--encoding=UTF8", *sync]
             create = f"create database {private.DATABASE}\n".encode()
-            where = ["-D", through(data)]
+            where = ["-D", descriptor_path(data)]
             for program, arguments, stdin in (
                 ("initdb", [*where, *initdb], b""),
                 ("postgres", ["--single", *where, "--exit_on_error=on", "postgres"], create),
@@ -171,12 +171,12 @@ class PrivatePostgres:
             return False
         return len(lines) >= 8 and lines[7].strip() in (b"ready", b"standby")
 
-    def _waiting(self, complaint: str) -> Iterator[None]:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+    def _waiting(self, problem: str) -> Iterator[None]:
+        deadline = time.monotonic() + _TIMEOUT_S
         while time.monotonic() < deadline:
             yield
-            time.sleep(_POLL_SECONDS)
-        raise QueuedError(f"The private database {complaint}: see {self.log_file}.")
+            time.sleep(_POLL_INTERVAL_S)
+        raise QueuedError(f"The private database {problem}: see {self.log_file}.")
 
     def _failure(self, what: str, log_start: int) -> QueuedError:
         lines = self.log_file.read_bytes()[log_start:].decode(errors="replace").splitlines()

@@ -13,7 +13,7 @@ from queued.store.driver.session import Session
 from queued.store.reports import server as server_report
 from queued.units import format_seconds
 
-_WAKE_UP_PATIENCE_S = 2
+_WAKE_UP_TIMEOUT_S = 2
 _LONG_OPEN_S = 60
 _FAR_BEHIND = 10_000
 _MAX_NAMED = 5
@@ -56,7 +56,7 @@ def schema(session: Session) -> Finding:
 
 
 def wake_ups(database: Database) -> Finding:
-    if server_report.notifications_arrive(database, _WAKE_UP_PATIENCE_S):
+    if server_report.notifications_arrive(database, _WAKE_UP_TIMEOUT_S):
         return Finding("wake-ups", Severity.OK, "Notifications arrive")
     return Finding(
         "wake-ups",
@@ -69,25 +69,25 @@ def wake_ups(database: Database) -> Finding:
 
 
 def vacuum(session: Session) -> Finding:
-    holder = session.perform(server_report.oldest_holder(_LONG_OPEN_S, _FAR_BEHIND))
-    if holder is None:
+    blocker = session.perform(server_report.oldest_vacuum_blocker(_LONG_OPEN_S, _FAR_BEHIND))
+    if blocker is None:
         return Finding("vacuum", Severity.OK, "No old transaction holds it back")
-    quoted = "'" + holder.name.replace("'", "''") + "'"
+    quoted = "'" + blocker.name.replace("'", "''") + "'"
     what, ending = {
-        "session": (f"The transaction of pid {holder.name}", "select pg_terminate_backend({0})"),
+        "session": (f"The transaction of pid {blocker.name}", "select pg_terminate_backend({0})"),
         "prepared": (f"The prepared transaction {quoted}", "rollback prepared {1}"),
         "slot": (f"The replication slot {quoted}", "select pg_drop_replication_slot({1})"),
-    }[holder.kind]
+    }[blocker.kind]
     facts = [
-        holder.role and f"role {holder.role}",
-        holder.application and f"application {holder.application}",
-        holder.open_s and f"open for {format_seconds(round(holder.open_s))}",
-        f"{holder.transactions_behind:,} transactions behind",
+        blocker.role and f"role {blocker.role}",
+        blocker.application and f"application {blocker.application}",
+        blocker.open_s and f"open for {format_seconds(round(blocker.open_s))}",
+        f"{blocker.transactions_behind:,} transactions behind",
     ]
     return Finding(
         "vacuum",
         Severity.WARNING,
         f"{what} ({', '.join(str(fact) for fact in facts if fact)}) holds back vacuum, so the "
         "queue's tables grow.",
-        f"Let it finish, or if it is abandoned: {ending.format(holder.name, quoted)};",
+        f"Let it finish, or if it is abandoned: {ending.format(blocker.name, quoted)};",
     )

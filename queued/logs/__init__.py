@@ -21,7 +21,7 @@ from queued.logs.destinations import (
 )
 from queued.logs.writer import Writer
 
-__all__ = ["configure", "flush", "last_words", "log", "stdout_is_the_journal"]
+__all__ = ["configure", "flush", "log", "log_fatal_error", "stdout_is_the_journal"]
 
 _LEVELS = {name.lower(): number for name, number in logging.getLevelNamesMapping().items()}
 _writer = Writer(choose_destination(for_people=False))
@@ -62,7 +62,7 @@ def configure(level: str, *, for_people: bool = False) -> None:
     logging.captureWarnings(True)
 
 
-def last_words(event: str, error: Exception) -> None:
+def log_fatal_error(event: str, error: Exception) -> None:
     """Log why this process is about to exit."""
     if stdout_is_the_journal():
         # journald looks up a datagram's unit by its sender's pid, which may be gone by then.

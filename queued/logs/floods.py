@@ -9,9 +9,9 @@ from queued.logs.lines import Event
 from queued.rate_limiter import WINDOW_SECONDS, RateLimiter
 
 #: The limit each second on one job's output lines, or on repeats of one handler's error.
-ALIKE = 200
+MAX_ALIKE = 200
 #: The limit each second on all jobs' output lines, or on all errors of one handler.
-RELATED = 1000
+MAX_RELATED = 1000
 _CAPPED_AT_ANY_LEVEL = frozenset({"job.output", "job.retrying", "job.waiting"})
 _QUIET_LEVELS = frozenset({"debug", "info"})
 
@@ -23,14 +23,16 @@ class _Kind(NamedTuple):
     error: str | None = None
 
 
-class Floods:
+class FloodLimiter:
     """Limits each kind of event. The caller holds the lock and passes the current time."""
 
     def __init__(self) -> None:
         self._window_ends = 0.0
-        self._alike: dict[tuple[Any, ...], RateLimiter] = defaultdict(lambda: RateLimiter(ALIKE))
+        self._alike: dict[tuple[Any, ...], RateLimiter] = defaultdict(
+            lambda: RateLimiter(MAX_ALIKE)
+        )
         self._related: dict[tuple[Any, ...], RateLimiter] = defaultdict(
-            lambda: RateLimiter(RELATED)
+            lambda: RateLimiter(MAX_RELATED)
         )
         self._suppressed: Counter[tuple[Any, ...]] = Counter()
         #: When to report the suppressed lines, or None if there are none.

@@ -10,7 +10,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from queued.logs.destinations import Destination
-from queued.logs.floods import Floods
+from queued.logs.floods import FloodLimiter
 from queued.logs.lines import Event
 
 # About 40,000 ordinary lines. The writer's thread may hold as much again while it sends.
@@ -22,7 +22,7 @@ class Writer:
 
     def __init__(self, destination: Destination) -> None:
         self.destination = destination
-        self._floods = Floods()
+        self._floods = FloodLimiter()
         # Reentrant, since a signal handler or a finaliser may log in the middle of a call.
         self._lock = threading.RLock()
         self._work = threading.Condition(self._lock)

@@ -15,13 +15,13 @@ AnyClient = Union["Client", "AsyncClient"]
 _LOCATING_VARIABLES = ("QUEUED_DSN", "QUEUED_SCHEMA", "QUEUED_CONFIG")
 
 
-def blocking(given: AnyClient | None) -> Client:
+def sync_client(given: AnyClient | None) -> Client:
     from queued.client import Client
 
     return given if isinstance(given, Client) else _like(given, Client)
 
 
-def awaiting(given: AnyClient | None) -> AsyncClient:
+def async_client(given: AnyClient | None) -> AsyncClient:
     from queued.client import AsyncClient
 
     return given if isinstance(given, AsyncClient) else _like(given, AsyncClient)

@@ -30,27 +30,27 @@ class TaskHandle(Generic[T_co]):
 
     def result(self, timeout: float | timedelta | str | None = None) -> T_co:
         """Waits for the job and returns its result. Raises JobFailed or WaitTimeout."""
-        return self._result_of(clients.blocking(self._client).wait(self.id, timeout))
+        return self._result_of(clients.sync_client(self._client).wait(self.id, timeout))
 
     async def aresult(self, timeout: float | timedelta | str | None = None) -> T_co:
         """`result` for async code."""
-        return self._result_of(await clients.awaiting(self._client).wait(self.id, timeout))
+        return self._result_of(await clients.async_client(self._client).wait(self.id, timeout))
 
     def get(self) -> Job:
         """Returns the job as it is now."""
-        return clients.blocking(self._client).get(self.id)
+        return clients.sync_client(self._client).get(self.id)
 
     async def aget(self) -> Job:
         """`get` for async code."""
-        return await clients.awaiting(self._client).get(self.id)
+        return await clients.async_client(self._client).get(self.id)
 
     def cancel(self, by: str | None = None, *, force: bool = False) -> Job:
         """Cancels the job as `Client.cancel` does, and returns it."""
-        return clients.blocking(self._client).cancel(self.id, by, force=force)
+        return clients.sync_client(self._client).cancel(self.id, by, force=force)
 
     async def acancel(self, by: str | None = None, *, force: bool = False) -> Job:
         """`cancel` for async code."""
-        return await clients.awaiting(self._client).cancel(self.id, by, force=force)
+        return await clients.async_client(self._client).cancel(self.id, by, force=force)
 
     def _result_of(self, job: Job) -> T_co:
         if job.state != "completed":

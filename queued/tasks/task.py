@@ -52,7 +52,7 @@ class Enqueuer(Generic[P, T]):
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[T]:
         """Stores a job that will call the task with these arguments."""
         payload = self._task.converter.payload(args, kwargs)
-        producer = self._running_job() or clients.blocking(self._client)
+        producer = self._running_job() or clients.sync_client(self._client)
         return self.handle(producer.enqueue(self._task.name, payload, **self._options))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[T]:
@@ -63,7 +63,7 @@ class Enqueuer(Generic[P, T]):
         if job := self._running_job():
             enqueue = job.bind_enqueue(name, [encode(payload)], cast("JobOptions", self._options))
             return self.handle((await asyncio.to_thread(enqueue))[0])
-        client = clients.awaiting(self._client)
+        client = clients.async_client(self._client)
         return self.handle(await client.enqueue(name, payload, **self._options))
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> NewJob:

@@ -33,7 +33,7 @@ _NO_PAYLOAD: Any = {}
 _JOB_ID = 1
 
 
-class Circumstances(TypedDict, total=False):
+class AttemptOptions(TypedDict, total=False):
     name: str
     attempt: int
     max_attempts: int
@@ -75,7 +75,7 @@ class Run:
 
 
 def run_handler(
-    handler: Handler, payload: object = _NO_PAYLOAD, **given: Unpack[Circumstances]
+    handler: Handler, payload: object = _NO_PAYLOAD, **given: Unpack[AttemptOptions]
 ) -> Run:
     """Runs one attempt of a handler in this process, with no database.
 
@@ -88,7 +88,7 @@ def run_handler(
 
 
 async def run_handler_async(
-    handler: Handler, payload: object = _NO_PAYLOAD, **given: Unpack[Circumstances]
+    handler: Handler, payload: object = _NO_PAYLOAD, **given: Unpack[AttemptOptions]
 ) -> Run:
     """Works like `run_handler`, but on the event loop of an async test."""
     attempt = _Attempt(handler, payload, given)
@@ -96,9 +96,9 @@ async def run_handler_async(
 
 
 class _Attempt:
-    def __init__(self, handler: Handler, payload: object, given: Circumstances) -> None:
-        for key in given.keys() - Circumstances.__annotations__.keys():
-            known = ", ".join(Circumstances.__annotations__)
+    def __init__(self, handler: Handler, payload: object, given: AttemptOptions) -> None:
+        for key in given.keys() - AttemptOptions.__annotations__.keys():
+            known = ", ".join(AttemptOptions.__annotations__)
             raise TypeError(f"{key} is not an option of run_handler. These are: {known}.")
         target = loading.resolve(handler) if isinstance(handler, str) else handler
         attempt, max_attempts = given.get("attempt", 1), given.get("max_attempts", 3)

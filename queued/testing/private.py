@@ -101,7 +101,7 @@ class PrivateQueue:
         arguments = [config, self._postgres.folder / "state", period.total_seconds()]
         try:
             daemon = subprocess.run(
-                [sys.executable, "-P", "-m", "queued.testing.drain", *map(str, arguments)],
+                [sys.executable, "-P", "-m", "queued.testing.drain_daemon", *map(str, arguments)],
                 env=os.environ | self.environment,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,

@@ -18,7 +18,7 @@ _bearer = HTTPBearer(auto_error=False, description="Made by `queued token create
 
 async def bearer_token(request: Request, services: Services, *roles: Role) -> Token:
     given = await _bearer(request)
-    token = await services.perform(tokens.holding(given.credentials)) if given else None
+    token = await services.perform(tokens.find_by_secret(given.credentials)) if given else None
     if not token:
         problem = "That token is unknown or revoked." if given else "This needs a token."
         raise HTTPException(

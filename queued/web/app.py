@@ -25,7 +25,7 @@ from queued.web.dashboard import (
     sign_in,
     tenants_page,
 )
-from queued.web.problems import FORESEEN, for_page, problem_of
+from queued.web.problems import EXPECTED_ERRORS, for_page, problem_of
 from queued.web.services import Services
 
 _HEADERS = {
@@ -65,7 +65,7 @@ def create_app(services: Services) -> ASGIApp:
     ):
         app.include_router(module.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=rendering.FOLDER / "static"))
-    for kind in (*FORESEEN, Exception):
+    for kind in (*EXPECTED_ERRORS, Exception):
         app.add_exception_handler(kind, _answer_error)
     return _SecurityHeaders(app)
 

@@ -10,12 +10,12 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-_QUICK_S = 0.08
+_FAST_QUERY_S = 0.08
 _REST_FACTOR = 10  # a slow query keeps the database busy for at most a tenth of the time
 
 
 @dataclass(frozen=True)
-class Reading(Generic[T]):
+class CachedResult(Generic[T]):
     value: T
     began_at: float
     cost_s: float
@@ -30,33 +30,33 @@ class CachedQuery(Generic[T]):
 
     def __init__(self, read: Callable[[], Awaitable[T]]) -> None:
         self._read = read
-        self._last: Reading[T] | None = None
-        self._task: asyncio.Task[Reading[T]] | None = None
+        self._last: CachedResult[T] | None = None
+        self._task: asyncio.Task[CachedResult[T]] | None = None
 
-    async def latest(self) -> Reading[T]:
+    async def latest(self) -> CachedResult[T]:
         last = self._last
-        if last and last.cost_s < _QUICK_S:
-            await asyncio.wait([self._begin()], timeout=_QUICK_S)
+        if last and last.cost_s < _FAST_QUERY_S:
+            await asyncio.wait([self._begin()], timeout=_FAST_QUERY_S)
         elif last and last.age_s > _REST_FACTOR * last.cost_s:
             self._begin()
         return self._last or await self.renewed()
 
-    async def renewed(self) -> Reading[T]:
+    async def renewed(self) -> CachedResult[T]:
         return await asyncio.shield(self._begin())
 
-    def _begin(self) -> asyncio.Task[Reading[T]]:
+    def _begin(self) -> asyncio.Task[CachedResult[T]]:
         if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._take())
+            self._task = asyncio.create_task(self._run())
             # If no request is waiting, drop the error. The next request runs the query again.
             self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
         return self._task
 
-    async def _take(self) -> Reading[T]:
+    async def _run(self) -> CachedResult[T]:
         began = time.monotonic()
         try:
             value = await self._read()
         except Exception:
             self._last = None  # old figures must not hide an outage
             raise
-        self._last = Reading(value, began, time.monotonic() - began)
+        self._last = CachedResult(value, began, time.monotonic() - began)
         return self._last

@@ -57,7 +57,7 @@ async def create_stream_address(id: int, caller: Calling, services: Shared) -> S
 @router.get("/streams/{key}", response_model=None, responses=_STREAM)
 async def follow_address(key: str, services: Shared, last_event_id: LastEventId = None) -> Response:
     """The events of the job that the address was made for, as the job's owner sees them."""
-    found = await services.perform(tokens.holding_stream_key(key))
+    found = await services.perform(tokens.find_by_stream_key(key))
     if not found:
         raise HTTPException(404, "This address is unknown, expired or revoked.", _ANY_ORIGIN)
     token, job_id = found

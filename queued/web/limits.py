@@ -31,13 +31,13 @@ class PollLimit:
         self._spent_until[token_id] = until
 
 
-async def read_body(request: Request, most_bytes: int) -> bytes:
-    too_large = HTTPException(413, f"The request's body may be {format_size(most_bytes)} at most.")
-    if int(request.headers.get("content-length", 0)) > most_bytes:
+async def read_body(request: Request, max_bytes: int) -> bytes:
+    too_large = HTTPException(413, f"The request's body may be {format_size(max_bytes)} at most.")
+    if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > most_bytes:
+        if len(body) > max_bytes:
             raise too_large
     return bytes(body)

@@ -23,7 +23,7 @@ from queued.store.reports.daemons import DaemonState, DaemonStatus
 from queued.store.reports.job_stats import Finished
 from queued.store.reports.status import HandlerStatus, Status
 from queued.web.access import bearer_token
-from queued.web.cached_query import Reading
+from queued.web.cached_query import CachedResult
 from queued.web.services import Shared
 from queued.web.shapes import Error
 
@@ -48,17 +48,17 @@ async def metrics(request: Request, services: Shared) -> Response:
     """For Prometheus. It needs a metrics token, unless the server has `--public-metrics`."""
     if not services.settings.public_metrics:
         await bearer_token(request, services, Role.METRICS, Role.OPERATOR)
-    figures = _Figures(
+    collector = _QueueCollector(
         await services.status.latest(),
         await services.perform(job_stats.totals()),
         await services.perform(daemons.daemons()),
     )
-    return Response(generate_latest(figures), media_type="text/plain; version=0.0.4")
+    return Response(generate_latest(collector), media_type="text/plain; version=0.0.4")
 
 
 @dataclass(frozen=True)
-class _Figures(Collector):
-    status: Reading[Status]
+class _QueueCollector(Collector):
+    status: CachedResult[Status]
     totals: Mapping[str, Finished]
     daemons: list[DaemonStatus]
 
@@ -69,9 +69,9 @@ class _Figures(Collector):
 
     def _backlog(self) -> Iterator[Metric]:
         handlers = self.status.value.handlers
-        verdict = assess(handlers, self.daemons)
-        behind = {each.name for each in verdict.behind}
-        failing = {each.name for each in verdict.failing}
+        assessed = assess(handlers, self.daemons)
+        behind = {each.name for each in assessed.behind}
+        failing = {each.name for each in assessed.failing}
         live = GaugeMetricFamily(
             "queued_jobs", "Jobs that are not final.", labels=["handler", "state"]
         )

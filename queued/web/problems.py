@@ -20,7 +20,13 @@ from queued.errors import (
 )
 from queued.logs import log
 
-FORESEEN = (QueuedError, HTTPException, RequestValidationError, ValidationError, ClientDisconnect)
+EXPECTED_ERRORS = (
+    QueuedError,
+    HTTPException,
+    RequestValidationError,
+    ValidationError,
+    ClientDisconnect,
+)
 _ROUTING_ERRORS = {
     "Not Found": "There is no page at this address.",
     "Method Not Allowed": "This address cannot be opened in that way. Start from the overview.",

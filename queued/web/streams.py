@@ -16,7 +16,7 @@ from queued.store.queue import jobs
 from queued.store.reports import job_summaries
 
 MAX_STREAMS_PER_TOKEN = 1000
-_LOOK_EVERY_S = 0.25
+_POLL_INTERVAL_S = 0.25
 _KEEP_ALIVE_S = 15
 
 
@@ -26,7 +26,7 @@ class _Follower:
     job: Job  # only the latest, so a slow reader skips changes and nothing piles up
     fingerprint: bytes | None = None
     ended: bool = False
-    news: asyncio.Event = field(default_factory=asyncio.Event)
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     def show(self, job: Job, fingerprint: bytes) -> None:
         if self.token.role is not Role.OPERATOR:
@@ -34,11 +34,11 @@ class _Follower:
         self.fingerprint = fingerprint
         if job != self.job:
             self.job = job
-            self.news.set()
+            self.changed.set()
 
     def end(self) -> None:
         self.ended = True
-        self.news.set()
+        self.changed.set()
 
 
 class Streams:
@@ -58,8 +58,8 @@ class Streams:
             yield job
             while not (job.state.final or follower.ended):
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(follower.news.wait(), _KEEP_ALIVE_S)
-                follower.news.clear()
+                    await asyncio.wait_for(follower.changed.wait(), _KEEP_ALIVE_S)
+                follower.changed.clear()
                 seen, job = job, follower.job
                 yield None if job is seen else job
         finally:
@@ -67,27 +67,29 @@ class Streams:
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(_LOOK_EVERY_S)
+            await asyncio.sleep(_POLL_INTERVAL_S)
             if self._followers:
                 with suppress(QueuedError):  # streams wait through an outage
-                    await self._look(list(self._followers))
+                    await self._poll(list(self._followers))
 
-    async def _look(self, followers: list[_Follower]) -> None:
+    async def _poll(self, followers: list[_Follower]) -> None:
         perform = self._session.perform
         allowed = await perform(tokens.unrevoked({each.token.id for each in followers}))
-        prints = await perform(job_summaries.fingerprints({each.job.id for each in followers}))
-        behind = []
+        fingerprints = await perform(
+            job_summaries.fingerprints({each.job.id for each in followers})
+        )
+        outdated = []
         for follower in followers:
-            if follower.token.id not in allowed or follower.job.id not in prints:
+            if follower.token.id not in allowed or follower.job.id not in fingerprints:
                 follower.end()
-            elif follower.fingerprint != prints[follower.job.id]:
-                behind.append(follower)
-        if ids := list({follower.job.id for follower in behind}):
+            elif follower.fingerprint != fingerprints[follower.job.id]:
+                outdated.append(follower)
+        if ids := list({follower.job.id for follower in outdated}):
             found = await perform(jobs.find(jobs.Selection(ids=ids), len(ids), diagnostics=True))
             by_id = {job.id: job for job in found}
-            for follower in behind:
+            for follower in outdated:
                 if job := by_id.get(follower.job.id):
-                    follower.show(job, prints[job.id])
+                    follower.show(job, fingerprints[job.id])
 
     def close(self) -> None:
         self._closed = True

@@ -10,7 +10,7 @@ from textwrap import dedent
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from queued.logs.floods import ALIKE, RELATED, Floods
+from queued.logs.floods import MAX_ALIKE, MAX_RELATED, FloodLimiter
 from queued.logs.lines import as_json
 
 OPENING = "import sys\nfrom queued.logs import configure, flush, log\nconfigure('info')\n"
@@ -90,18 +90,21 @@ def test_any_values_make_one_line_of_json_under_48_kb(picks):
 
 
 def test_a_flood_is_capped_without_hiding_other_jobs_or_news():
-    floods = Floods()
+    floods = FloodLimiter()
 
     def passed(count, level="info", now=5.0, **event):
         return sum(floods.admits(level, event, now) for _ in range(count))
 
-    assert passed(5000, event="job.output", job_id=1) == ALIKE
+    assert passed(5000, event="job.output", job_id=1) == MAX_ALIKE
     assert passed(1, event="job.output", job_id=2) == 1
-    assert passed(500, "error", event="job.failed", handler="a", error="E") == ALIKE
+    assert passed(500, "error", event="job.failed", handler="a", error="E") == MAX_ALIKE
     assert passed(1, "error", event="job.failed", handler="a", error="other") == 1
     assert passed(5000, event="job.started") == 5000
-    assert [report["count"] for report in floods.take_reports()] == [5000 - ALIKE, 500 - ALIKE]
-    assert sum(passed(1, now=6.0, event="job.output", job_id=n) for n in range(5000)) == RELATED
+    assert [report["count"] for report in floods.take_reports()] == [
+        5000 - MAX_ALIKE,
+        500 - MAX_ALIKE,
+    ]
+    assert sum(passed(1, now=6.0, event="job.output", job_id=n) for n in range(5000)) == MAX_RELATED
 
 
 def test_what_was_suppressed_is_counted_even_if_nothing_follows():

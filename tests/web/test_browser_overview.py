@@ -1,4 +1,4 @@
-"""The overview's verdict, charts and totals in Chromium, and a page's own EventSource."""
+"""The overview's health, charts and totals in Chromium, and a page's own EventSource."""
 
 # ruff: noqa: F811  (the imported fixtures are parameters too)
 from datetime import UTC, datetime, timedelta
@@ -22,7 +22,7 @@ def test_attempts_that_fail_and_will_be_retried_show_everywhere(page, app, clien
     client.enqueue_many("work", [{"code": "result = queued.fail('No answer')"}] * 6)
     page.goto("/")
     sentence = "6 of 6 attempts of work failed"
-    expect(page.locator(".verdicts")).to_contain_text(sentence)
+    expect(page.locator(".health")).to_contain_text(sentence)
     expect(page.locator("h1")).to_have_text("Attempts are failing")
     chart = page.locator(".chart:has-text('Failures')")
     expect(chart.locator(".figure")).to_have_text("6 attempts in 1h, 0 final")

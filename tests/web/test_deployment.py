@@ -116,7 +116,7 @@ def test_everything_reports_the_one_daemon_that_goes_silent(server, operator, ap
     run("promtool", "check", "metrics", input=operator.get("/metrics").text)
     daemons[0].signal(signal.SIGSTOP)
     eventually(lambda: states() == ["alive", "alive", "late"], story=states)
-    assert 'verdict warn">Late heartbeat' in operator.get("/").text
+    assert 'headline warn">Late heartbeat' in operator.get("/").text
     assert operator.get("/daemons").text.count("late heartbeat") == 1
     assert app.cli("status").stdout.count("(late)") == 1
     assert f"(pid {daemons[0].pid}) has a late heartbeat" in app.cli("doctor").stdout
@@ -130,7 +130,7 @@ def test_a_daemon_that_waits_for_a_long_job_is_stopping(operator, app, client):
     job_id = client.enqueue("work", {"gate": "gate"})
     eventually(lambda: client.get(job_id).state == "running")
     daemon.signal(signal.SIGTERM)
-    eventually(lambda: 'verdict bad">A daemon is stopping' in operator.get("/").text)
+    eventually(lambda: 'headline bad">A daemon is stopping' in operator.get("/").text)
     assert "(stopping)" in app.cli("status").stdout
     app.write("gate", "")
     assert daemon.wait() == 0

@@ -85,12 +85,12 @@ def create(
     return secret
 
 
-def every() -> Operation[list[Token]]:
+def list_all() -> Operation[list[Token]]:
     """Lists all tokens."""
     return (yield from _find("true"))
 
 
-def holding(secret: str) -> Operation[Token | None]:
+def find_by_secret(secret: str) -> Operation[Token | None]:
     """Finds the token that has this secret."""
     found = yield from _find("digest = %(digest)s", digest=_digest(secret))
     return next(iter(found), None)
@@ -160,7 +160,7 @@ def create_stream_key(token_id: int, job_id: int) -> Operation[tuple[str, dateti
     return key, expires_at.astimezone(UTC)
 
 
-def holding_stream_key(key: str) -> Operation[tuple[Token, int] | None]:
+def find_by_stream_key(key: str) -> Operation[tuple[Token, int] | None]:
     """Finds the token and the job id of a stream key that is neither expired nor revoked."""
     rows = yield from execute(
         "select token_id, job_id from queued.stream_key"

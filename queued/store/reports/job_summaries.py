@@ -23,8 +23,8 @@ class Summary:
     max_attempts: int | None
     percent: float | None
     retried_as: int | None
-    news_at: datetime  # when it finished, started or was created
-    news: str | None  # its error, phase or message
+    changed_at: datetime  # when it finished, started or was created
+    last_message: str | None  # its error, phase or message
 
 
 def summaries(selection: Selection, limit: int) -> Operation[list[Summary]]:

@@ -25,7 +25,7 @@ class Server:
 
 
 @dataclass(frozen=True, slots=True)
-class Holder:
+class VacuumBlocker:
     """Something that keeps vacuum from removing dead rows."""
 
     kind: str  # "session", "prepared" or "slot"
@@ -47,8 +47,10 @@ def server() -> Operation[Server]:
     return Server(*row)
 
 
-def oldest_holder(open_s: float, transactions_behind: int) -> Operation[Holder | None]:
-    """Returns the oldest holder that has reached either limit, if there is one."""
+def oldest_vacuum_blocker(
+    open_s: float, transactions_behind: int
+) -> Operation[VacuumBlocker | None]:
+    """Returns the oldest blocker that has reached either limit, if there is one."""
     # A transaction that has written holds back every database's snapshots. Those snapshots then
     # look as old as it is, so at equal age the writer comes first.
     rows = yield from execute(
@@ -68,27 +70,30 @@ def oldest_holder(open_s: float, transactions_behind: int) -> Operation[Holder |
             union all
             select 'slot', slot_name::text, null, null, null, age(xmin), null
             from pg_replication_slots
-        ) holder
+        ) blocker
         where behind >= %(behind)s
             or behind is not null and date_part('epoch', now() - began) >= %(open_s)s
         order by behind desc, wrote desc nulls last, began limit 1""",
         open_s=open_s,
         behind=transactions_behind,
     )
-    return Holder(*rows[0]) if rows else None
+    return VacuumBlocker(*rows[0]) if rows else None
 
 
-def notifications_arrive(database: Database, patience_s: float) -> bool:
+def notifications_arrive(database: Database, timeout_s: float) -> bool:
     """Tests NOTIFY between two connections. One alone would hear itself, even behind a pooler."""
     token = secrets.token_hex(8)
-    with closing(Connection.open(database)) as ear, closing(Connection.open(database)) as mouth:
-        ear.run(Statement("listen queued_doctor", timeout_s=10))
+    with (
+        closing(Connection.open(database)) as listener,
+        closing(Connection.open(database)) as sender,
+    ):
+        listener.run(Statement("listen queued_doctor", timeout_s=10))
         notify = "select pg_notify('queued_doctor', %(token)s)"
-        mouth.run(Statement(notify, {"token": token}, timeout_s=10))
+        sender.run(Statement(notify, {"token": token}, timeout_s=10))
         try:
-            with closing(ear.notifies(timeout=patience_s)) as heard:
+            with closing(listener.notifies(timeout=timeout_s)) as heard:
                 arrived = any(each.payload == token for each in heard)
         except psycopg.Error as error:
             raise translate(error, database, repeatable=True) from None
-        ear.run(Statement("unlisten queued_doctor", timeout_s=10))
+        listener.run(Statement("unlisten queued_doctor", timeout_s=10))
     return arrived

@@ -35,7 +35,7 @@ class Reason(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Wait:
+class WaitCause:
     """One thing that holds a job back."""
 
     reason: Reason
@@ -43,7 +43,7 @@ class Wait:
     job_ids: Sequence[int] = ()
 
 
-def waits_for(job_id: int) -> Operation[list[Wait]]:
+def waits_for(job_id: int) -> Operation[list[WaitCause]]:
     """Everything that holds the job back. Empty unless it is pending."""
     rows = yield from execute(
         """select name, date_part('epoch', due_at - now()), parents, predecessors, first_in_line,
@@ -58,7 +58,9 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
     name, due_in_s, parents, predecessors, first, key, schedule, limited = rows[0][:8]
     debounce_key, max_delay_left, has_expired, tenant, run_if = rows[0][8:]
     if has_expired:
-        return [Wait(Reason.EXPIRED, "a daemon to cancel it: it has expired, and will not start")]
+        return [
+            WaitCause(Reason.EXPIRED, "a daemon to cancel it: it has expired, and will not start")
+        ]
     serving = [each for each in (yield from daemons()) if each.alive and name in each.handlers]
     queues = queues_of(name, serving)
     waits = []
@@ -69,37 +71,37 @@ def waits_for(job_id: int) -> Operation[list[Wait]]:
             words += f'; enqueueing the debounce key "{debounce_key}" again puts that off'
             if max_delay_left is not None and max_delay_left > timedelta(0):
                 words += f", to {format_duration(max_delay_left)} from now at the latest"
-        waits.append(Wait(Reason.TIME, words))
+        waits.append(WaitCause(Reason.TIME, words))
     if parents:
         words = f"{_jobs(parents)} to {'finish' if run_if else 'complete'}"
-        waits.append(Wait(Reason.PARENTS, words, parents))
+        waits.append(WaitCause(Reason.PARENTS, words, parents))
     if predecessors:
         words = f"the end of {_jobs(predecessors)}, which had its unique key"
-        waits.append(Wait(Reason.UNIQUE_KEY, words, predecessors))
+        waits.append(WaitCause(Reason.UNIQUE_KEY, words, predecessors))
     if first and key is not None:
         words = f'job {first}, the first in line for the serial key "{key}"'
-        waits.append(Wait(Reason.SERIAL_KEY, words, [first]))
+        waits.append(WaitCause(Reason.SERIAL_KEY, words, [first]))
     elif first and debounce_key is not None:
         words = f'the end of job {first}, which has the same debounce key "{debounce_key}"'
-        waits.append(Wait(Reason.DEBOUNCE_KEY, words, [first]))
+        waits.append(WaitCause(Reason.DEBOUNCE_KEY, words, [first]))
     elif first:
         words = f'the end of job {first}, since jobs of the schedule "{schedule}" do not overlap'
-        waits.append(Wait(Reason.SCHEDULE, words, [first]))
+        waits.append(WaitCause(Reason.SCHEDULE, words, [first]))
     its_names = {Kind.HANDLER: [name], Kind.QUEUE: queues, Kind.TENANT: [tenant]}
     for paused in (yield from pauses()):
         if any(paused.holds(kind) and paused.name in its_names[kind] for kind in Kind):
             pause = f"its {paused.kind}'s pause" if paused.kind else "a pause"
             words = f"the end of {pause}: `{paused.resume_command}`"
-            waits.append(Wait(Reason.PAUSE, words))
+            waits.append(WaitCause(Reason.PAUSE, words))
     reached = yield from reached_limits(name, tenant)
-    waits += [Wait(Reason.TENANT_LIMIT, words) for words in reached]
+    waits += [WaitCause(Reason.TENANT_LIMIT, words) for words in reached]
     if not queues:
-        waits.append(Wait(Reason.UNSERVED, f'a daemon: none that is running serves "{name}"'))
+        waits.append(WaitCause(Reason.UNSERVED, f'a daemon: none that is running serves "{name}"'))
     if all(name in daemon.broken for daemon in serving):
         broken = [each for each in broken_handlers(serving) if each.name == name]
-        waits += [Wait(Reason.BROKEN, f"a working handler: {each}") for each in broken]
+        waits += [WaitCause(Reason.BROKEN, f"a working handler: {each}") for each in broken]
     limit = ", within the handler's max_running or rate_limit" if limited else ""
-    return waits or [Wait(Reason.TURN, f"its turn in the queue {' or '.join(queues)}{limit}")]
+    return waits or [WaitCause(Reason.TURN, f"its turn in the queue {' or '.join(queues)}{limit}")]
 
 
 def _jobs(ids: Sequence[int]) -> str:

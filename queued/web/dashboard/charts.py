@@ -16,7 +16,7 @@ from queued.web.dashboard.rendering import compact
 _COLOURS = 6  # as many as the style sheet has
 _ROUND_TIMES_S = (0.01, 0.1, 0.5, 1, 4, 10, 30, 60, 120, 600, 1800, 3600, 7200, 21600, 86400)
 
-Figure = Sequence[Mapping[str, float]]  # for each step, by handler
+Series = Sequence[Mapping[str, float]]  # for each step, by handler
 
 
 @dataclass(frozen=True)
@@ -52,21 +52,21 @@ class Chart:
 def colours_for(steps: Sequence[TrendPoint], handlers: Sequence[str]) -> dict[str, int]:
     """Gives colours to the most prominent handlers, in name order so that they rarely change."""
     shares: dict[str, float] = defaultdict(float, dict.fromkeys(handlers, 0.0))
-    for figure in zip(*((s.due, s.completed, s.failed_attempts) for s in steps), strict=True):
-        total = sum(sum(values.values()) for values in figure)
-        for values in figure:
+    for series in zip(*((s.due, s.completed, s.failed_attempts) for s in steps), strict=True):
+        total = sum(sum(values.values()) for values in series)
+        for values in series:
             for name, value in values.items():
                 shares[name] += value / total
     chosen = sorted(nlargest(_COLOURS, shares, shares.__getitem__))
     return {name: colour for colour, name in enumerate(chosen, 1)}
 
 
-def bars(times: Sequence[datetime], figure: Figure, colours: Mapping[str, int]) -> Chart:
+def bars(times: Sequence[datetime], series: Series, colours: Mapping[str, int]) -> Chart:
     """A stacked bar chart of counts."""
-    top = _round_count(max(sum(values.values()) for values in figure))
-    width = 100 / len(figure)
+    top = _round_count(max(sum(values.values()) for values in series))
+    width = 100 / len(series)
     paths: dict[int, str] = {}
-    for place, values in enumerate(figure):
+    for place, values in enumerate(series):
         heights: dict[int, float] = {}
         for name, value in values.items():
             colour = colours.get(name, 0)
@@ -84,27 +84,27 @@ def bars(times: Sequence[datetime], figure: Figure, colours: Mapping[str, int]) 
         [Shape(*each) for each in sorted(paths.items())],
         False,
         [compact(top), compact(top / 2), "0"],
-        _hints(times, figure, lambda count: f"{count:,.0f}"),
+        _hints(times, series, lambda count: f"{count:,.0f}"),
     )
 
 
-def lines(times: Sequence[datetime], figure: Figure, colours: Mapping[str, int]) -> Chart:
+def lines(times: Sequence[datetime], series: Series, colours: Mapping[str, int]) -> Chart:
     """A line chart of seconds, with gaps where a handler finished nothing."""
-    highest = max((value for values in figure for value in values.values()), default=0)
+    highest = max((value for values in series for value in values.values()), default=0)
     top = next((s for s in _ROUND_TIMES_S if s >= highest), math.ceil(highest / 86400) * 86400)
     shapes = []
-    for name in sorted({name for values in figure for name in values}):
+    for name in sorted({name for values in series for name in values}):
         path, joined = "", False
-        for place, values in enumerate(figure):
+        for place, values in enumerate(series):
             if name in values:
                 point = (
-                    f"{(place + 0.5) * 100 / len(figure):.2f} {100 - 100 * values[name] / top:.2f}"
+                    f"{(place + 0.5) * 100 / len(series):.2f} {100 - 100 * values[name] / top:.2f}"
                 )
                 path += f"L{point}" if joined else f"M{point}h0"  # a lone point becomes a dot
             joined = name in values
         shapes.append(Shape(colours.get(name, 0), path))
     scale = [format_seconds(top), format_seconds(top / 2), "0"]
-    return Chart(shapes, True, scale, _hints(times, figure, format_seconds))
+    return Chart(shapes, True, scale, _hints(times, series, format_seconds))
 
 
 def _round_count(highest: float) -> float:
@@ -113,11 +113,11 @@ def _round_count(highest: float) -> float:
     return float(next(unit * factor for factor in factors if unit * factor >= highest))
 
 
-def _hints(times: Sequence[datetime], figure: Figure, write: Callable[[float], str]) -> list[str]:
+def _hints(times: Sequence[datetime], series: Series, write: Callable[[float], str]) -> list[str]:
     return [
         "\n".join(
             [f"{at:%a %-d %b %H:%M} UTC"]
             + [f"{name}: {write(values[name])}" for name in nlargest(8, values, values.__getitem__)]
         )
-        for at, values in zip(times, figure, strict=True)
+        for at, values in zip(times, series, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""The overview: the verdict, the charts and each handler's figures."""
+"""The overview: the health, the charts and each handler's figures."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from queued.store.reports import daemons, job_stats, trends
 from queued.store.reports.job_stats import Finished
 from queued.store.reports.status import Backlog, HandlerStatus, is_paused
 from queued.web.dashboard import charts
+from queued.web.dashboard.health_messages import health_messages
 from queued.web.dashboard.rendering import render
 from queued.web.dashboard.sign_in import SignedIn
-from queued.web.dashboard.verdict import verdicts
 from queued.web.services import Services, Shared
 
 router = APIRouter()
@@ -63,7 +63,7 @@ async def overview(
         age_s=reading.age_s,
         behind={each.name for each in health.behind},
         failing={each.name for each in health.failing},
-        verdicts=verdicts(health),
+        health_messages=health_messages(health),
         living=len(health.live_daemons) - len(health.late_daemons),
         groups=[group for group in groups if handler in ("", group.name)],
         colours=colours,

@@ -83,7 +83,7 @@ async def login_page(request: Request, services: Shared, key: str = "", next: st
     if not key:
         return render(request, "login.html", next=next, problem=None)
     if await services.perform(tokens.signed_in(key)):
-        return await _welcome(request, services, key, next)
+        return await _start_session(request, services, key, next)
     return render(request, "login.html", 401, next=next, problem="That link has expired.")
 
 
@@ -92,12 +92,12 @@ async def login(request: Request, services: Shared) -> Response:
     fields = await _fields(request)
     wanted = fields.get("next", "")
     if key := await services.perform(tokens.sign_in(fields.get("token", "").strip())):
-        return await _welcome(request, services, key, wanted)
+        return await _start_session(request, services, key, wanted)
     problem = "That is not an operator's token, or it was revoked."
     return render(request, "login.html", 401, next=wanted, problem=problem)
 
 
-async def _welcome(request: Request, services: Services, key: str, wanted: str) -> Response:
+async def _start_session(request: Request, services: Services, key: str, wanted: str) -> Response:
     """A browser has one sign-in, so this ends its earlier one. Its open tabs' forms stay valid."""
     earlier, form_secret = _cookie(request)
     if not await services.perform(tokens.signed_in(earlier)):
