@@ -20,8 +20,8 @@ from queued.store.reports import job_summaries, output
 from queued.values import MAX_BYTES, MAX_DEPTH, encode
 from queued.web.access import Calling
 from queued.web.limits import read_body
+from queued.web.schemas import Error, Filters, NewJob, Stored
 from queued.web.services import Shared
-from queued.web.shapes import Error, Filters, NewJob, Stored
 
 MAX_BODY_BYTES = MAX_BYTES + 1024 * 1024
 _MEANINGS = {

@@ -24,8 +24,8 @@ from queued.store.reports.job_stats import Finished
 from queued.store.reports.status import HandlerStatus, Status
 from queued.web.access import bearer_token
 from queued.web.cached_query import CachedResult
+from queued.web.schemas import Error
 from queued.web.services import Shared
-from queued.web.shapes import Error
 
 router = APIRouter(responses={503: {"model": Error, "description": "The database is unavailable."}})
 

@@ -15,8 +15,8 @@ from queued.store.queue.jobs import Selection
 from queued.store.reports import names
 from queued.values import checked_text
 from queued.web.problems import in_plain_words
+from queued.web.schemas import Filters
 from queued.web.services import Services
-from queued.web.shapes import Filters
 
 LABELS = {
     "state": "State",
