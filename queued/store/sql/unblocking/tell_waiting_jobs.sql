@@ -1,33 +1,30 @@
 -- Takes finished jobs out of their lines and dependencies. Returns the jobs that may now be free.
--- `unhappy` has those of them that did not complete.
-create function queued.tell_waiting_jobs(final bigint[], unhappy bigint[])
-returns bigint[] language plpgsql
+-- `unhappy` has those of them that did not complete. Their ids lie from `first_id` to `last_id`.
+create function queued.tell_waiting_jobs(
+    final bigint[], unhappy bigint[], first_id bigint, last_id bigint
+) returns bigint[] language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
 declare
     max_edges integer := cardinality(final) + 2000;
+    held record := queued.holdings_between(first_id, last_id);
     keys text[];
     concerned bigint[];
     edges integer;
 begin
-    -- A probe for the whole range of ids spares each table a search for each id.
-    with ids as (select min(id), max(id) from (select unnest(final) as id) given),
-    own_edges as (
-        delete from queued.dependency where child_id = any(final) and (
-            select true from queued.dependency
-            where child_id between (select min from ids) and (select max from ids) limit 1)
-    ), left_line as (
-        delete from queued.serial_line where job_id = any(final) and (
-            select true from queued.serial_line
-            where job_id between (select min from ids) and (select max from ids) limit 1)
-        returning key
-    )
-    select array_agg(key) into keys from left_line;
-    if keys is not null then
+    if held.has_parents then
+        delete from queued.dependency where child_id = any(final);
+    end if;
+    if held.is_in_line then
+        with left_line as (delete from queued.serial_line where job_id = any(final) returning key)
+        select array_agg(distinct key) into keys from left_line;
         concerned := array(
-            select first.job_id from (select distinct unnest(keys)) k(key), lateral (
-                select job_id from queued.serial_line where key = k.key
-                order by key, job_id limit 1) first);
+            select (select job_id from queued.serial_line where key = k order by key, job_id limit 1)
+            from unnest(keys) k);
+        concerned := array_remove(concerned, null);
+    end if;
+    if not held.has_dependants then
+        return concerned;
     end if;
 
     with edge as materialized (

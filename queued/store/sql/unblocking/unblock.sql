@@ -31,7 +31,7 @@ begin
             where place <= batch_size))
         returning job_id || more_ids as job_ids, tries
     )
-    select array_agg(distinct id), count(nullif(id, 0)), max(tries) + 1,
+    select array_agg(distinct id order by id), count(nullif(id, 0)), max(tries) + 1,
         (select true from queued.dependant_retry order by job_id limit 1)
     into ids, done, next_try, has_retries from (select unnest(job_ids) as id, tries from taken) t;
     if done > 0 then
@@ -39,7 +39,8 @@ begin
         seen := queued.split_by_stage(ids);
         concerned := seen.unfinished;
         if seen.final is not null then
-            concerned := concerned || queued.tell_waiting_jobs(seen.final, seen.unhappy);
+            concerned := concerned || queued.tell_waiting_jobs(
+                seen.final, seen.unhappy, ids[1], ids[cardinality(ids)]);
         end if;
     end if;
     if cardinality(concerned) > 0 then
