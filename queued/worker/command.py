@@ -73,7 +73,7 @@ class Command:
 
     def _environment_for(self, job: JobContext, stack: ExitStack) -> dict[str, str]:
         environment = {
-            "PGAPPNAME": f"queued job {job.id}",  # See take_unique_key.sql.
+            "PGAPPNAME": f"queued job {job.id}",  # See is_successor.sql.
             **self._environment,
             "QUEUED_JOB_ID": str(job.id),
             "QUEUED_JOB_NAME": job.name,

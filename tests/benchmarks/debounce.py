@@ -20,7 +20,7 @@ from .programs import tally
 PRODUCERS, KEYS, KEYS_A_TRANSACTION = 16, 100, 3
 UNSETTLED = """
     select exists (select from queued.pending) or exists (select from queued.claimed)
-        or exists (select from queued.debounce_request)
+        or exists (select from queued.deferred_enqueue)
 """
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from queued import InvalidValue, WrongState
 from queued.store.reports.waiting import waits_for
-from tests.support.stages import claim_all, finish, unblock_all
+from tests.support.stages import claim_all, finish, give_back, unblock_all
 
 LATER = {"debounce_key": "k", "delay": "1h"}
 
@@ -85,10 +85,7 @@ def test_a_returned_job_is_replaced_and_passes_on_its_max_delay(client, sql):
     unblock_all(sql)
     claim_all(sql)
     second = client.enqueue("work", 2, **LATER)
-    sql(
-        "select queued.record_attempts(json_agg(json_build_object("
-        "'id', ids[1], 'claim', token, 'state', 'pending'))) from queued.claimed"
-    )
+    give_back(sql)
     assert pending(client) == [(second, 2)]
     assert client.get(second).run_at == client.get(first).run_at
     with pytest.raises(WrongState, match=f"job {second} has its debounce key"):
@@ -96,6 +93,38 @@ def test_a_returned_job_is_replaced_and_passes_on_its_max_delay(client, sql):
     finish(sql, [second], "cancelled")
     client.retry(second)
     assert client.enqueue("work", 3, **LATER) == client.get(second).retried_as
+
+
+@pytest.mark.parametrize("ending", ["completed", "failed"])
+def test_dependants_wait_for_the_job_that_replaces_their_parent(client, sql, dsn, ending):
+    def replace_waiting_job():
+        unblock_all(sql)
+        claim_all(sql)
+        newer = client.enqueue("work", debounce_key="k")
+        give_back(sql)
+        return newer
+
+    first = client.enqueue("work", debounce_key="k")
+    child = client.enqueue("next", after=[first])
+    apology = client.enqueue("next", after=[first], run_if="any_failed")
+    second = replace_waiting_job()
+    with psycopg.connect(dsn) as transaction:
+        transaction.execute("select queued.cancel(%s)", [child])
+        unblock_all(sql)
+        transaction.rollback()
+    third = replace_waiting_job()
+    late = client.enqueue("next", after=[first, second])
+    unblock_all(sql)
+    claim_all(sql)
+    dependants = [child, late, apology]
+    seen = [(job.state, job.after) for job in map(client.get, dependants)]
+    assert seen == [("pending", [third])] * 3
+
+    finish(sql, [third], ending)
+    unblock_all(sql)
+    claim_all(sql)
+    plain, rescue = ("running", "cancelled") if ending == "completed" else ("cancelled", "running")
+    assert [client.get(each).state for each in dependants] == [plain, plain, rescue]
 
 
 def test_producers_with_rollbacks_get_a_run_after_each_commit_and_no_overlap(app, client, dsn):

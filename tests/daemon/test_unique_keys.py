@@ -33,7 +33,7 @@ def test_a_handler_enqueues_its_successor_under_its_own_key(app, client):
 
 
 def test_a_command_enqueues_its_successor_under_its_own_key(app, client, dsn):
-    names = ["cli", "cli_file", "client", "sql", "named_sql"]
+    names = ["cli", "cli_file", "client", "sql", "sql_with_after"]
     command = json.dumps([sys.executable, str(SUPPORT / "successor_command.py"), dsn])
     app.run(toml="".join(f"[handlers.{name}]\ncommand = {command}\n" for name in names))
     assert_chains_run(app, client, names)
@@ -64,6 +64,21 @@ def test_a_pending_job_starts_only_after_a_transaction_that_enqueued_its_key(app
         assert client.wait(client.enqueue("work"), 30).state == "completed"
         assert client.get(job_id).state == "pending"
     assert client.wait(job_id, 30).state == "completed"
+
+
+def test_overlapping_transactions_do_not_keep_a_job_from_starting(app, client, dsn, sql):
+    job_id = client.enqueue("echo", "first", unique_key="k")
+    sql("update queued.pending set due_at = due_at - interval '1 minute'")
+    with psycopg.connect(dsn) as first, psycopg.connect(dsn) as second:
+        assert client.enqueue("echo", unique_key="k", connection=first) == job_id
+        app.run("echo")
+        assert client.enqueue("echo", "merged", unique_key="k") == job_id
+        app.until(lambda: not sql("select 1 from queued.deferred_enqueue"), "a daemon to merge it")
+        assert client.enqueue("echo", "later", unique_key="k", connection=second) == job_id
+        first.commit()
+        assert client.wait(job_id, 30).result == "first"
+    app.until(lambda: len(client.jobs(state="completed")) == 2, "a run after the last commit")
+    assert [job.result for job in client.jobs()] == ["later", "first"]
 
 
 def test_such_a_transaction_holds_up_no_other_job_when_the_parent_fails(app, client, dsn):

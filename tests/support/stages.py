@@ -50,5 +50,5 @@ def unblock_all(sql):
 def delete_all_jobs(sql):
     """Empties the queue, for tests that share a database."""
     tables = "claimed pending outcome job_state unique_lock serial_line dependency recheck job"
-    tables += " debounce_request"
+    tables += " deferred_enqueue"
     sql("; ".join(f"delete from queued.{table}" for table in tables.split()))

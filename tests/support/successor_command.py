@@ -25,6 +25,7 @@ if __name__ == "__main__" and (left := int(input())):
     else:
         with psycopg.connect(sys.argv[1], application_name="its own") as connection:
             connection.execute(
-                "select queued.submit(%s, array[%s], unique_key => 'k', caller => %s)",
+                "select queued.enqueue(%s, %s::text, unique_key => 'k',"
+                " after => array[%s::bigint], run_if => 'all_finished')",
                 [name, payload, os.environ["QUEUED_JOB_ID"]],
             )

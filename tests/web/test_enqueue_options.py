@@ -10,6 +10,7 @@ from queued import InvalidValue
 from queued.client import calls
 from queued.options import OPTIONS, as_text
 from tests.cli.shell import Shell
+from tests.support.stages import claim_all
 from tests.web.server import enqueue
 
 PARENT = object()  # stands for a list with the id of an existing job
@@ -135,3 +136,14 @@ def test_an_owner_can_neither_set_nor_read_meta(ana, operator, client):
         assert operator.get(f"/api/jobs/{job['id']}").json()["meta"] == meta
         assert "meta" not in job
     assert ["meta" in job for job in ana.get("/api/jobs").json()] == [False, False]
+
+
+def test_a_request_stores_a_running_jobs_successor_by_waiting_for_it(sql, operator):
+    def post(**more):
+        return operator.post("/api/jobs", json={"name": "work", "unique_key": "k", **more}).json()
+
+    running = post()["id"]
+    claim_all(sql)
+    assert post()["id"] == post(after=[running])["id"] == running
+    successor = post(after=[running], run_if="all_finished")
+    assert (successor["state"], post()["id"]) == ("pending", successor["id"])

@@ -18,7 +18,7 @@ begin
         drop table if exists queued.job, queued.pending, queued.claimed, queued.outcome,
             queued.job_state, queued.unique_lock, queued.serial_line, queued.dependency,
             queued.recheck, queued.deferred_wake, queued.job_stats, queued.job_output,
-            queued.step, queued.step_enqueue, queued.tenant_permit, queued.debounce_request,
+            queued.step, queued.step_enqueue, queued.tenant_permit, queued.deferred_enqueue,
             queued.dependant_retry, queued.stream_key, queued.bulk_action;
         drop type if exists queued.wait_state;
         -- Later views kept these from being dropped, so the backup's rows were added to them.

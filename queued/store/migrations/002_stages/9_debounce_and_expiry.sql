@@ -7,8 +7,13 @@ alter table queued.job
 alter table queued.pending add expires_at timestamptz;
 create index pending_expiry on queued.pending (expires_at) where expires_at is not null;
 
--- Enqueues that could not change the waiting job at once. Adding a row never waits for a lock.
-create table queued.debounce_request (
+alter table queued.job_state
+    add replaced_by bigint,  -- the newer job with its debounce key, for which it was cancelled
+    add is_contended boolean not null default false;  -- Enqueues of its unique key are deferred.
+
+-- Enqueues with a debounce key or a unique key that could not lock the waiting job, or must not.
+-- Adding a row never waits for a lock.
+create table queued.deferred_enqueue (
     job_id bigint not null,  -- the job that was waiting
     version bigint not null,
     options jsonb not null,  -- a row of `job`, without its payload

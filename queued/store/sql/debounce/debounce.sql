@@ -1,8 +1,8 @@
 -- Gives the payload to the job that waits with this debounce key, or stores a new job. Returns the
 -- job's id. It never waits for long, so transactions may take their keys in any order.
 --
--- If the waiting job cannot be changed now, the enqueue is stored as a request, which `unblock`
--- passes to this function again, `by_daemon`. The result is then NULL if it has to try once more.
+-- If the waiting job cannot be changed now, the enqueue is deferred, and `unblock`
+-- passes it to this function again, `by_daemon`. The result is then NULL if it has to try once more.
 create function queued.debounce(new queued.job, body text, by_daemon boolean default false)
 returns bigint language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
@@ -47,9 +47,7 @@ begin
             return waiting.id;
         end if;
     end if;
-    insert into queued.debounce_request
-    values (waiting.id, new.debounce_version, to_jsonb(new), body::json);
-    insert into queued.recheck (job_id) values (waiting.id);
+    perform queued.defer_enqueue(waiting.id, new.debounce_version, new, body);
     perform queued.wake(new.name);
     return waiting.id;
 end $$;

@@ -33,6 +33,8 @@ begin
         where id = (select id from queued.job where id = kept for no key update skip locked);
         update queued.pending set due_at = least(due_at, deadline) where id = kept;
     end if;
+    insert into queued.job_state (id, replaced_by) select unnest(older), kept
+    on conflict (id) do update set replaced_by = kept;
     insert into queued.outcome (id, finished_at, state, counts_attempt, name, message)
     select id, statement_timestamp(), 'cancelled', false, name,
         format('Job %s replaced this job: it has the same debounce key and a newer payload.', kept)

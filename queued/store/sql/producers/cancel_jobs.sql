@@ -34,7 +34,7 @@ begin
         insert into queued.outcome (id, finished_at, state, counts_attempt, name, message)
         select id, statement_timestamp(), 'cancelled', false, name, 'The job was cancelled.'
         from queued.pending where id = any(waiting);
-        delete from queued.debounce_request where job_id = any(waiting);
+        delete from queued.deferred_enqueue where job_id = any(waiting);
         perform queued.wake('');
     end if;
     return asked;

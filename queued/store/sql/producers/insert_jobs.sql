@@ -18,7 +18,7 @@ begin
     new.tenant := coalesce(new.tenant, new.owner);
     if new.unique_key is not null and count > 0 then
         new.id := nextval('queued.job_id');
-        holder := queued.take_unique_key(new.name, new.unique_key, new.id, caller);
+        holder := queued.take_unique_key(new, payloads[1], caller);
         if holder <> new.id then
             perform queued.wake(new.name);
             return array_fill(holder, array[count]);

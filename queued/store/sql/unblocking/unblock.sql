@@ -13,6 +13,7 @@ declare
     next_try integer;
     has_retries boolean;
     seen record;
+    postponed bigint[];
     concerned bigint[];
     locked bigint[];
 begin
@@ -35,9 +36,14 @@ begin
         (select true from queued.dependant_retry order by job_id limit 1)
     into ids, done, next_try, has_retries from (select unnest(job_ids) as id, tries from taken) t;
     if done > 0 then
-        done := greatest(done - queued.settle_debounced(ids, next_try), 0);
+        done := greatest(done - queued.apply_deferred(ids, next_try), 0);
         seen := queued.split_by_stage(ids);
         concerned := seen.unfinished;
+        if cardinality(seen.unhappy) > 0 then
+            postponed := queued.follow_replacements(seen.unhappy, next_try);
+            seen.final := array(select unnest(seen.final) except select unnest(postponed));
+            done := greatest(done - cardinality(postponed), 0);
+        end if;
         if seen.final is not null then
             concerned := concerned || queued.tell_waiting_jobs(
                 seen.final, seen.unhappy, ids[1], ids[cardinality(ids)]);
