@@ -9,6 +9,7 @@ import pytest
 from queued import InvalidValue, WrongState
 from queued.store.reports.waiting import waits_for
 from tests.support.stages import claim_all, finish, give_back, unblock_all
+from tests.support.waiting import eventually
 
 LATER = {"debounce_key": "k", "delay": "1h"}
 
@@ -125,6 +126,40 @@ def test_dependants_wait_for_the_job_that_replaces_their_parent(client, sql, dsn
     claim_all(sql)
     plain, rescue = ("running", "cancelled") if ending == "completed" else ("cancelled", "running")
     assert [client.get(each).state for each in dependants] == [plain, plain, rescue]
+
+
+def replaced_job(client, sql):
+    """Returns a job and its replacement, before `unblock` has seen that."""
+    first = client.enqueue("work", debounce_key="k")
+    unblock_all(sql)
+    claim_all(sql)
+    second = client.enqueue("work", debounce_key="k")
+    give_back(sql)
+    return first, second
+
+
+def test_a_dependant_that_commits_during_unblock_follows_the_replacement(client, sql, dsn):
+    first, second = replaced_job(client, sql)
+    with ThreadPoolExecutor() as threads, psycopg.connect(dsn) as transaction:
+        child = client.enqueue("next", after=[first], connection=transaction)
+        client.enqueue("next", after=[second])  # This makes it look for dependants.
+        # This stops `unblock` after it has moved the dependants that it can see.
+        transaction.execute("select from queued.serial_line where job_id = %s for update", [first])
+        unblocking = threads.submit(unblock_all, sql)
+        query = "select from pg_locks where pg_backend_pid() = any(pg_blocking_pids(pid))"
+        eventually(lambda: transaction.execute(query).rowcount, "unblock to wait")
+    unblocking.result()
+    assert (client.get(child).state, client.get(child).after) == ("pending", [second])
+
+
+def test_a_locked_dependant_does_not_hold_up_the_replacement(client, sql, dsn):
+    first, second = replaced_job(client, sql)
+    child = client.enqueue("next", after=[first])
+    with psycopg.connect(dsn) as transaction:
+        transaction.execute("select queued.cancel(%s)", [child])
+        unblock_all(sql)
+        claim_all(sql)
+        assert client.get(second).state == "running"
 
 
 def test_producers_with_rollbacks_get_a_run_after_each_commit_and_no_overlap(app, client, dsn):

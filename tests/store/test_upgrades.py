@@ -60,6 +60,11 @@ def test_an_upgrade_from_schema_1_equals_a_new_schema_and_keeps_jobs_and_grants(
     assert run(empty_dsn, "select * from mine") == [(1, "old", False)]
     as_role = make_conninfo(empty_dsn, user=role)
     assert run(as_role, "select queued.cancel(queued.enqueue('new'))") == [(True,)]
+    assert run(as_role, "select queued.step_enqueue_ids(1, 'key', '7')") == [("7",)]
+    with queued.Client(as_role) as client:
+        client.enqueue("new", group_key="g")
+        assert client.group("g").counts()["pending"] == client.group("g").cancel() == 1
+        assert client.group("g").wait(30)["cancelled"] == 1
 
 
 def test_an_administrators_upgrade_leaves_everything_to_the_queues_owner(empty_dsn, released):

@@ -1,25 +1,28 @@
 -- Makes the jobs that wait for one of these finished jobs wait for the job that replaced it, if one
--- did. Returns the finished jobs that have dependants left, which it has put back into `recheck`.
--- It relies on the planner settings of `unblock`.
-create function queued.follow_replacements(final bigint[], next_try integer) returns bigint[]
-language plpgsql as $$
+-- did. Returns the replaced jobs, and how many of them it has put back into `recheck` because they
+-- have dependants left. It relies on the planner settings of `unblock`.
+create function queued.follow_replacements(
+    final bigint[], next_try integer, out replaced_ids bigint[], out postponed integer
+) language plpgsql as $$
 declare
     replaced bigint;
     newest bigint;
     later bigint;
     children bigint[];
-    postponed bigint[] := '{}';
 begin
+    postponed := 0;
     for replaced, later in
         select id, replaced_by from queued.job_state where id = any(final) and replaced_by is not null
     loop
+        replaced_ids := replaced_ids || replaced;
         while later is not null loop
             newest := queued.latest_retry(later);
             later := (select replaced_by from queued.job_state where id = newest);
         end loop;
         children := array(
             select id from queued.job where id = any(array(
-                select child_id from queued.dependency where parent_id = replaced and not has_failed))
+                select child_id from queued.dependency where parent_id = replaced and not has_failed
+                limit 2000))
             for no key update skip locked);  -- A transaction that is cancelling a job holds it.
         update queued.job
         set after = array(select distinct unnest(array_replace(after, replaced, newest)) order by 1)
@@ -35,8 +38,7 @@ begin
         end if;
         if exists (select from queued.dependency where parent_id = replaced and not has_failed) then
             insert into queued.recheck values (replaced, next_try);
-            postponed := postponed || replaced;
+            postponed := postponed + 1;
         end if;
     end loop;
-    return postponed;
 end $$;

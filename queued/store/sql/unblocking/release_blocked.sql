@@ -5,7 +5,7 @@ set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
 declare
     cancelled bigint[];
-    told json;
+    report json;
 begin
     with edges as materialized (
         -- The last parent usually ends last, so this steps over no deleted rows.
@@ -52,8 +52,8 @@ begin
             select min(parent_id) from queued.dependency where child_id = p.id and has_failed
         ) failed(parent)
         where id = any(cancelled);
-        select json_agg(json_build_object('id', id, 'name', name, 'message', message)) into told
+        select json_agg(json_build_object('id', id, 'name', name, 'message', message)) into report
         from queued.outcome where id = any(cancelled);
     end if;
-    return told;
+    return report;
 end $$;

@@ -1,8 +1,8 @@
 -- Splits distinct ids into the final jobs and the unfinished ones that `unblock` has to lock.
--- `unhappy` has the final ones that did not complete, and a purged job counts as one of those.
+-- `unsuccessful` has the final ones that did not complete, and a purged job counts as one of those.
 -- It has no settings of its own, since only `unblock` calls it.
 create function queued.split_by_stage(
-    ids bigint[], out final bigint[], out unhappy bigint[], out unfinished bigint[]
+    ids bigint[], out final bigint[], out unsuccessful bigint[], out unfinished bigint[]
 ) language plpgsql as $$
 declare
     others bigint[];
@@ -10,8 +10,8 @@ declare
     purged bigint[];
 begin
     -- One index scan for all ids costs far less than one for each.
-    select array_agg(id), array_agg(id) filter (where state <> 'completed') into final, unhappy
-    from queued.outcome where id = any(ids);
+    select array_agg(id), array_agg(id) filter (where state <> 'completed')
+    into final, unsuccessful from queued.outcome where id = any(ids);
     if cardinality(final) = cardinality(ids) then
         return;
     end if;
@@ -28,5 +28,5 @@ begin
         select unnest(others) except select id from queued.job where id = any(others));
     unfinished := unfinished || array(select unnest(others) except select unnest(purged));
     final := nullif(final || purged, '{}');
-    unhappy := unhappy || purged;
+    unsuccessful := unsuccessful || purged;
 end $$;

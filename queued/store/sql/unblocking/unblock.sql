@@ -9,11 +9,9 @@ language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan set enable_nestloop = on set enable_mergejoin = on as $$
 declare
-    ids bigint[];
-    next_try integer;
-    has_retries boolean;
+    batch record;
     seen record;
-    postponed bigint[];
+    replaced bigint[];
     concerned bigint[];
     locked bigint[];
 begin
@@ -22,31 +20,18 @@ begin
     if not pg_try_advisory_xact_lock('queued.recheck'::regclass::oid::integer, 0) then
         return;
     end if;
-    -- Jobs that share a row need little work each, so five of them count as one.
-    with taken as (
-        delete from queued.recheck where ctid = any(array(
-            select ctid from (
-                select ctid, sum(1 + cardinality(more_ids) / 5) over (order by tries, job_id
-                    rows unbounded preceding) - cardinality(more_ids) / 5 as place
-                from queued.recheck order by tries, job_id limit batch_size) next
-            where place <= batch_size))
-        returning job_id || more_ids as job_ids, tries
-    )
-    select array_agg(distinct id order by id), count(nullif(id, 0)), max(tries) + 1,
-        (select true from queued.dependant_retry order by job_id limit 1)
-    into ids, done, next_try, has_retries from (select unnest(job_ids) as id, tries from taken) t;
-    if done > 0 then
-        done := greatest(done - queued.apply_deferred(ids, next_try), 0);
-        seen := queued.split_by_stage(ids);
+    batch := queued.take_rechecks(batch_size);
+    if batch.count > 0 then
+        done := greatest(batch.count - queued.apply_deferred(batch.ids, batch.next_try), 0);
+        seen := queued.split_by_stage(batch.ids);
         concerned := seen.unfinished;
-        if cardinality(seen.unhappy) > 0 then
-            postponed := queued.follow_replacements(seen.unhappy, next_try);
-            seen.final := array(select unnest(seen.final) except select unnest(postponed));
-            done := greatest(done - cardinality(postponed), 0);
+        if cardinality(seen.unsuccessful) > 0 then
+            select replaced_ids, greatest(done - postponed, 0) into replaced, done
+            from queued.follow_replacements(seen.unsuccessful, batch.next_try);
         end if;
         if seen.final is not null then
-            concerned := concerned || queued.tell_waiting_jobs(
-                seen.final, seen.unhappy, ids[1], ids[cardinality(ids)]);
+            concerned := concerned || queued.remove_finished(seen.final, seen.unsuccessful,
+                replaced, batch.ids[1], batch.ids[cardinality(batch.ids)]);
         end if;
     end if;
     if cardinality(concerned) > 0 then
@@ -54,12 +39,12 @@ begin
         locked := array(
             select id from queued.pending where id = any(concerned) for update skip locked);
         if cardinality(locked) < cardinality(concerned) then
-            done := greatest(
-                done - queued.postpone_rechecks(concerned, locked, next_try), cardinality(locked));
+            done := greatest(cardinality(locked),
+                done - queued.postpone_rechecks(concerned, locked, batch.next_try));
         end if;
         cancelled := queued.release_blocked(locked);
     end if;
-    if has_retries then
+    if batch.has_retries then
         done := done + queued.retry_dependants(false);
     end if;
     if done > 0 then

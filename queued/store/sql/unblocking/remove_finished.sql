@@ -1,7 +1,10 @@
 -- Takes finished jobs out of their lines and dependencies. Returns the jobs that may now be free.
--- `unhappy` has those of them that did not complete. Their ids lie from `first_id` to `last_id`.
-create function queued.tell_waiting_jobs(
-    final bigint[], unhappy bigint[], first_id bigint, last_id bigint
+-- `unsuccessful` has those that did not complete. Their ids lie from `first_id` to `last_id`.
+--
+-- The dependants of `replaced` jobs are left to follow_replacements. One that has committed since
+-- that ran must not be cancelled, and has put its parent into `recheck` again.
+create function queued.remove_finished(
+    final bigint[], unsuccessful bigint[], replaced bigint[], first_id bigint, last_id bigint
 ) returns bigint[] language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
@@ -25,10 +28,12 @@ begin
     end if;
     if not held.has_dependants then
         return concerned;
+    elsif replaced is not null then
+        final := array(select unnest(final) except select unnest(replaced));
     end if;
 
     with edge as materialized (
-        select ctid, child_id, must_complete and parent_id in (select unnest(unhappy)) as fails
+        select ctid, child_id, must_complete and parent_id in (select unnest(unsuccessful)) as fails
         from queued.dependency where parent_id = any(final) and not has_failed
         limit max_edges
     ), failed as (
