@@ -9,7 +9,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.support.stages import claim_all, finish
+from tests.support.stages import claim_all, finish, unblock_all
 
 SUPPORT = Path(__file__).parents[1] / "support"
 GATED = {"gate": "gate"}
@@ -79,6 +79,30 @@ def test_overlapping_transactions_do_not_keep_a_job_from_starting(app, client, d
         assert client.wait(job_id, 30).result == "first"
     app.until(lambda: len(client.jobs(state="completed")) == 2, "a run after the last commit")
     assert [job.result for job in client.jobs()] == ["later", "first"]
+
+
+def test_a_daemon_waits_for_few_of_the_keys_that_a_transaction_holds(client, dsn, sql):
+    sql(
+        "insert into queued.daemon (id, host, pid, instance, stale_after, queues, handlers,"
+        " schedules, schema_version) values (1, 'host', 1, 'one', '1h', '{}', '{}', '{}', 2)"
+    )
+    enqueue = "select queued.enqueue('work', unique_key => n::text) from generate_series(1, 50) n"
+    holders = [job_id for [job_id] in sql(enqueue)]
+    sql("update queued.pending set due_at = due_at - interval '1 minute'")
+    with psycopg.connect(dsn) as first, psycopg.connect(dsn) as deferring:
+        first.execute(enqueue)
+        deferring.execute(enqueue)
+        first.commit()
+        claim_all(sql)
+        finish(sql, holders, "completed")
+        [[last_id]] = first.execute(enqueue).fetchall()[-1:]
+        deferring.commit()
+        unblock_all(sql)
+        # Each try draws an id, and then waits 5 ms for its key.
+        assert 0 < sql("select last_value from queued.job_id")[0][0] - last_id <= 4
+        first.rollback()
+    unblock_all(sql)
+    assert len(client.jobs(state="pending", limit=100)) == 50
 
 
 def test_such_a_transaction_holds_up_no_other_job_when_the_parent_fails(app, client, dsn):
