@@ -4,6 +4,10 @@ import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import psycopg
+import pytest
+
+from queued import InvalidValue
 from queued.store.queue import claims, leases, maintenance, time_travel
 from queued.store.reports.waiting import waits_for
 
@@ -76,3 +80,15 @@ def test_keys_retries_and_time_travel(client):
     assert perform(maintenance.cancel_expired(10)) == {"work": 1}
     client.retry(expired)
     assert (client.jobs()[0].state, client.jobs()[0].expires_at) == ("pending", None)
+
+
+def test_sql_and_python_accept_the_same_durations(client, sql):
+    for option in ("expires", "max_delay"):
+        enqueue = f"select queued.enqueue('work', debounce_key => 'k', {option} => %s::interval)"
+        job_id = client.enqueue("work", debounce_key="k", **{option: "100 years"})
+        assert sql(enqueue, "100 years") == [(job_id,)]
+        with pytest.raises(InvalidValue, match="100 years"):
+            client.enqueue("work", debounce_key="k", **{option: "100 years 1 second"})
+        for refused in ("100 years 1 second", "-1 second"):
+            with pytest.raises(psycopg.errors.InvalidParameterValue, match="zero to 100 years"):
+                sql(enqueue, refused)

@@ -11,9 +11,9 @@ begin
         perform queued.refuse('max_delay', 'max_delay needs a debounce_key.');
     elsif other is not null then
         perform queued.refuse(other, format('Give debounce_key or %s, not both.', other));
-    elsif max_delay not between '0' and '6000 years' then
-        perform queued.refuse('max_delay', 'max_delay must be from 0 to 6000 years.');
-    elsif coalesce(count, 0) = 0 then
+    end if;
+    perform queued.check_duration('max_delay', max_delay);
+    if coalesce(count, 0) = 0 then
         return '{}';
     end if;
     perform queued.advance_ids(), queued.payload_bytes(payloads[count]);
