@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
-import re
 import signal
 import sys
 import time
@@ -13,7 +11,7 @@ from contextlib import suppress
 
 import click
 
-from queued import lifecycle, tasks
+from queued import lifecycle
 from queued.cli.exits import Exit
 from queued.cli.options import connect, json_option, load_config
 from queued.cli.payloads import encoded
@@ -100,14 +98,8 @@ def _as_json(outcome: Outcome) -> dict[str, object]:
     }
 
 
-def _adds_to_error(diagnostics: str, error: str | None) -> bool:
-    """A payload that does not fit its task leaves a traceback with none of the user's code."""
-    files = re.findall(r'^  File "(.*)", line', diagnostics, re.MULTILINE)
-    return diagnostics != error and set(map(os.path.dirname, files)) != set(tasks.__path__)
-
-
 def _show(outcome: Outcome) -> None:
-    if outcome.diagnostics and _adds_to_error(outcome.diagnostics, outcome.error):
+    if outcome.diagnostics and outcome.diagnostics != outcome.error:
         print_err(outcome.diagnostics.rstrip())
     heading = outcome.kind.value.capitalize()
     if outcome.kind is Kind.WAITING:

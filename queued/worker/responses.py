@@ -20,7 +20,8 @@ _RESPONSE_KEYS = {"success", "message", "retry", "delay", "data"}
 _MAX_MESSAGE = 2000
 _MAX_ERROR = 500
 _MAX_DIAGNOSTICS = 32_000
-_OWN_FOLDER = os.path.dirname(__file__)
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_OWN_CODE = (f"{_PACKAGE}/worker/", f"{_PACKAGE}/tasks/", "<frozen")
 
 
 def failure(error: str, diagnostics: str | None = None, hint: str = "", **fields: Any) -> Outcome:
@@ -138,8 +139,10 @@ def describe(error: BaseException) -> str:
 def explain(error: BaseException) -> str:
     """The traceback, from the handler's own first frame."""
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith((_OWN_FOLDER, "<frozen")):
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_OWN_CODE):
         frames = frames.tb_next
+    if frames is None and type(error) is InvalidValue:  # The payload does not fit its task.
+        return storable(f"InvalidValue: {error}", _MAX_DIAGNOSTICS)
     try:
         parts = traceback.format_exception(type(error), error, frames)
     except BaseException:
