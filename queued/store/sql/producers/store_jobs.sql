@@ -11,11 +11,22 @@ create function queued.store_jobs(
 ) returns bigint[] language plpgsql as $$
 declare
     new queued.job;
-    scope text := chr(31);
+    scope text;
 begin
     if name is null or name = '' or length(name) > 200 then
         perform queued.refuse('name', 'name must be 1 to 200 characters long.');
-    elsif max_attempts not between 1 and 10000 then
+    end if;
+    new.name := name;
+    new.priority := coalesce(priority, 0);
+    new.run_at := coalesce(run_at, statement_timestamp() + delay, statement_timestamp());
+    -- PL/pgSQL sets each expression up again in each transaction, so a plain job skips the rest.
+    if new.priority = 0 and confined is not true and num_nonnulls(max_attempts, run_at, delay,
+        owner, unique_key, serial_key, after, meta, tenant, debounce_key, max_delay, expires,
+        expires_at, group_key, run_if) = 0
+    then
+        return queued.insert_jobs(new, payloads);
+    end if;
+    if max_attempts not between 1 and 10000 then
         perform queued.refuse('max_attempts', 'max_attempts must be from 1 to 10000.');
     elsif priority not between -1000000000 and 1000000000 then
         perform queued.refuse('priority', 'priority must be from -1000000000 to 1000000000.');
@@ -24,9 +35,7 @@ begin
     elsif cardinality(after) > 100000 or cardinality(after)::bigint * cardinality(payloads) > 1e7 then
         perform queued.refuse('after', 'after takes at most 100,000 jobs, and 10,000,000 over '
             'all the jobs of one call. Put one job between the two groups.');
-    end if;
-    new.run_at := coalesce(run_at, statement_timestamp() + delay, statement_timestamp());
-    if new.run_at not between '1970-01-01 00:00Z' and '9000-01-01 00:00Z' then
+    elsif new.run_at not between '1970-01-01 00:00Z' and '9000-01-01 00:00Z' then
         perform queued.refuse('run_at', 'run_at must be between the years 1970 and 9000.');
     end if;
     if num_nonnulls(owner, tenant, unique_key, serial_key) > 0 then
@@ -45,7 +54,6 @@ begin
         and queued.inherits_own_keys(caller, owner)
     then
         new.has_own_keys := true;
-        scope := owner || scope;
     end if;
     if group_key is not null then
         perform queued.check_text('group_key', group_key, 200);
@@ -55,9 +63,8 @@ begin
     if run_if is not null then
         new.run_if := queued.checked_run_if(run_if, after);
     end if;
-    new.name := name;
+    scope := case when new.has_own_keys then owner else '' end || chr(31);
     new.max_attempts := max_attempts;
-    new.priority := coalesce(priority, 0);
     new.owner := owner;
     new.tenant := tenant;
     new.unique_key := scope || unique_key;
