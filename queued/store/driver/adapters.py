@@ -17,7 +17,7 @@ from psycopg.rows import tuple_row
 from queued.config.locate import Database
 from queued.errors import DatabaseError, DatabaseUnavailable, InvalidValue, QueuedError
 from queued.store.driver.connection import is_lost_report, lost, named_database, refusal
-from queued.store.driver.statement import Operation, Rows, Statement, execute, in_schema
+from queued.store.driver.statement import Operation, Rows, Statement, execute, in_schema, numbered
 
 T = TypeVar("T")
 Params = Mapping[str, Any]
@@ -118,8 +118,8 @@ def _django(connection: Any, sql: str, params: Params) -> Rows:
 
 async def _asyncpg(connection: Any, sql: str, params: Params) -> Rows:
     _require_open(connection.is_closed())
-    numbered = sql % {name: f"${number}" for number, name in enumerate(params, 1)}
-    return list(await connection.fetch(numbered, *params.values()))
+    sql, order = numbered(sql)
+    return list(await connection.fetch(sql, *(params[name] for name in order)))
 
 
 def _sqlalchemy(connection: Any, sql: str, params: Params) -> Rows:

@@ -6,7 +6,7 @@ import os
 import select
 import time
 from collections.abc import Generator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import psycopg
 from psycopg.waiting import Ready, Wait
@@ -26,6 +26,7 @@ from queued.store.driver import hosts
 from queued.store.driver.dsn import checked_dsn, parse
 from queued.store.driver.logins import LoginRefused as LoginRefused
 from queued.store.driver.logins import is_refused_login
+from queued.store.driver.prepared import PreparedStatements
 from queued.store.driver.statement import Rows, Statement, in_schema
 
 T = TypeVar("T")
@@ -99,10 +100,10 @@ class _SharedConnection:
     """What the blocking and the async connection share."""
 
     pgconn: psycopg.pq.abc.PGconn
-    prepare_threshold: int | None
     database: Database
     deadline = float("inf")
     is_direct = False
+    _statements: PreparedStatements | None = None
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         steps = _until(self.deadline, self.pgconn.socket, gen)
@@ -121,7 +122,7 @@ class _SharedConnection:
         """Enables prepared statements unless there is a pooler, which reports a made-up pid."""
         self.is_direct = backend[0][0] == self.pgconn.backend_pid
         if self.is_direct:
-            self.prepare_threshold = 2**31  # only statements marked as frequent
+            self._statements = PreparedStatements(cast(Any, self))
 
     def _has_iso_dates(self) -> bool:
         """psycopg parses only ISO dates. PgBouncer keeps DateStyle for each client separately."""
@@ -164,9 +165,9 @@ class Connection(_SharedConnection, psycopg.Connection[Any]):
     def run(self, statement: Statement) -> Rows:
         try:
             sql = self._begin(statement)
-            cursor = self.execute(
-                sql, statement.params, binary=bool(statement.params), prepare=statement.frequent
-            )
+            if statement.frequent and self._statements:
+                return cast(Rows, self.wait(self._statements.run(sql, statement)))
+            cursor = self.execute(sql, statement.params, binary=bool(statement.params))
             return cursor.fetchall() if cursor.rownumber is not None else []
         except psycopg.Error as error:
             raise self._failed(error, statement) from None
@@ -193,9 +194,9 @@ class AsyncConnection(_SharedConnection, psycopg.AsyncConnection[Any]):
     async def run(self, statement: Statement) -> Rows:
         try:
             sql = self._begin(statement)
-            cursor = await self.execute(
-                sql, statement.params, binary=bool(statement.params), prepare=statement.frequent
-            )
+            if statement.frequent and self._statements:
+                return cast(Rows, await self.wait(self._statements.run(sql, statement)))
+            cursor = await self.execute(sql, statement.params, binary=bool(statement.params))
             return await cursor.fetchall() if cursor.rownumber is not None else []
         except psycopg.Error as error:
             raise self._failed(error, statement) from None

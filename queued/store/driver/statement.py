@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -23,6 +24,7 @@ class Statement(NamedTuple):
     timeout_s: float = 60
     frequent: bool = False  # worth preparing, and its plan is the same for any parameters
     is_in_schema: bool = False  # PostgreSQL wrote the SQL, so it names the real schema
+    has_large_rows: bool = False  # and so is quicker to read a few rows at a time
 
 
 class Pause(NamedTuple):
@@ -48,6 +50,13 @@ def call(sql: str, **params: Any) -> Operation[Rows]:
 def in_schema(sql: str, schema: str) -> str:
     """Replaces the prefix `queued.` with the configured schema."""
     return sql.replace("queued.", f"{Identifier(schema).as_string()}.")
+
+
+@lru_cache(maxsize=256)
+def numbered(sql: str) -> tuple[str, list[str]]:
+    """The SQL with $1, $2 and so on for its parameters, and their names in that order."""
+    names = list(dict.fromkeys(re.findall(r"%\((\w+)\)s", sql)))
+    return sql % {name: f"${number}" for number, name in enumerate(names, 1)}, names
 
 
 def number_array(numbers: Iterable[float]) -> str:
