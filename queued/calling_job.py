@@ -25,10 +25,13 @@ class CallingJob(NamedTuple):
     inherited: Mapping[str, Any] = {}
 
 
+_NO_JOB = CallingJob()
+
+
 def _from_environment() -> CallingJob:
-    text = os.environ.get("QUEUED_JOB_ID", "")
-    if not re.fullmatch("[0-9]{1,18}", text):
-        return CallingJob()
+    text = os.environ.get("QUEUED_JOB_ID")
+    if not text or not re.fullmatch("[0-9]{1,18}", text):
+        return _NO_JOB
     return CallingJob(int(text), json.loads(os.environ.get(INHERITED_VARIABLE) or "{}"))
 
 

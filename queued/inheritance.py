@@ -26,7 +26,9 @@ def inherit(options: Mapping[str, Any], inherited: Mapping[str, Any]) -> dict[st
     """Fills in the options that the caller has not given. `meta` is filled in key by key, and
     also gets the current trace."""
     merged = dict(options)
-    merged.update({name: value for name, value in inherited.items() if options.get(name) is None})
+    for name, value in inherited.items():
+        if options.get(name) is None:
+            merged[name] = value
     earlier = inherited.get("meta", {})
     trace = integrations.current_trace() or earlier
     if earlier or trace:

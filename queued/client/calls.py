@@ -119,7 +119,9 @@ def submit(caller: Caller, name: str, encoded: list[str], options: Options) -> O
 def options_here(caller: Caller, options: Options) -> tuple[dict[str, str], int | None]:
     """Returns the options as text, with those inherited, and the id of the running job, if any."""
     job = _calling_job(caller)
-    return as_text(inherit({**options, "connection": None}, job.inherited)), job.id
+    given = inherit(options, job.inherited)
+    given.pop("connection", None)
+    return as_text(given) if given else {}, job.id
 
 
 def submit_text(

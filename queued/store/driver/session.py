@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import asyncio
 import os
-import threading
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from queue import SimpleQueue
 from typing import Generic, TypeVar
 
 from queued.config.locate import Database
@@ -75,7 +75,10 @@ class _Pool(Generic[C]):
         weakref.finalize(self, _close_all, self._idle, self._pid)
 
     def _reset(self) -> None:
-        self._thread_turns = threading.Semaphore(self._size)
+        # A queue of tokens, since threading.Semaphore takes many times as long.
+        self._thread_turns: SimpleQueue[None] = SimpleQueue()
+        for _ in range(self._size):
+            self._thread_turns.put(None)
         self._task_turns: weakref.WeakKeyDictionary[object, asyncio.Semaphore] = (
             weakref.WeakKeyDictionary()
         )
@@ -125,15 +128,27 @@ class Session(_Pool[Connection]):
     @contextmanager
     def connection(self) -> Iterator[Connection]:
         """Lends one connection for several statements. An open transaction is rolled back."""
+        connection = self._borrow()
+        try:
+            yield connection
+        finally:
+            self._return(connection)
+
+    def _borrow(self) -> Connection:
         self._notice_fork()
-        with self._thread_turns:
+        self._thread_turns.get()
+        try:
             if (connection := self._take()) is None:
                 with self._logins.attempt():
                     connection = Connection.open(self.database)
-            try:
-                yield connection
-            finally:
-                self._give_back(connection)
+        except BaseException:
+            self._thread_turns.put(None)
+            raise
+        return connection
+
+    def _return(self, connection: Connection) -> None:
+        self._give_back(connection)
+        self._thread_turns.put(None)
 
     def _run(self, statement: Statement) -> Rows:
         if statement.connection is None:
@@ -143,12 +158,14 @@ class Session(_Pool[Connection]):
     def _send(self, statement: Statement) -> Rows:
         if statement.connection is not None:
             return adapters.run(statement, self.database)
-        with self.connection() as connection:
-            try:
-                return connection.run(statement)
-            except DatabaseUnavailable:
-                _close_all(self._idle, self._pid)  # they use the same server
-                raise
+        connection = self._borrow()
+        try:
+            return connection.run(statement)
+        except DatabaseUnavailable:
+            _close_all(self._idle, self._pid)  # they use the same server
+            raise
+        finally:
+            self._return(connection)
 
 
 class AsyncSession(_Pool[AsyncConnection]):
