@@ -33,7 +33,8 @@ class JobList:
 
     ids: list[int]
     names: list[str]
-    payloads: list[str]  # JSON that only the worker parses, so a bad one fails only its own job
+    # JSON that only the worker parses, so a bad one fails only its own job. Large ones are UTF-8.
+    payloads: list[str | bytes]
     run_ats: list[float]
     details: list[dict[str, Any] | None]  # the other fields of JobRecord
 

@@ -8,6 +8,7 @@ import threading
 from typing import NoReturn
 
 from queued.protocol.messages import Order, Report, encode_report, take_orders
+from queued.protocol.shared_state import SharedState
 from queued.system import processes
 
 
@@ -21,6 +22,7 @@ class Channel:
     def __init__(self, orders_fd: int, reports_fd: int) -> None:
         self.orders_fd = orders_fd
         self._reports_fd = reports_fd
+        self.shared: SharedState | None = None  # It is set before the first batch can arrive.
         self._unread = bytearray()
         self._lock = threading.RLock()  # Handlers print from threads and from signal handlers.
         self.forked = False  # True in a child that a handler has forked.
@@ -46,7 +48,7 @@ class Channel:
         if not (data := os.read(self.orders_fd, 1 << 18)):
             return None
         self._unread += data
-        return take_orders(self._unread)
+        return take_orders(self._unread, self.shared)
 
     def send(self, *reports: Report) -> None:
         """Does nothing in a forked child, which does not speak for the worker."""

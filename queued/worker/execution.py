@@ -110,6 +110,8 @@ def _is_completed(outcome: Outcome | None) -> bool:
 
 def _call(handler: LoadedHandler, execution: Execution, job: JobContext | None) -> Any:
     payload: Any = execution.jobs.payloads[execution.position]
+    if type(payload) is bytes:
+        payload = payload.decode()
     if handler.decode_arguments:
         return handler.call(**handler.decode_arguments(payload))
     if not handler.is_command:

@@ -74,6 +74,17 @@ def test_payloads_arrive_equal_and_in_their_own_order(app, client):
         assert repr(result) == repr(payload)
 
 
+def test_each_job_of_a_large_batch_gets_its_own_payload(app, client, sql):
+    app.run("echo", "async_echo")
+    payloads = [{"n": n, "text": f"é😀{n}" * (n % 3 * 2000)} for n in range(400)]
+    for name in ("echo", "async_echo"):
+        client.enqueue_many(name, payloads)
+    app.until(lambda: not sql("select from queued.jobs where finished_at is null"))
+    assert [
+        result for [result] in sql("select result from queued.jobs order by id")
+    ] == payloads * 2
+
+
 def test_a_class_is_built_from_the_payload(app, client):
     app.run("Greeter")
     job = client.wait(client.enqueue("Greeter", {"name": "Ana"}), 30)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct, json
 
 from queued.protocol.jobs import JobList
-from queued.store.driver.statement import Operation, call, number_array
+from queued.store.driver.statement import Operation, Statement, call, number_array
 from queued.store.queue import attempts
 
 # A scan from the head of the index is slow while dead rows lie there, as under an old snapshot.
@@ -50,6 +50,7 @@ class ScanState:
         self.is_slow = False
         self._from_head_at = 0.0
         self._last_head_scan_ms = 0.0
+        self.max_jobs: int | None = None  # that the next claim is likely to have room for
         self._heads: dict[str, tuple[int, str, int]] = {}
         # The tenant that was served last, by the keys that queued.turns_at_rank makes. A key that
         # is new or has been dropped starts from the latest of all, which has the key "".
@@ -90,6 +91,10 @@ class ClaimRequest(NamedTuple):
     room: int  # for jobs in all, the prefetched ones included
     quotas: list[HandlerQuota]
     scan: ScanState
+
+    @property
+    def jobs_to_read(self) -> int:
+        return min(self.room, max(self.free, self.scan.max_jobs or self.room))
 
 
 class ClaimResult(NamedTuple):
@@ -135,7 +140,7 @@ def claim(
         {
             "queue": r.queue,
             "free": r.free,
-            "room": r.room,
+            "room": r.jobs_to_read,
             "quotas": r.quotas,
             "wants_heads": r.scan.is_slow,
             "cursors": r.scan.cursors,
@@ -167,17 +172,22 @@ def claim(
             for each in filter(None, details):
                 if "start_by" in each:
                     each["start_by"] += sent_at
+        # If large payloads have filled the reply, the next claim reads only a few more rows.
+        is_full = more and len(jobs) < request.jobs_to_read and not all(jobs.payloads)
+        request.scan.max_jobs = len(jobs) * 5 // 4 + 1 if is_full else None
         results.append(ClaimResult(token, jobs, for_free_slots, bool(more)))
     return results, completed
 
 
 def read_large_payloads(jobs: JobList) -> Operation[None]:
-    """Fills in the payloads that the claim has left empty."""
+    """Fills in the payloads that the claim has left empty, as UTF-8."""
     positions = {jobs.ids[n]: n for n, payload in enumerate(jobs.payloads) if not payload}
-    rows = yield from call(
-        "select j.id, j.payload::text from unnest(%(ids)s::bigint[]) wanted(id),"
+    rows = yield Statement(
+        "select j.id, json_send(j.payload) from unnest(%(ids)s::bigint[]) wanted(id),"
         " lateral (select id, payload from queued.job where id = wanted.id offset 0) j",
-        ids=number_array(positions),
+        {"ids": number_array(positions)},
+        frequent=True,
+        has_large_rows=True,
     )
     for job_id, payload in rows:
         jobs.payloads[positions[job_id]] = payload

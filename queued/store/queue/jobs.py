@@ -101,7 +101,7 @@ def submit(
         timeout_s=30 + len(payloads) / 1000,
         frequent=True,
     )
-    return [int(job_id) for job_id in ids.split(",")]
+    return list(map(int, ids.split(",")))
 
 
 def _with_caller(options: Mapping[str, str], from_job: int | None) -> Mapping[str, str]:
@@ -145,7 +145,7 @@ def submit_all(
         connection=connection,
         timeout_s=30 + len(groups) / 100 + sum(len(group.payloads) for group in groups) / 1000,
     )
-    return [int(job_id) for job_id in ids.split(",")]
+    return list(map(int, ids.split(",")))
 
 
 @dataclass(frozen=True)
