@@ -7,8 +7,9 @@ alter table queued.attempt add signature text collate "C" generated always as (
         regexp_replace(coalesce(error, message, ''),
             $re$\Y'[^']*'|"[^"]*"|\S+(?:@|://)\S+|-?(?:\w+-)*\w*\d[\w-]*(?:[.,:]\d+)*$re$, '#', 'g')
         || coalesce(substring(coalesce(error, message) from
-            $re$(?i)(?:\m(?:http(?:/\d(?:\.\d)?)?|error|response|returned|(?:http)?status(?:_?code)?|$re$
-            || $re$code|errno|signal|exit)\W{1,3})(\d{1,3})(?![\w-]|[.,:]\d)$re$), '')
+            $re$(?i)\m(?:(?:http(?:/\d(?:\.\d)?)?|(?:http)?status(?:_?code)?|code|errno|signal|exit)$re$
+            || $re$\W{1,3}|(?:error|response|returned)\W{1,3}(?=[45]\d\d))(\d{1,3})$re$
+            || $re$(?![\w-]|[.,:]\d)$re$), '')
         || case when strpos(diagnostics, 'Traceback (most recent call last)') > 0 then
             ' ' || split_part(error, ':', 1) || ' ' || regexp_replace(
                 split_part(split_part(diagnostics, '  File "', -1), chr(10), 1),
