@@ -62,9 +62,9 @@ def test_the_debugger_has_the_terminal(offline):
     status, screen = offline.converse("""call pause '{"a": 6}'""", *replies)
     assert status == 0 and "777" in screen and "Completed" in screen
 
-    replies = [("(Pdb)", "p divisor + 4321\n"), ("(Pdb)", "quit\n")]
+    replies = [("(Pdb)", "p divisor + 4320 + 1\n"), ("(Pdb)", "quit\n")]
     status, screen = offline.converse("""call divide '{"by": 0}' --pdb""", *replies)
-    assert status == 1 and screen.count("4321") == 2 and "ZeroDivisionError" in screen
+    assert status == 1 and "4321" in screen and "ZeroDivisionError" in screen
 
 
 def test_ctrl_c_ends_a_command(offline):

@@ -179,7 +179,8 @@ def test_a_worker_that_dies_before_each_first_job_is_named_and_not_respawned_at_
     )
     daemon = app.run(toml='[handlers.plain]\ncall = "plain:run"')
     job_id = client.enqueue("plain", max_attempts=1)
-    assert "import of asyncio halted" in daemon.wait_for("handler.broken", handler="plain")["error"]
+    error = daemon.wait_for("handler.broken", handler="plain")["error"]
+    assert "import asyncio\nModuleNotFoundError" in error
     shadow.unlink()
     assert client.wait(job_id, 30).state == "completed"
     assert len((app.folder / "loads").read_text()) <= len(daemon.events("handler.broken")) + 1
