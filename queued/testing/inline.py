@@ -158,16 +158,17 @@ class _InlineDaemon:
             time.sleep(0.05)  # An open transaction has cancelled the job.
 
     def _attempt(self, handler: Handler, jobs: JobList, handle: _StoreHandle) -> Outcome:
+        variables = {"QUEUED_DSN": self._database.dsn, "QUEUED_SCHEMA": self._database.schema}
         if handler.command:  # Its worker ends all of its own children, so it cannot be this one.
             [job_id] = jobs.ids
             stored, store = handle.steps.load(job_id), partial(handle.steps.store, 0, job_id)
-            return run_in_foreground(
-                self._config, self._database, jobs, steps=stored, on_step=store
-            )
+            with _environment_with(variables):
+                return run_in_foreground(
+                    self._config, self._database, jobs, steps=stored, on_step=store
+                )
         order = Environment.of(handler).load_order(
             self._config, [handler], self._folder, is_check=False
         )
-        variables = {"QUEUED_DSN": self._database.dsn, "QUEUED_SCHEMA": self._database.schema}
         with (
             chdir(handler.directory),
             _environment_with(variables | handler.env),

@@ -102,6 +102,17 @@ def test_a_drain_runs_steps_once_and_advances_through_a_sleep(tmp_path, inline):
         assert (sleeper.result, calls(tmp_path)) == ([[["a"], ["b"]], "c"], ["c"])
 
 
+def test_a_command_in_an_inline_drain_enqueues_to_the_private_queue(tmp_path, dsn, client):
+    command = json.dumps([sys.executable, "-m", "queued", "enqueue", "child"])
+    (config := tmp_path / "queued.toml").write_text(
+        f"[database]\ndsn = {json.dumps(dsn)}\n[handlers.parent]\ncommand = {command}\n"
+    )
+    with PrivateQueue(config) as queue:
+        queue.client.enqueue("parent")
+        names = [job.name for job in queue.drain(inline=True)]
+    assert (names, client.jobs()) == (["parent", "child"], [])
+
+
 def test_run_handler_stops_at_a_sleep_and_goes_on_from_its_steps(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     first = run_handler(workflows.sleeper)
