@@ -69,7 +69,7 @@ class Daemon:
         inbox, claim_inbox = Inbox[events.Event](), Inbox[PassEvent]()
         self._pool = pool = WorkerPool(self._children, inbox, state_dir.folder, database)
         tell_warden = self._children.extend_lease
-        self._lease = lease = Lease(database, self._presence(), tell_warden, inbox, claim_inbox)
+        self._lease = lease = Lease(database, self._daemon_info(), tell_warden, inbox, claim_inbox)
         self._pass_connection = lease.new_connection()
         self._outcome_connection = lease.new_connection()
         self._writer = writer = OutcomeWriter(self._outcome_connection, claim_inbox)
@@ -105,10 +105,10 @@ class Daemon:
         names = list(self._options.queues or config.queues)
         return names, {name: h for name, h in config.handlers.items() if h.queue in names}
 
-    def _presence(self) -> leases.Presence:
+    def _daemon_info(self) -> leases.DaemonInfo:
         config = self._config
         queues, handlers = self._served(config)
-        return leases.Presence(
+        return leases.DaemonInfo(
             host=socket.gethostname(),
             pid=os.getpid(),
             instance=self._state_dir.instance,
@@ -194,9 +194,9 @@ class Daemon:
         self._spawn(monitor_jobs(self._dispatcher, self._outcome_connection))
         self._notifier.status(self._status())
         self._notifier.ready()
-        presence = self._presence()
-        handlers = list(presence.handlers)
-        log.info("daemon.ready", pid=os.getpid(), queues=presence.queues, handlers=handlers)
+        daemon_info = self._daemon_info()
+        handlers = list(daemon_info.handlers)
+        log.info("daemon.ready", pid=os.getpid(), queues=daemon_info.queues, handlers=handlers)
         if self._options.on_ready:
             self._options.on_ready()
         await self._passes.run(once=once)
@@ -210,12 +210,12 @@ class Daemon:
 
     def _apply(self, config: Config, routes: dict[str, Route]) -> None:
         self._config = config
-        queues, batch_size = self._presence().queues, config.daemon.max_jobs_per_worker
+        queues, batch_size = self._daemon_info().queues, config.daemon.max_jobs_per_worker
         self._dispatcher.dispatch(events.Configured(queues, routes, batch_size))
         self._dispatcher.log_output = config.log.handler_output
         self._pool.activate(routes)
         self._passes.configure(config, *self._served(config))
-        self._lease.publish(self._presence())
+        self._lease.publish(self._daemon_info())
         logs.configure(config.log.level, for_people=self._options.for_people)
 
     async def _do_housekeeping(self) -> None:
@@ -228,7 +228,7 @@ class Daemon:
             self._notifier.status(self._status())
             self._lease.is_held()  # It notices if the lease has run out.
             self._pool.maintain()
-            self._lease.publish(self._presence())
+            self._lease.publish(self._daemon_info())
             await sleep_until_multiple(interval_s)
 
     def _status(self) -> str:
@@ -292,7 +292,7 @@ class Daemon:
         self._notifier.extend_timeout(grace_s + _KILL_TIMEOUT_S + _LAST_WRITES_TIMEOUT_S + 5)
         log.info("daemon.stopping", running=len(slots.batches), grace_s=grace_s)
         if slots.batches:  # Otherwise its row is about to be deleted.
-            self._lease.publish(self._presence())
+            self._lease.publish(self._daemon_info())
 
         await _until(lambda: not slots.batches or time.monotonic() >= self._grace_ends_at)
         self._dispatcher.dispatch(events.ShutdownGraceEnded())

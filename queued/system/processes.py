@@ -103,6 +103,11 @@ def tree(roots: Iterable[int]) -> list[int]:
     return found
 
 
+def kill_descendants() -> None:
+    """Kills every process below this one."""
+    send(tree([os.getpid()])[1:], signal.SIGKILL)
+
+
 def is_zombie(pid: int) -> bool:
     """Returns whether the process is a zombie or no longer exists."""
     fields = _read(pid, "stat").rpartition(b")")[2].split()

@@ -18,6 +18,7 @@ from queued.job import State
 from queued.meta import checked_meta
 from queued.options import as_text
 from queued.outcome import Kind, Outcome
+from queued.protocol.cancel_file import cancel_file_in
 from queued.protocol.jobs import JobList
 from queued.protocol.messages import HandlerSpec, JobProgressed
 from queued.protocol.steps import Step
@@ -169,7 +170,7 @@ class _FakeDaemon:
         self.enqueued: list[Enqueued] = []
 
     def cancel_file(self, job_id: int) -> str:
-        return f"/nonexistent/cancel-{job_id}"
+        return cancel_file_in("/nonexistent", job_id)
 
     def is_cancel_requested(self, job_id: int) -> bool:
         percent = self.progress[-1][1] if self.progress else None

@@ -27,6 +27,7 @@ from queued.config.settings import Config, Handler
 from queued.errors import ConfigError
 from queued.options import as_text
 from queued.outcome import Kind, Outcome
+from queued.protocol.cancel_file import cancel_file_in
 from queued.protocol.jobs import JobList
 from queued.protocol.messages import JobProgressed
 from queued.protocol.steps import Step
@@ -105,10 +106,10 @@ class _InlineDaemon:
 
     @contextmanager
     def registered(self) -> Iterator[None]:
-        presence = leases.Presence(
+        daemon_info = leases.DaemonInfo(
             socket.gethostname(), os.getpid(), self._folder.name, _NEVER_STALE, {}, {}, {}, {}
         )
-        self._perform(leases.register(self._id, presence, LATEST))
+        self._perform(leases.register(self._id, daemon_info, LATEST))
         try:
             yield
         finally:
@@ -249,7 +250,7 @@ class _StoreHandle:
         self.steps = _DatabaseStepStore(client, job.token)
 
     def cancel_file(self, job_id: int) -> str:
-        return f"{self._folder}/cancel-{job_id}"
+        return cancel_file_in(self._folder, job_id)
 
     def is_cancel_requested(self, job_id: int) -> bool:
         status = claims.StatusUpdate(job_id, self._job.token, True, None, *self.progress)

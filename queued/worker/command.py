@@ -133,7 +133,7 @@ def _end_leftovers() -> None:
     with suppress(ChildProcessError):
         os.waitpid(-1, os.WNOHANG)
         while True:
-            processes.send(processes.tree([os.getpid()])[1:], signal.SIGKILL)
+            processes.kill_descendants()
             os.waitpid(-1, 0)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from queued import errors
 from queued.calling_job import EnqueueKey
 from queued.errors import CommitUnknown, DatabaseUnavailable, QueuedError
+from queued.protocol.cancel_file import cancel_file_in
 from queued.protocol.messages import JobProgressed
 from queued.protocol.steps import Step
 from queued.worker.channel import Channel
@@ -30,7 +31,7 @@ class PipeDaemonHandle:
         self._cancel_files_expire_at = 0.0
 
     def cancel_file(self, job_id: int) -> str:
-        return f"{self._folder}/cancel-{job_id}"
+        return cancel_file_in(self._folder, job_id)
 
     def is_cancel_requested(self, job_id: int) -> bool:
         """Handlers ask in tight loops, so an answer is kept for a moment."""

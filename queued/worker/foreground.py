@@ -8,7 +8,6 @@ import itertools
 import logging
 import os
 import pickle
-import signal
 import sys
 from datetime import timedelta
 from typing import Any
@@ -18,6 +17,7 @@ from queued.calling_job import EnqueueKey
 from queued.options import as_text
 from queued.outcome import Kind
 from queued.printable import visible
+from queued.protocol.cancel_file import cancel_file_in
 from queued.protocol.foreground import Answer, Request
 from queued.protocol.messages import JobProgressed
 from queued.protocol.steps import Step
@@ -49,7 +49,7 @@ def main(exchange_fd: str) -> None:
             os._exit(0)
         pickle.dump(answer, exchange, protocol=5)
     if answer.interrupted:  # A command has its own process group, which Ctrl-C does not reach.
-        processes.send(processes.tree([pid])[1:], signal.SIGKILL)
+        processes.kill_descendants()
     integrations.flush()
 
 
@@ -107,7 +107,7 @@ class _PrintingDaemon:
         self._shown: tuple[str | None, int | None] | None = None
 
     def cancel_file(self, job_id: int) -> str:
-        return f"{self._folder}/cancel-{job_id}"
+        return cancel_file_in(self._folder, job_id)
 
     def is_cancel_requested(self, job_id: int) -> bool:
         return False

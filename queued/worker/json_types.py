@@ -27,9 +27,8 @@ def is_json_type(annotation: Any, namespace: dict[str, Any], seen: tuple[Any, ..
         parts = [origin, *get_args(annotation)]
     elif isinstance(annotation, ForwardRef):
         parts = [annotation.__forward_arg__]
-    elif isinstance(
-        annotation, str
-    ):  # It is not evaluated, because Python 3.9 has no `int | None`.
+    elif isinstance(annotation, str):
+        # It is not evaluated, because Python 3.9 has no `int | None`.
         names = _DOTTED_NAME.findall(_LITERAL_TEXT.sub("Literal", annotation))
         parts = [_look_up(name, namespace) for name in names]
     elif hasattr(annotation, "__supertype__"):  # a NewType

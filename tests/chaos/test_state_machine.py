@@ -27,7 +27,7 @@ def expected(state, step):
 def test_the_store_follows_the_table_of_moves_and_hears_only_the_current_claim(client, sql):
     perform = client.session.perform
     perform(
-        leases.register(1, leases.Presence("host", 1, "", timedelta(hours=1), {}, {}, {}, {}), 2)
+        leases.register(1, leases.DaemonInfo("host", 1, "", timedelta(hours=1), {}, {}, {}, {}), 2)
     )
     quota = claims.HandlerQuota("a", False, MAX_ATTEMPTS, False, None, None, None)
 

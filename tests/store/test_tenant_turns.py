@@ -16,8 +16,10 @@ class Claimer:
     def __init__(self, client, sql, daemon_id=1):
         self._perform, self._sql, self._id = client.session.perform, sql, daemon_id
         self._scan = claims.ScanState()
-        presence = leases.Presence("host", 1, str(daemon_id), timedelta(hours=1), {}, {}, {}, {})
-        self._perform(leases.register(daemon_id, presence, LATEST))
+        daemon_info = leases.DaemonInfo(
+            "host", 1, str(daemon_id), timedelta(hours=1), {}, {}, {}, {}
+        )
+        self._perform(leases.register(daemon_id, daemon_info, LATEST))
         [(self._epoch,)] = sql("select epoch from queued.daemon where id = %s", daemon_id)
 
     def claim(self, room, *, free=None, prefetch=True, **limits):

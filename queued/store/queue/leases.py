@@ -16,8 +16,8 @@ from queued.store.driver.statement import Operation, Statement, execute
 
 
 @dataclass(frozen=True)
-class Presence:
-    """What a daemon says of itself."""
+class DaemonInfo:
+    """The settings and state that a daemon stores in its row."""
 
     host: str
     pid: int
@@ -54,7 +54,7 @@ def listen() -> Operation[None]:
     yield Statement(f"listen {Identifier(channel).as_string()}")
 
 
-def register(daemon_id: int, presence: Presence, schema_version: int) -> Operation[None]:
+def register(daemon_id: int, daemon_info: DaemonInfo, schema_version: int) -> Operation[None]:
     """Makes the row. Harmless to repeat, since no job is claimed before it has succeeded."""
     yield from execute(
         "insert into queued.daemon (id, host, pid, instance, stale_after, queues, handlers,"
@@ -63,14 +63,14 @@ def register(daemon_id: int, presence: Presence, schema_version: int) -> Operati
         " '{}', '{}', '{}', %(version)s) on conflict do nothing returning id",
         id=daemon_id,
         version=schema_version,
-        host=presence.host,
-        pid=presence.pid,
-        instance=presence.instance,
-        stale_after=presence.stale_after,
+        host=daemon_info.host,
+        pid=daemon_info.pid,
+        instance=daemon_info.instance,
+        stale_after=daemon_info.stale_after,
     )
 
 
-def renew(daemon_id: int, changed: Presence | None) -> Operation[datetime | None]:
+def renew(daemon_id: int, changed: DaemonInfo | None) -> Operation[datetime | None]:
     """The database's time, or None if the daemon has been given up for dead."""
     rows = yield from execute(
         "update queued.daemon set heartbeat_at = clock_timestamp(),"
@@ -153,8 +153,9 @@ def mark_dead(
     return [instance for [instance] in rows]
 
 
-def orphans(most: int) -> Operation[list[HeldJob]]:
-    rows = yield from execute(_HELD + "d.condemned is not null limit %(most)s", most=most)
+def orphans(limit: int) -> Operation[list[HeldJob]]:
+    """The jobs that dead daemons still hold."""
+    rows = yield from execute(_HELD + "d.condemned is not null limit %(limit)s", limit=limit)
     return [HeldJob(*row) for row in rows]
 
 

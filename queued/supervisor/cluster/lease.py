@@ -20,7 +20,7 @@ from queued.logs import log
 from queued.store.admin import integrity, migrate
 from queued.store.driver.statement import Operation
 from queued.store.queue import leases
-from queued.store.queue.leases import Presence
+from queued.store.queue.leases import DaemonInfo
 from queued.supervisor.cluster.connection import DatabaseStatus, SupervisorConnection
 from queued.supervisor.events import Event, LeaseLost
 from queued.supervisor.polling import DatabaseRestored, Notified, PassEvent
@@ -35,13 +35,13 @@ class Lease:
     def __init__(
         self,
         database: Database,
-        presence: Presence,
+        daemon_info: DaemonInfo,
         tell_warden: Callable[[float], None],
         inbox: Inbox[Event],
         claim_inbox: Inbox[PassEvent],
     ) -> None:
         self._database = database
-        self._presence = presence
+        self._daemon_info = daemon_info
         self._tell_warden = tell_warden
         self._inbox = inbox
         self._claim_inbox = claim_inbox
@@ -49,7 +49,7 @@ class Lease:
         self._connection = SupervisorConnection(database, self._status)
         self._other_connections: list[SupervisorConnection] = []
         self._listening_on: object = None
-        self._stored_presence: Presence | None = None
+        self._stored_daemon_info: DaemonInfo | None = None
         self._has_seen_the_schema = False
         self._deadline: float | None = None  # on the boot clock
         self._reconnected_at: float | None = None
@@ -66,10 +66,10 @@ class Lease:
         self._other_connections.append(SupervisorConnection(self._database, self._status))
         return self._other_connections[-1]
 
-    def publish(self, presence: Presence) -> None:
+    def publish(self, daemon_info: DaemonInfo) -> None:
         """If it has changed, a heartbeat stores it at once."""
-        if presence != self._presence:
-            self._presence = presence
+        if daemon_info != self._daemon_info:
+            self._daemon_info = daemon_info
             self._status.recheck.wake()
 
     def begin_epoch(self) -> int:
@@ -111,11 +111,11 @@ class Lease:
                 await asyncio.sleep(_RECONNECT_INTERVAL_S)
             else:
                 self._on_success()
-                await self._listen(leases.heartbeat_interval_s(self._presence.stale_after))
+                await self._listen(leases.heartbeat_interval_s(self._daemon_info.stale_after))
 
     @property
     def _stale_after_s(self) -> float:
-        return self._presence.stale_after.total_seconds()
+        return self._daemon_info.stale_after.total_seconds()
 
     async def _perform(self, operation: Operation[T], timeout_s: float | None = None) -> T:
         timeout_s = timeout_s or min(max(self._stale_after_s / 5, 1), 10)
@@ -149,7 +149,7 @@ class Lease:
             while not await self._renew():
                 self._lose("other daemons gave its daemon up for dead")
                 self.daemon_id = secrets.randbits(62)
-                self._stored_presence = None
+                self._stored_daemon_info = None
         except SchemaError:
             self._lose("the queue's schema was dropped or replaced, as by a restore")
             self._status.schema_identity = None
@@ -172,12 +172,12 @@ class Lease:
         self._status.schema_identity = identity
 
     async def _renew(self) -> bool:
-        presence = self._presence
-        if self._stored_presence is None:
-            await self._perform(leases.register(self.daemon_id, presence, migrate.LATEST))
-        changed = None if presence is self._stored_presence else presence
+        daemon_info = self._daemon_info
+        if self._stored_daemon_info is None:
+            await self._perform(leases.register(self.daemon_id, daemon_info, migrate.LATEST))
+        changed = None if daemon_info is self._stored_daemon_info else daemon_info
         # It counts from the sending, and is short of stale_after by time enough to kill the jobs.
-        stale_after_s = presence.stale_after.total_seconds()
+        stale_after_s = daemon_info.stale_after.total_seconds()
         deadline = boot_clock() + stale_after_s - min(stale_after_s / 10, 5)
         if self._deadline is not None and deadline < self._deadline:
             self._set_deadline(deadline)  # A shorter stale_after counts even if no reply comes.
@@ -185,7 +185,7 @@ class Lease:
         if now is None:
             return False
         resumed = not self.is_held()
-        self._stored_presence = presence
+        self._stored_daemon_info = daemon_info
         self._last_gap_s = time.monotonic() - self._clock[1]
         self._clock = (now, time.monotonic())
         self._set_deadline(deadline)

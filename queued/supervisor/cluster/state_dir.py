@@ -13,6 +13,7 @@ from pathlib import Path
 
 from queued.errors import ConfigError
 from queued.logs import log
+from queued.protocol.cancel_file import cancel_file_in
 from queued.protocol.control import SOCKET, daemons_folder
 from queued.protocol.jobs import JobRecord
 
@@ -123,7 +124,7 @@ class StateDir:
 
     def set_cancel_file(self, job: JobRecord, *, exists: bool) -> None:
         """The file tells a running job that someone has asked for it to stop."""
-        path = self.folder / f"cancel-{job.id}"
+        path = Path(cancel_file_in(self.folder, job.id))
         try:
             path.touch() if exists else path.unlink(missing_ok=True)
         except OSError as error:
