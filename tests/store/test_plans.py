@@ -65,18 +65,19 @@ def test_searches_neither_read_every_job_nor_read_the_claims_again_for_each_job(
         return jobs.find(Selection(**filters), limit, diagnostics=True)
 
     # Reading the claims once, as running jobs and as jobs being cancelled, takes 16,000 rows.
+    # A search does that to find the ids, and again to read those jobs.
     for label, operation, expected, max_rows in (
         ("by id", find(ids=[30_001]), 1, 17_000),
         ("by ids", find(100, ids=SOME_IDS), 100, 17_000),
-        ("newest", find(), 20, 17_000),
-        ("a later page", find(before=10_000), 20, 17_000),
-        ("running", find(state=State.RUNNING), 20, 17_000),
+        ("newest", find(), 20, 34_000),
+        ("a later page", find(before=10_000), 20, 34_000),
+        ("running", find(state=State.RUNNING), 20, 34_000),
         ("pending", find(state=State.PENDING), 20, 200),
         ("completed", find(state=State.COMPLETED), 20, 200),
         ("failed", find(state=State.FAILED), 20, 200),
         ("by error", failures.by_error(Selection(), 20), 1, 200),
-        ("by key", find(key="key7"), 1, 17_000),
-        ("by cause", find(cause="0" * 16), 0, 17_000),
+        ("by key", find(key="key7"), 1, 34_000),
+        ("by cause", find(cause="0" * 16), 0, 34_000),
         ("by name", job_summaries.summaries(Selection(name="old"), 20), 20, 17_000),
         ("to retry", bulk.matching(Selection(state=State.FAILED, retried=False)), 20, 200),
         ("to cancel", bulk.matching(Selection(owner="ana", final=False)), 150, 45_000),
@@ -84,3 +85,17 @@ def test_searches_neither_read_every_job_nor_read_the_claims_again_for_each_job(
         found, rows, claim_scans = measure(operation)
         assert found == expected, label
         assert rows <= max_rows and claim_scans <= 1, (label, rows, claim_scans)
+
+
+def test_a_list_that_shows_a_job_as_finished_also_has_the_successor_stored_before_that(client):
+    first = client.enqueue("a")
+
+    def run(statement):
+        rows = connection.run(statement)
+        client.enqueue("a")
+        client.cancel(first)
+        return rows
+
+    with client.session.connection() as connection:
+        listed = drive(jobs.find(Selection(), 20, diagnostics=False), run)
+    assert any(job.state == "pending" for job in listed)

@@ -49,9 +49,11 @@ _CONDITIONS = {
     "before": "id < %(before)s",
     "retried": "(retried_as is not null) = %(retried)s",
 }
-_LAST_NEWS = "coalesce(finished_at, created_at)"
+_LAST_CHANGE = "coalesce(finished_at, created_at)"
 _DEPENDANT_BATCHES = 20
 _SHORT_WALK = 20_000
+_NEWEST_IDS = "select id from {source} where {where} order by id desc limit %(limit)s"
+_MAX_IDS_FIRST = 1000  # PostgreSQL compares each of them with each claimed job.
 _FIELDS = [field.name for field in fields(Job)]
 _AS_TEXT = {"state", "payload", "result", "history", "meta"}
 _COLUMNS = [f"{name}::text" if name in _AS_TEXT else name for name in _FIELDS]
@@ -187,7 +189,7 @@ class Selection:
         if self.since is not None:
             # A plain column where that will do, since PostgreSQL has statistics for it.
             columns = ["finished_at" if final else "created_at" for final in self.finality]
-            conditions.append(f"{min(columns, default=_LAST_NEWS)} >= %(since)s")
+            conditions.append(f"{min(columns, default=_LAST_CHANGE)} >= %(since)s")
         # This condition is redundant too, but spares PostgreSQL a look at every job's attempts.
         if self.ids is None and self.error is not None:
             conditions.append(
@@ -204,12 +206,13 @@ def find(selection: Selection, limit: int, *, diagnostics: bool) -> Operation[li
 
 
 def newest(columns: str, selection: Selection, limit: int) -> Operation[Rows]:
-    """Finds the ids first, so that the search reads only the tables that its filter needs."""
-    ids = selection.ids
-    if ids is None:
-        search = _newest_ids_since if selection.since else _newest_ids
-        ids = yield from search(selection, limit)
-    where, params = replace(selection, ids=ids).where()
+    """Reads the jobs in one snapshot, except that a search by time takes several statements."""
+    if selection.ids is None and selection.since:
+        selection = replace(selection, ids=(yield from _newest_ids_since(selection, limit)))
+    where, params = selection.where()
+    if selection.ids is None and limit <= _MAX_IDS_FIRST:
+        # A search for the ids alone reads only the tables that its filter needs.
+        where = f"id = any(array({_NEWEST_IDS.format(source='queued.jobs', where=where)}))"
     return (
         yield from execute(
             f"select {columns} from queued.jobs where {where} order by id desc limit %(limit)s",
@@ -240,11 +243,7 @@ def _newest_ids(
     selection: Selection, limit: int, source: str = "queued.jobs"
 ) -> Operation[list[int]]:
     where, params = selection.where()
-    rows = yield from execute(
-        f"select id from {source} where {where} order by id desc limit %(limit)s",
-        limit=limit,
-        **params,
-    )
+    rows = yield from execute(_NEWEST_IDS.format(source=source, where=where), limit=limit, **params)
     return [job_id for [job_id] in rows]
 
 
