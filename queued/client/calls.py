@@ -180,13 +180,16 @@ def jobs(
     group: str | None = None,
     since: datetime | timedelta | str | None = None,
     error: str | None = None,
+    cause: str | None = None,
     before: int | None = None,
     limit: int = 50,
 ) -> Operation[list[Job]]:
     """Returns the newest jobs that match. For the next page, pass the last id as `before`."""
-    if error is not None and caller.owner is not None:
-        raise InvalidValue("Only operators can search errors.", "error")
-    selection = select(state, name, own(caller, owner), since, error, before, tenant, group)
+    if caller.owner is not None and (error, cause) != (None, None):
+        raise InvalidValue(
+            "Only operators can search errors.", "cause" if error is None else "error"
+        )
+    selection = select(state, name, own(caller, owner), since, error, before, tenant, group, cause)
     checked_integer(limit, "limit", 1, 1_000_000)
     return (yield from store.find(selection, limit, diagnostics=caller.owner is None))
 

@@ -116,8 +116,9 @@ async def list_jobs(
     """The newest first. A page ends early at 16 MiB; the header `Link` leads to the next one."""
     services.polls.spend(caller.token.id)
     is_operator = caller.client.owner is None
-    if filters.error is not None and not is_operator:
-        raise HTTPException(403, "error: only operators can search errors.")
+    for field in ("error", "cause"):
+        if getattr(filters, field) is not None and not is_operator:
+            raise HTTPException(403, f"{field}: only operators can search errors.")
     owner = calls.own(caller.client, filters.owner)
     selection = calls.select(**filters.model_dump(exclude={"limit", "owner"}), owner=owner)
     sizes = await services.perform(job_summaries.sizes(selection, filters.limit + 1))

@@ -99,6 +99,8 @@ def test_only_operators_see_or_search_diagnostics(server, ana, operator, app):
         assert "secret-marker" not in ana.get(path).text
         assert "secret-marker" in operator.get(path).text
     assert ana.get("/api/jobs?error=secret").status_code == 403
+    assert ana.get(f"/api/jobs?cause={'0' * 16}").status_code == 403
+    assert operator.get(f"/api/jobs?cause={'0' * 16}").json() == []
     assert len(operator.get("/api/jobs?error=secret").json()) == 1
 
 

@@ -37,9 +37,11 @@ def test_a_cause_selects_exactly_its_jobs(failed, app, client, operator):
     groups = json.loads(app.cli("jobs", "--by-error", "--json").stdout)
     found = [listed(operator.get("/jobs", params={"cause": each["cause"]})) for each in groups]
     assert sorted(map(sorted, found)) == sorted(map(sorted, expected))
+    cause = groups[0]["cause"]
+    assert {job.id for job in client.jobs(cause=cause)} == found[0]
     assert [each["count"] for each in groups] == [len(ids) for ids in found]
     assert app.cli("jobs", "--by-error", "--tenant", "a", "--group", "b").returncode == 0
-    assert app.cli("retry", "--cause", groups[0]["cause"], "--yes").stdout == "Retried 3 jobs.\n"
+    assert app.cli("retry", "--cause", cause, "--yes").stdout == "Retried 3 jobs.\n"
     assert {job.id for job in client.jobs() if job.retried_as} == expected[0]
 
 
