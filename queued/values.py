@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from math import isfinite
+from typing import Any
 
 from queued.errors import InvalidValue
 from queued.units import MAX_DURATION, parse_duration
@@ -32,8 +33,7 @@ class _Refused(Exception):
 def encode(value: object, what: str = "payload", *, tuples: bool = False) -> str:
     """The value as one line of JSON, or InvalidValue that names the place that cannot be stored."""
     try:
-        if _measure(value, 0, MAX_BYTES, (list, tuple) if tuples else (list,)) < -1:
-            raise _Refused(_TOO_BIG)
+        _measure([value], 0, MAX_BYTES, (list, tuple) if tuples else (list,))
         text = _encode(value)
         if len(text) > MAX_BYTES // 4 and len(text.encode()) > MAX_BYTES:
             raise _Refused(_TOO_BIG)
@@ -71,7 +71,7 @@ def _encode_together(payloads: list[object]) -> list[str]:
     since NUL is refused.
     """
     try:
-        if payloads and _measure(payloads, -1, MAX_BYTES // 32, (list,)) >= 0:
+        if payloads and _measure(payloads, 0, MAX_BYTES // 32, (list,)) >= 0:
             separated: list[object] = ["\0"] * (2 * len(payloads) - 1)
             separated[::2] = payloads
             return _encode(separated)[1:-1].split(',"\\u0000",')
@@ -80,44 +80,52 @@ def _encode_together(payloads: list[object]) -> list[str]:
     return []
 
 
-def _measure(value: object, depth: int, room: int, sequences: tuple[type, ...]) -> int:
-    """Returns the bytes left of the limit, so that a huge or cyclic value is refused early."""
-    if isinstance(value, str):
-        if problem := _text_problem(value):
-            raise _Refused(problem)
-        return room - len(value) - 2
-    if isinstance(value, int):
-        return room - 1 - (value.bit_length() >> 3)
-    if value is None:
-        return room - 1
-    if isinstance(value, float):
-        if not isfinite(value):
-            raise _Refused(f"is {value}, which JSON cannot carry. Send null or a string.")
-        return room - 3
-    is_dict = isinstance(value, dict)
-    if not is_dict and not isinstance(value, sequences):
-        hint = "a list" if isinstance(value, (tuple, set, frozenset)) else "a JSON value"
-        raise _Refused(f"is a {_type_name(value)}, which JSON cannot carry. Send {hint}.")
-    if depth == MAX_DEPTH:
+def _measure(holder: Any, depth: int, room: int, sequences: tuple[type, ...]) -> int:
+    """Checks the items of a dict or a sequence, which lie at `depth`.
+
+    Returns the bytes left of the limit, so that a huge or cyclic value is refused early.
+    """
+    if depth > MAX_DEPTH:
         raise _Refused(
             f"is nested more than {MAX_DEPTH} levels deep, or holds itself.", locate=False
         )
-    for key, item in value.items() if is_dict else enumerate(value):  # type: ignore[attr-defined,arg-type]
+    is_dict = isinstance(holder, dict)
+    for key, item in holder.items() if is_dict else enumerate(holder):
         if is_dict:
             if not isinstance(key, str):
                 raise _Refused(f"has a key of type {_type_name(key)}. Keys must be strings.")
-            if problem := _text_problem(key):
+            # An identifier is always storable, and that is quicker to find out.
+            if not key.isidentifier() and (problem := _text_problem(key)):
                 raise _Refused(f"has a key that {problem}")
             room -= len(key)
         try:
-            room = _measure(item, depth + 1, room, sequences) - 1
+            if isinstance(item, dict):
+                room = _measure(item, depth + 1, room, sequences) - 1
+            elif isinstance(item, str):
+                if problem := _text_problem(item):
+                    raise _Refused(problem)
+                room -= len(item) + 2
+            elif isinstance(item, int):
+                room -= 1 + (item.bit_length() >> 3)
+            elif item is None:
+                room -= 1
+            elif isinstance(item, float):
+                if not isfinite(item):
+                    raise _Refused(f"is {item}, which JSON cannot carry. Send null or a string.")
+                room -= 3
+            elif isinstance(item, sequences):
+                room = _measure(item, depth + 1, room, sequences) - 1
+            else:
+                hint = "a list" if isinstance(item, (tuple, set, frozenset)) else "a JSON value"
+                raise _Refused(f"is a {_type_name(item)}, which JSON cannot carry. Send {hint}.")
         except _Refused as refused:
-            if refused.locate:
+            if refused.locate and depth:
                 refused.path = f"[{key!r:.60}]{refused.path}"
             raise
-        if room < -1:
+        room -= 1
+        if room < -2:  # The last item has no comma after it.
             raise _Refused(_TOO_BIG, locate=False)
-    return room - 1
+    return room
 
 
 def _type_name(value: object) -> str:
