@@ -212,7 +212,7 @@ def newest(columns: str, selection: Selection, limit: int) -> Operation[Rows]:
     where, params = selection.where()
     if selection.ids is None and limit <= _MAX_IDS_FIRST:
         # A search for the ids alone reads only the tables that its filter needs.
-        where = f"id = any(array({_NEWEST_IDS.format(source='queued.jobs', where=where)}))"
+        where += f" and id = any(array({_NEWEST_IDS.format(source='queued.jobs', where=where)}))"
     return (
         yield from execute(
             f"select {columns} from queued.jobs where {where} order by id desc limit %(limit)s",
