@@ -14,7 +14,7 @@ from queued.system import processes
 
 def exit_with_children(*_: object) -> NoReturn:
     """The supervisor is gone, and another daemon may soon run these jobs again."""
-    processes.send(processes.tree([os.getpid()])[1:], signal.SIGKILL)
+    processes.kill_descendants()
     os._exit(1)
 
 

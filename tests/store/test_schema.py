@@ -1,6 +1,7 @@
 """What the database itself guarantees, with no daemon."""
 
 import itertools
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -226,3 +227,12 @@ def test_folding_job_stats_keeps_its_sums(sql):
     )
     assert sums == [3000, 6000, 9000]
     assert rows < 210
+
+
+def test_the_short_way_for_plain_jobs_knows_every_option(sql):
+    [[options, source]] = sql(
+        "select proargnames, prosrc from pg_proc where oid = 'queued.store_jobs'::regproc"
+    )
+    condition = source.partition("if new.priority = 0")[2].partition("then")[0]
+    unknown = set(options) - set(re.findall(r"\w+", condition))
+    assert unknown == {"name", "payloads", "priority", "caller"}

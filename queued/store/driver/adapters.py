@@ -172,10 +172,10 @@ def _is_a(value: object, *paths: str) -> bool:
     return False
 
 
-def _carrier(connection: object, carriers: Mapping[str, T]) -> T:
-    for path, carrier in carriers.items():
+def _adapter_for(connection: object, adapters: Mapping[str, T]) -> T:
+    for path, adapter in adapters.items():
         if _is_a(connection, path):
-            return carrier
+            return adapter
     if _is_a(connection, *_AWAITING):
         raise _unfit("is an async one, so it needs queued.AsyncClient.")
     if _is_a(connection, *_BLOCKING):
@@ -188,20 +188,20 @@ def _carrier(connection: object, carriers: Mapping[str, T]) -> T:
 
 def run(statement: Statement, database: Database) -> Rows:
     """Runs the statement on the caller's blocking connection."""
-    carry = _carrier(statement.connection, _BLOCKING)
+    adapter = _adapter_for(statement.connection, _BLOCKING)
     sql = in_schema(statement.sql, database.schema)
     try:
-        return carry(statement.connection, sql, statement.params or {})
+        return adapter(statement.connection, sql, statement.params or {})
     except Exception as error:
         raise _in_our_words(error, statement, database) from None
 
 
 async def run_async(statement: Statement, database: Database) -> Rows:
     """Runs the statement on the caller's async connection."""
-    carry = _carrier(statement.connection, _AWAITING)
+    adapter = _adapter_for(statement.connection, _AWAITING)
     sql = in_schema(statement.sql, database.schema)
     try:
-        return await carry(statement.connection, sql, statement.params or {})
+        return await adapter(statement.connection, sql, statement.params or {})
     except Exception as error:
         raise _in_our_words(error, statement, database) from None
 

@@ -11,7 +11,7 @@ from msgspec.json import encode
 
 from queued import lifecycle
 from queued.outcome import Kind, Outcome
-from queued.store.driver.statement import Operation, call
+from queued.store.driver.statement import Operation, call, number_array
 from queued.store.queue.maintenance import Unblocked
 
 
@@ -51,16 +51,14 @@ def complete_parameters(batches: Sequence[Completions]) -> dict[str, str]:
     if any(any(batch.results) for batch in batches):
         results = "\n".join([result or "" for batch in batches for result in batch.results])
     return {
-        "ids": _array(list(chain.from_iterable(batch.ids for batch in batches))),
+        "ids": number_array(list(chain.from_iterable(batch.ids for batch in batches))),
         "claims": "{" + "".join(f"{batch.claim}," * len(batch.ids) for batch in batches)[:-1] + "}",
-        "tokens": _array(list({batch.claim for batch in batches})),
-        "durations": _array(list(chain.from_iterable(batch.durations_ns for batch in batches))),
+        "tokens": number_array(list({batch.claim for batch in batches})),
+        "durations": number_array(
+            list(chain.from_iterable(batch.durations_ns for batch in batches))
+        ),
         "results": results,
     }
-
-
-def _array(numbers: list[int]) -> str:
-    return "{" + encode(numbers).decode()[1:-1] + "}"
 
 
 class AttemptResult(Struct, omit_defaults=True):
