@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from contextlib import suppress
 from itertools import pairwise
 
 import psycopg
@@ -22,6 +23,12 @@ def test_a_daemon_stops_its_jobs_and_waits_during_a_restore(app, client, dsn, sq
     def ticks():
         return sql("select id from queued.jobs where name = 'echo' order by id")
 
+    def drop_schema():
+        # One statement locks every table, so it can deadlock with one of the daemon's.
+        with suppress(psycopg.errors.DeadlockDetected):
+            sql("drop schema queued cascade")
+            return True
+
     daemon = app.run("work", "echo", toml=SCHEDULE, daemon='stale_after = "5s"')
     job_id = client.enqueue("work", {"gate": "gate"})
     first = app.wait_for_trace("start")
@@ -34,7 +41,7 @@ def test_a_daemon_stops_its_jobs_and_waits_during_a_restore(app, client, dsn, sq
     second = app.wait_for_trace("start", 2)
 
     # The same again, but held before the indexes and constraints are created.
-    sql("drop schema queued cascade")
+    app.until(drop_schema)
     run("pg_restore", "--section=pre-data", "--section=data", dump)
     restored = ticks()
     app.until(lambda: is_dead(second["pid"]))

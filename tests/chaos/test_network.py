@@ -161,7 +161,7 @@ def large_job(request, client, sql):
     A claim carries the results of a job's parents. A large payload is read after its commit.
     """
     if request.param == "after the claim":
-        return "j.payload::text", {"payload": {"filler": BIG}}
+        return "json_send(j.payload)", {"payload": {"filler": BIG}}
     parent = client.enqueue("parent")
     claim_all(sql)
     finish(sql, [parent], "completed")
