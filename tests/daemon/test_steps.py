@@ -119,7 +119,7 @@ def test_run_handler_stops_at_a_sleep_and_goes_on_from_its_steps(tmp_path, monke
     assert (first.state, first.delay) == ("pending", timedelta(days=3))
     assert first.steps == {"a": ["a"], "b": ["b"], "cooling-off": timedelta(days=3)}
     assert run_handler(workflows.sleeper, steps=first.steps).state == "completed"
-    assert calls(Path()) == ["a", "b", "c"]
+    assert sorted(calls(Path())) == ["a", "b", "c"]  # The first two run at the same time.
 
 
 @pytest.mark.parametrize(
