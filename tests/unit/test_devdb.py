@@ -69,12 +69,14 @@ def test_the_server_outlives_the_thread_that_started_it(folder):
 
 def test_the_server_ignores_ctrl_c_and_ends_with_its_parent(folder):
     code = """if True:
-        import os, pathlib, signal, sys
+        import os, pathlib, select, signal, sys
         from queued.devdb import PrivatePostgres
         signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\\n"))
         with PrivatePostgres(pathlib.Path(sys.argv[1])) as server:
             print(server.pid, flush=True)
-            sys.stdin.read()
+            # A signal that came just before one long read would not be handled until its end.
+            while not select.select([sys.stdin], [], [], 0.05)[0]:
+                pass
     """
     with subprocess.Popen(
         [sys.executable, "-c", code, folder],
