@@ -189,9 +189,8 @@ class Lease:
         self._last_gap_s = time.monotonic() - self._clock[1]
         self._clock = (now, time.monotonic())
         self._set_deadline(deadline)
-        if (
-            resumed and self._connection.is_up
-        ):  # What froze this daemon may have frozen the others too.
+        # What froze this daemon may have frozen the others too.
+        if resumed and self._connection.is_up:
             self._reconnected_at = time.monotonic()
             self._on_restored()
         return True
