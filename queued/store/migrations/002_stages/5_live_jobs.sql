@@ -42,7 +42,8 @@ create table queued.claimed (
     primary key (token, name)
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 alter table queued.claimed alter ids set storage external, alter undated set storage external;
-create index claimed_name on queued.claimed (name, token);
+-- The condition keeps lookups by token off this index, as with job_name.
+create index claimed_name on queued.claimed (name, token) where name is not null;
 
 -- The unique keys of unfinished jobs.
 create table queued.unique_lock (

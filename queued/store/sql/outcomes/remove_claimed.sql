@@ -8,6 +8,12 @@ declare
     removed integer;
     dated integer;
 begin
+    if cardinality(job_ids) = 1 then  -- A job that was claimed alone needs none of the work below.
+        delete from queued.claimed where token = tokens[1] and ids = job_ids and undated is null;
+        if found then
+            return 1;
+        end if;
+    end if;
     -- A slice is a flat array. The variable itself might be flattened again for each element.
     with claim as materialized (
         select token, name, cardinality(ids) as held, undated, has_rate, has_tenant_rate,
