@@ -114,6 +114,13 @@ def test_old_workers_serve_every_slot_until_a_reload_has_as_many_new_ones(app, c
     assert client.wait(client.enqueue("run"), 30).result == 2
 
 
+def test_a_stop_during_a_reload_is_a_clean_stop(app, daemon):
+    app.open_gate("hold-imports")
+    daemon.signal(signal.SIGHUP)
+    importing(app)
+    assert daemon.stop() == 0
+
+
 def test_show_status_and_doctor_name_a_handler_whose_workers_crash_at_load(app, client, daemon):
     app.open_gate("crash-at-load")
     [warm] = workers(daemon)
