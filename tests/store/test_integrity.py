@@ -9,6 +9,7 @@ import pytest
 import queued
 from queued.devdb.programs import find_programs
 from queued.store.admin import integrity
+from queued.store.driver.statement import Statement
 from tests.store.test_upgrades import MANIFEST, run
 from tests.support.database import install_schema
 
@@ -41,16 +42,19 @@ def test_a_restore_is_damage_until_it_has_finished(dsn, empty_dsn, tmp_path):
 
 
 def test_a_restore_changes_the_identity_and_waits_for_a_check(dsn, client, sql, tmp_path):
-    check = "select queued.require_identity(%s::oid)"
-    before = client.session.perform(integrity.identity())
+    def check():
+        identity = client.session.perform(integrity.identity())
+        return integrity.guarded(Statement("select true"), identity).sql
+
+    before = check()
     with psycopg.connect(dsn) as transaction:
-        assert transaction.execute(check, [before]).fetchone() == (True,)
+        assert transaction.execute(before).fetchone() == (True,)
         with pytest.raises(psycopg.errors.LockNotAvailable):
             run(dsn, "set lock_timeout = 1; drop table queued.migration")
     restore(dump(dsn, tmp_path / "dump"), dsn, "--clean")
     with pytest.raises(psycopg.errors.UndefinedTable, match="was replaced"):
-        sql(check, before)
-    assert sql(check, client.session.perform(integrity.identity())) == [(True,)]
+        sql(before)
+    assert sql(check()) == [(True,)]
 
 
 @pytest.mark.parametrize("schema", ["queued", "my_queued"])

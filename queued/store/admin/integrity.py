@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from queued.errors import InvalidValue, SchemaError
 from queued.store.admin import definitions
@@ -28,7 +29,7 @@ class _Defect:
 
 
 def identity() -> Operation[int]:
-    """A number that changes when the schema is created again. See queued.require_identity."""
+    """A number that changes when the schema is created again. See `guarded`."""
     [[oid]] = yield from execute("select 'queued.migration'::regclass::oid")
     return int(oid)
 
@@ -109,11 +110,16 @@ def guarded(statement: Statement, expected_identity: int) -> Statement:
 
     An insert, update or delete must have a `returning` clause.
     """
-    check = f"where queued.require_identity({expected_identity:d})"
-    if statement.sql.startswith("select"):
-        return statement._replace(sql=f"select * from ({statement.sql}) guarded {check}")
-    if statement.sql.startswith(("with", "insert", "update", "delete")):
-        return statement._replace(
-            sql=f"with guarded as ({statement.sql}) select * from guarded {check}"
-        )
-    return statement
+    return Statement(_guarded_sql(statement.sql, expected_identity), *statement[1:])
+
+
+@lru_cache(maxsize=256)
+def _guarded_sql(sql: str, identity: int) -> str:
+    # A restore creates the tables again, with new oids. Reading one locks it until the commit.
+    found = "(select tableoid from queued.migration limit 1)"
+    check = f"where {found} = {identity:d} or queued.refuse_replaced()"
+    if sql.startswith("select"):
+        return f"select * from ({sql}) guarded {check}"
+    if sql.startswith(("with", "insert", "update", "delete")):
+        return f"with guarded as ({sql}) select * from guarded {check}"
+    return sql
