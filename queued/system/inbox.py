@@ -28,26 +28,41 @@ class Wakeup:
     def __init__(self) -> None:
         self._woken = False
         self._sleeper: asyncio.Future[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = inf
 
     def wake(self) -> None:
         self._woken = True
+        self._resume()
+
+    def _resume(self) -> None:
         if self._sleeper and not self._sleeper.done():
             self._sleeper.set_result(None)
 
-    async def sleep(self, seconds: float = inf) -> None:
-        """Returns at once if `wake` has been called since the last sleep."""
-        if not self._woken and seconds > 0:
-            loop = asyncio.get_running_loop()
-            self._sleeper = loop.create_future()
-            timer = None if seconds == inf else loop.call_later(seconds, self.wake)
-            try:
-                await self._sleeper
-            finally:
-                if timer:
-                    timer.cancel()
-        else:
+    def _on_timer(self) -> None:
+        self._timer, self._timer_at = None, inf
+        self._resume()
+
+    async def sleep_until(self, at: float) -> None:
+        """Returns at once if `wake` has been called since the last sleep.
+
+        The timer outlasts the sleep, since a busy task sleeps until the same time again and again.
+        """
+        if self._woken:
             await asyncio.sleep(0)
+        else:
+            loop = asyncio.get_running_loop()
+            if at != self._timer_at:
+                if self._timer:
+                    self._timer.cancel()
+                self._timer = None if at == inf else loop.call_at(at, self._on_timer)
+                self._timer_at = at
+            self._sleeper = loop.create_future()
+            await self._sleeper
         self._woken = False
+
+    async def sleep(self, seconds: float = inf) -> None:
+        await self.sleep_until(time.monotonic() + seconds)
 
 
 class Inbox(Wakeup, Generic[T]):
