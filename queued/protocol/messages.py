@@ -14,10 +14,10 @@ from __future__ import annotations
 import json
 import pickle
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Union
+from typing import Any, NamedTuple, Union, get_args
 
 from queued.outcome import Kind, Outcome
-from queued.protocol.jobs import JobList
+from queued.protocol.jobs import JobList, JobRow
 from queued.protocol.output import Destination
 from queued.protocol.shared_state import SharedState
 
@@ -53,6 +53,15 @@ class RunBatch(NamedTuple):
     is_async: bool
     deadline: float
     region: int | None  # where in the shared state it may report jobs that return None
+    is_open: bool = False  # After its last job, the worker waits for an ExtendBatch.
+
+
+class ExtendBatch(NamedTuple):
+    """Gives an open batch its next job, or with None ends it."""
+
+    batch: int
+    job: JobRow | None
+    is_open: bool
 
 
 class RunSharedBatch(NamedTuple):
@@ -130,13 +139,15 @@ class AbortAnswered(NamedTuple):
     stopped: bool
 
 
-Order = Union[Load, RunBatch, RunSharedBatch, Abort]
+Order = Union[Load, RunBatch, RunSharedBatch, ExtendBatch, Abort]
 Report = Union[Loaded, BatchStarted, JobProgressed, JobOutput, JobEnded, BatchEnded, AbortAnswered]
+_ORDER_TYPES = {order.__name__: order for order in get_args(Order)}
 
 
 def encode_order(order: Order) -> list[bytes]:
     """The parts to write, one after the other."""
-    body = pickle.dumps(order, _PICKLE_PROTOCOL)
+    # Pickle would look the class up by its module and name, on both sides.
+    body = pickle.dumps((type(order).__name__, *order), _PICKLE_PROTOCOL)
     return [len(body).to_bytes(_LENGTH_BYTES, "little"), body]
 
 
@@ -156,7 +167,8 @@ def take_orders(unread: bytearray, shared: SharedState | None) -> list[Order]:
     """Removes the orders that have arrived whole from the start of the buffer."""
     orders = []
     while len(unread) >= (end := _LENGTH_BYTES + int.from_bytes(unread[:_LENGTH_BYTES], "little")):
-        order = pickle.loads(memoryview(unread)[_LENGTH_BYTES:end])
+        name, *fields = pickle.loads(memoryview(unread)[_LENGTH_BYTES:end])
+        order = _ORDER_TYPES[name](*fields)
         if shared and isinstance(order, RunSharedBatch):
             order = pickle.loads(memoryview(shared.memory)[order.start : order.end])
         orders.append(order)
@@ -167,7 +179,8 @@ def take_orders(unread: bytearray, shared: SharedState | None) -> list[Order]:
 def encode_report(report: Report) -> bytes:
     if type(report) is JobEnded and report.outcome[:2] == (Kind.COMPLETED, None):
         # The same line as below but for the fields at their defaults, in a third of the time.
-        fields = (*report[:3], _encode_json(report.outcome.result))
+        result = report.outcome.result
+        fields = (*report[:3], "null" if result is None else _encode_json(result))
         line = '["JobEnded",[%d,%d,%d,["completed",null,%s]]]' % fields  # noqa: UP031
     else:
         line = _encode_json([type(report).__name__, report])

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Awaitable, Mapping, Sequence
 from math import inf
+from operator import attrgetter
 
 from queued.config.settings import Config, Handler
 from queued.errors import DatabaseUnavailable, QueuedError
@@ -17,6 +19,7 @@ from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.cluster.lease import Lease
 from queued.supervisor.cluster.recovery import Recovery
 from queued.supervisor.cluster.state_dir import StateDir
+from queued.supervisor.commands import HandOver
 from queued.supervisor.dispatcher import Dispatcher
 from queued.supervisor.events import JobsClaimed
 from queued.supervisor.maintenance.schedules import (
@@ -36,6 +39,7 @@ from queued.supervisor.polling import (
     ResultsStored,
 )
 from queued.supervisor.quotas import quota_of
+from queued.supervisor.successors import SuccessorClaims
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system.inbox import Inbox, next_multiple
 
@@ -45,6 +49,7 @@ _MAX_DEADLINES_INTERVAL_S = 2
 _BUSY_WINDOW_S = 0.25
 _BUSY_JOBS = 64
 _LEASE_ENDED = "The daemon's lease has ended."
+_due_at = attrgetter("due_at")
 
 
 class ClaimPass:
@@ -69,6 +74,8 @@ class ClaimPass:
         self._pool = pool
         self._writer = writer
         self._recovery = recovery
+        self._successors = SuccessorClaims(connection, lease, dispatcher, writer.output)
+        self._hand_overs: deque[HandOver] = deque()
         self._cancel_expired, self._promote, self._unblock = CancelExpired(), Promote(), Unblock()
         self._runtime_schedules = FireRuntimeSchedules(lease)
         self._lasting_tasks = [self._cancel_expired, self._promote, self._unblock, *extra_tasks]
@@ -118,11 +125,13 @@ class ClaimPass:
                 await self._inbox.sleep(1)
                 continue
             try:
+                await self._hand_over()
                 if is_finishing:
                     if await self._nothing_is_left():
                         return
-                elif (wait_s := self._next_pass_at() - time.monotonic()) > 0:
-                    await self._inbox.sleep(wait_s)
+                elif (pass_at := self._next_pass_at()) > time.monotonic():
+                    if not await self._successors.wait_for_job():
+                        await self._inbox.sleep_until(pass_at)
                 elif once:
                     await self._pass()
                 elif self._state_dir.take_pass_lock():
@@ -138,6 +147,8 @@ class ClaimPass:
     def _read_inbox(self) -> None:
         for event in self._inbox.drain():
             match event:
+                case HandOver():
+                    self._hand_overs.append(event)
                 case Notified("") | DatabaseRestored():
                     self._wake_all()
                 case Notified(name):
@@ -176,10 +187,11 @@ class ClaimPass:
 
     def _next_pass_at(self) -> float:
         now = time.monotonic()
-        times = [self._deadlines_due_at, self._recovery.due_at, *(t.due_at for t in self._tasks)]
-        if not self._writer.is_behind:
-            times += [p.poll_at for name, p in self._pollers.items() if self._room(name, now)[1]]
-        return min(times)
+        at = min(self._deadlines_due_at, self._recovery.due_at, *map(_due_at, self._tasks))
+        for name, poller in self._pollers.items():
+            if poller.poll_at > now or (not self._writer.is_behind and self._room(name, now)[1]):
+                at = min(at, poller.poll_at)
+        return at
 
     def _room(self, queue: str, now: float) -> tuple[int, int]:
         free, jobs = self._slots.queues[queue].capacity(now)
@@ -211,6 +223,13 @@ class ClaimPass:
             due_at = self._deadlines_read_at + BUSY_POLL_S
             self._deadlines_due_at = min(self._deadlines_due_at, due_at)
         return progressed or bool(claimed)
+
+    async def _hand_over(self) -> None:
+        while self._hand_overs:
+            order = self._hand_overs.popleft()
+            poller = self._pollers.get(order.completion.claim.queue)
+            is_wanted = poller is not None and not poller.needs_free_slot
+            await self._successors.hand_over(order, is_wanted=is_wanted)
 
     async def _maintain(self, now: float) -> bool:
         progressed = await self._try("recovery", self._recovery.run(now))
@@ -250,7 +269,13 @@ class ClaimPass:
             self._on_completions_stored(write.answer.unblocked.done)
         elif write.batches:
             return []  # The completions were refused, and the claim with them.
-        for result in results or ():
+        # If one completion has released one job, the next in its line or chain may be waiting too.
+        follows = len(write.batches) == 1 and write.answer and write.answer.unblocked.done
+        successors = {}
+        for request, result in zip(requests, results or (), strict=False):
+            if follows and len(result.jobs) == 1 and not (result.more or result.for_free_slots):
+                handlers = [routes[quota.name].handler for quota in request.quotas]
+                successors[request.queue] = await self._successors.read(result.jobs, handlers)
             if not all(result.jobs.payloads):
                 await self._connection.perform(claims.read_large_payloads(result.jobs))
         if not lease.is_held() or lease.term != term or results is None:
@@ -263,7 +288,11 @@ class ClaimPass:
             )
             if result.jobs:
                 claim = Claim(result.token, request.queue, now, routes)
-                claimed.append(JobsClaimed(claim, result.jobs, result.for_free_slots))
+                claimed.append(
+                    JobsClaimed(
+                        claim, result.jobs, result.for_free_slots, successors.get(request.queue, ())
+                    )
+                )
         return claimed
 
     def _request(self, queue: str, now: float) -> ClaimRequest | None:

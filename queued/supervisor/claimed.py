@@ -16,6 +16,11 @@ class Route(NamedTuple):
     group: int
     is_async: bool
 
+    @property
+    def worker_kind(self) -> tuple[int, bool]:
+        """Jobs can share a batch if this is the same."""
+        return self.group, self.is_async
+
 
 class Claim(NamedTuple):
     token: int  # The database accepts an outcome only with the token of the job's claim.

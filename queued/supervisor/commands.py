@@ -5,7 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from queued.outcome import Outcome
-from queued.protocol.jobs import JobList
+from queued.protocol.jobs import JobList, JobRow, Successor
 from queued.protocol.messages import JobOutput
 from queued.supervisor.claimed import Claim, ClaimedJob, Progress
 
@@ -38,6 +38,22 @@ class StartBatch(WorkerCommand):
     jobs: JobList
     is_async: bool
     deadline: float
+    is_open: bool = False  # Successors may follow its job.
+
+
+class ExtendBatch(WorkerCommand):
+    """Send an open batch its next job."""
+
+    batch: int
+    job: JobRow
+    is_open: bool
+
+
+class CloseBatch(WorkerCommand):
+    """Tell an open batch that no more jobs follow."""
+
+    batch: int
+    unused: int  # of the jobs that AcquireWorker counted
 
 
 class AbortBatch(WorkerCommand):
@@ -69,6 +85,14 @@ class RecordCompletions(Command):
     results: list[str | None]
 
 
+class HandOver(Command):
+    """Store one completion and claim its successor, or do neither. HandOverAnswered says which."""
+
+    batch: int
+    completion: RecordCompletions
+    successor: Successor
+
+
 class RecordOutcome(Command):
     job: ClaimedJob
     outcome: Outcome
@@ -98,6 +122,10 @@ class SetCancelFile(Command):
 
 class LogStart(Command):
     job: ClaimedJob
+
+
+class LogCompletions(Command):
+    stored: RecordCompletions
 
 
 class LogOutput(Command):

@@ -17,6 +17,7 @@ from queued.supervisor.cluster.lease import Lease
 from queued.supervisor.cluster.state_dir import StateDir
 from queued.supervisor.events import Event
 from queued.supervisor.outcome_writer import OutcomeWriter
+from queued.supervisor.polling import PassEvent
 from queued.supervisor.slots.machine import Slots
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system.inbox import Inbox, Wakeup
@@ -31,7 +32,7 @@ class Dispatcher:
     _writer: OutcomeWriter
     _lease: Lease
     _state_dir: StateDir
-    _claim_wakeup: Wakeup
+    _claim_inbox: Inbox[PassEvent]
     slots: Slots = field(default_factory=Slots)  # Others may read it.
     status_wakeup: Wakeup = field(default_factory=Wakeup)
     log_output: bool = True
@@ -39,7 +40,7 @@ class Dispatcher:
 
     async def run(self) -> None:
         while True:
-            await self._inbox.sleep(self._next_tick_at - time.monotonic())
+            await self._inbox.sleep_until(self._next_tick_at)
             if (now := time.monotonic()) >= self._next_tick_at:
                 self._next_tick_at = inf
                 self._pool.poll(now)
@@ -50,8 +51,13 @@ class Dispatcher:
         """Handles the event before it returns. Other tasks call it, but never a callback."""
         if isinstance(event, events.JobsClaimed) and not self._lease.is_held():
             self._writer.return_jobs(commands.ReturnJobs(event.claim, event.jobs))
+            self._drain()
         else:
-            self._inbox.put(event)
+            self._drain(event)
+
+    def wait_for_report(self, worker: int, milliseconds: int) -> None:
+        """Blocks until this worker has reported something, and handles that."""
+        self._pool.wait_for_report(worker, milliseconds)
         self._drain()
 
     def held(self) -> Iterator[tuple[int, int]]:
@@ -59,10 +65,10 @@ class Dispatcher:
         yield from self.slots.held()
         yield from self._writer.held()
 
-    def _drain(self) -> None:
+    def _drain(self, *latest: Event) -> None:
         # If the lease has run out, that comes first: it was the warden that killed the workers.
         self._lease.is_held()
-        for event in list(self._inbox.drain()):
+        for event in (*self._inbox.drain(), *latest):
             # The pool's answers come before later events, which may say that their worker is dead.
             for each in chain([event], self._inbox.drain()):
                 self._pool.observe(each)
@@ -70,13 +76,20 @@ class Dispatcher:
                     self._carry_out(command)
         if self._next_tick_at == inf and self.slots.batches:
             self._next_tick_at = time.monotonic() + _TICK_S
+            self._inbox.wake()
 
     def _carry_out(self, command: commands.Command) -> None:
         match command:
+            case commands.WorkerCommand() | commands.AcquireWorker() | commands.ReleaseWorker():
+                self._pool.carry_out(command)
+            case commands.HandOver():
+                self._claim_inbox.put(command)
+            case commands.LogCompletions(stored):
+                self._writer.completion_log.add_all(stored.claim, stored.jobs, stored.durations_ns)
             case commands.RecordCompletions():
                 self._writer.add_completions(command)
             case commands.ClaimMore():
-                self._claim_wakeup.wake()
+                self._claim_inbox.wake()
             case commands.RecordOutcome():
                 self._writer.add_outcome(command)
             case commands.ReturnJobs():
@@ -95,5 +108,3 @@ class Dispatcher:
             case commands.LogLingering():
                 fields = job_log.fields(command.job.record)
                 log.warning("job.lingering", **fields, error=command.reason.error)
-            case _:
-                self._pool.carry_out(command)

@@ -48,6 +48,10 @@ class Write:
     answer: Completed | None = None
 
 
+def to_store(done: RecordCompletions) -> Completions:
+    return Completions(done.claim.token, done.jobs.ids, done.durations_ns, done.results)
+
+
 class OutcomeWriter:
     def __init__(self, connection: SupervisorConnection, claim_inbox: Inbox[PassEvent]) -> None:
         self._connection = connection
@@ -161,9 +165,7 @@ class OutcomeWriter:
         self._being_written += written
         lent = set(map(id, written))
         self._offered_until = 0
-        write = Write(
-            [Completions(c.claim.token, c.jobs.ids, c.durations_ns, c.results) for c in written]
-        )
+        write = Write(list(map(to_store, written)))
         try:
             yield write
         except BaseException as error:

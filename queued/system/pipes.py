@@ -1,10 +1,11 @@
-"""Pipe ends that never block the event loop."""
+"""Pipe ends for the event loop, which block it only if they are asked to wait."""
 
 from __future__ import annotations
 
 import asyncio
 import fcntl
 import os
+import select
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -12,6 +13,12 @@ from itertools import islice
 
 _CAPACITY = 256 * 1024
 _MAX_PARTS = 1024  # that one writev takes
+
+
+def is_readable(fd: int, within_ms: int = 0) -> bool:
+    poller = select.poll()
+    poller.register(fd, select.POLLIN)
+    return bool(poller.poll(within_ms))
 
 
 def large_pipe() -> tuple[int, int]:
@@ -51,6 +58,11 @@ class PipeReader:
         if not data:
             self.close()
         return data
+
+    def wait(self, milliseconds: int) -> None:
+        """Blocks until there is something to read, and then does what the event loop would do."""
+        if self._fd is not None and is_readable(self._fd, milliseconds):
+            self._on_readable()
 
     def pause(self, seconds: float) -> None:
         """Lets data gather, so that the loop does not wake for each write."""

@@ -13,7 +13,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-from queued.protocol.messages import AbortAnswered, Order, RunBatch
+from queued.protocol.messages import AbortAnswered, ExtendBatch, Order, RunBatch
 from queued.protocol.shared_state import BATCH_ON_LOOP, BATCH_TO_INTERRUPT, INTERRUPT_SIGNAL
 from queued.worker.batches import BatchRun, Worker
 from queued.worker.event_loop import current_batch
@@ -33,6 +33,7 @@ class AsyncRunner:
         self._tasks: dict[int, asyncio.Task[None]] = {}  # Each of these is by batch.
         self._executions: dict[int, Execution] = {}
         self._aborts: dict[int, asyncio.Task[None]] = {}
+        self._extensions: dict[int, asyncio.Queue[ExtendBatch]] = {}
         self._interrupted: set[int] = set()
         self._orders_ended = False
 
@@ -58,33 +59,54 @@ class AsyncRunner:
                 token = current_batch.set(order.batch)
                 self._tasks[order.batch] = asyncio.Task(self._run(order), loop=self._loop)
                 current_batch.reset(token)
+            elif isinstance(order, ExtendBatch):
+                if extensions := self._extensions.get(order.batch):
+                    extensions.put_nowait(order)
             else:  # It waits a turn, so that a batch that arrived with it has started.
                 self._loop.call_soon(self._abort, order.batch)
 
     async def _run(self, order: RunBatch) -> None:
-        worker, number = self._worker, order.batch
-        batch = BatchRun(worker, order)
+        number, batch = order.batch, BatchRun(self._worker, order)
+        if batch.is_open:
+            self._extensions[number] = asyncio.Queue()
         try:
-            for handler, execution in batch:
-                self._executions[number] = execution
-                outcome = await _in_own_context(execute(handler, execution, worker.daemon))
-                if execution.background and not self._is_stopping(number):
-                    with suppress(asyncio.CancelledError):  # The abort then finds the work.
-                        await execution.background.end_abandoned()
-                if (self._aborts or self._interrupted) and self._is_stopping(number):
-                    worker.capture.flush(execution)
-                    # An interrupt ends this task before the Abort is read. Without an answer in
-                    # progress the loop could idle, and the supervisor would take it for blocked.
-                    if number not in self._aborts:
-                        self._abort(number)
-                    return
-                batch.report(execution, outcome)
+            while await self._run_jobs(number, batch) and batch.is_open:
+                if not (extension := await self._wait_for_successor(number)):
+                    break
+                batch.extend(extension)
         except Exception:  # Left to end only this task, it would leave the job running for ever.
             traceback.print_exc(file=sys.__stderr__)
             os._exit(1)
         finally:
             del self._tasks[number]
             self._executions.pop(number, None)
+            self._extensions.pop(number, None)
+
+    async def _run_jobs(self, number: int, batch: BatchRun) -> bool:
+        """Returns False if the batch has been stopped."""
+        worker = self._worker
+        for handler, execution in batch:
+            self._executions[number] = execution
+            outcome = await _in_own_context(execute(handler, execution, worker.daemon))
+            if execution.background and not self._is_stopping(number):
+                with suppress(asyncio.CancelledError):  # The abort then finds the work.
+                    await execution.background.end_abandoned()
+            if (self._aborts or self._interrupted) and self._is_stopping(number):
+                worker.capture.flush(execution)
+                # An interrupt ends this task before the Abort is read. Without an answer in
+                # progress the loop could idle, and the supervisor would take it for blocked.
+                if number not in self._aborts:
+                    self._abort(number)
+                return False
+            batch.report(execution, outcome)
+        return True
+
+    async def _wait_for_successor(self, number: int) -> ExtendBatch | None:
+        """Returns None if the batch is aborted, but outlasts a cancellation by a neighbour."""
+        while number not in self._aborts:
+            with suppress(asyncio.CancelledError):
+                return await self._extensions[number].get()
+        return None
 
     def _is_stopping(self, batch: int) -> bool:
         return batch in self._aborts or batch in self._interrupted

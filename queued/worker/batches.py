@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from math import inf
 from time import monotonic, monotonic_ns
 
 from queued.outcome import Kind, Outcome
-from queued.protocol.messages import BatchEnded, BatchStarted, JobEnded, RunBatch
+from queued.protocol.messages import BatchEnded, BatchStarted, ExtendBatch, JobEnded, RunBatch
 from queued.protocol.shared_state import HALTED_UP_TO, SharedState
 from queued.system import processes
 from queued.worker.capture import Capture
@@ -47,27 +48,43 @@ class Worker:
 
 
 class BatchRun:
-    """Iterate over it for each job that may still start, and `report` each before the next."""
+    """Iterate over it for each job that may still start, and `report` each before the next.
+
+    While it `is_open` after that, `extend` it with the supervisor's answer and iterate again.
+    """
 
     def __init__(self, worker: Worker, order: RunBatch) -> None:
         self._worker = worker
         self._order = order
+        self.is_open = order.is_open
+        self._first_position = 0
         self._last_report: list[JobEnded] = []
         self._region = None if order.region is None else worker.shared.region(order.region)
 
     def __iter__(self) -> Iterator[tuple[LoadedHandler, Execution]]:
         worker, batch, jobs = self._worker, self._order.batch, self._order.jobs
+        cells, first = worker.shared.cells, self._first_position
         # Once one job has expired, the rest go back too. The next claim leaves out the expired.
-        cells, start_by = worker.shared.cells, jobs.start_by()
+        start_by = inf if first else jobs.start_by()
         deadline_ns = int(min(self._order.deadline, start_by) * 1e9)
         if cells[HALTED_UP_TO] < batch and monotonic() < start_by:
-            worker.channel.send(BatchStarted(batch))
+            if not first:
+                worker.channel.send(BatchStarted(batch))
             now_ns = monotonic_ns()
-            for position, handler in enumerate(map(worker.handlers.__getitem__, jobs.names)):
+            handlers = map(worker.handlers.__getitem__, jobs.names[first:])
+            for position, handler in enumerate(handlers, first):
                 yield handler, Execution(batch, jobs, position, now_ns)
                 if (now_ns := monotonic_ns()) >= deadline_ns or cells[HALTED_UP_TO] >= batch:
                     break
-        worker.channel.send(*self._last_report, BatchEnded(batch, worker.resident_bytes()))
+        else:
+            self.is_open = False
+        if not self.is_open:
+            worker.channel.send(*self._last_report, BatchEnded(batch, worker.resident_bytes()))
+
+    def extend(self, order: ExtendBatch) -> None:
+        self.is_open, self._first_position = order.is_open, len(self._order.jobs)
+        if order.job:
+            self._order.jobs.append(order.job)
 
     def report(self, execution: Execution, outcome: Outcome | None) -> None:
         duration_ns = monotonic_ns() - execution.started_ns
@@ -78,8 +95,8 @@ class BatchRun:
             worker.capture.flush(execution)
         if outcome or region is None:
             ended = JobEnded(execution.batch, position, duration_ns, outcome or _COMPLETED)
-            if position + 1 == len(execution.jobs):  # One write then carries the batch's end too.
-                self._last_report.append(ended)
+            if position + 1 == len(execution.jobs) and not self.is_open:
+                self._last_report.append(ended)  # One write then carries the batch's end too.
                 return
             worker.channel.send(ended)
         if region is not None:

@@ -11,6 +11,8 @@ from queued.protocol.messages import Order, Report, encode_report, take_orders
 from queued.protocol.shared_state import SharedState
 from queued.system import processes
 
+_READ_BYTES = 96 * 1024  # From 128 KiB on, malloc maps new memory for each read.
+
 
 def exit_with_children(*_: object) -> NoReturn:
     """The supervisor is gone, and another daemon may soon run these jobs again."""
@@ -45,10 +47,16 @@ class Channel:
 
     def receive(self) -> list[Order] | None:
         """Reads once, and returns the orders that are whole by then, or None at the end."""
-        if not (data := os.read(self.orders_fd, 1 << 18)):
+        if not (data := os.read(self.orders_fd, _READ_BYTES)):
             return None
         self._unread += data
         return take_orders(self._unread, self.shared)
+
+    def wait_for_orders(self) -> list[Order] | None:
+        """Reads until an order is whole, or returns None at the end."""
+        while (orders := self.receive()) == []:
+            pass
+        return orders
 
     def send(self, *reports: Report) -> None:
         """Does nothing in a forked child, which does not speak for the worker."""

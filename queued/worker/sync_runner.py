@@ -10,7 +10,7 @@ from os import fchdir
 from signal import alarm
 
 from queued import integrations
-from queued.protocol.messages import RunBatch
+from queued.protocol.messages import ExtendBatch, RunBatch
 from queued.worker.batches import BatchRun, Worker
 from queued.worker.execution import execute, run_blocking
 
@@ -29,8 +29,21 @@ class SyncRunner:
             directory_fd = os.open(self._directory, os.O_PATH)
         except OSError:
             directory_fd = os.open(".", os.O_PATH)
-        capture, daemon = self._worker.capture, self._worker.daemon
         batch = BatchRun(self._worker, order)
+        self._run_jobs(batch, directory_fd)
+        while batch.is_open:
+            batch.extend(self._wait_for_successor(order.batch))
+            self._run_jobs(batch, directory_fd)
+        with suppress(OSError):  # A handler may have closed it.
+            os.close(directory_fd)
+
+    def _wait_for_successor(self, batch: int) -> ExtendBatch:
+        [order] = self._worker.channel.wait_for_orders() or [ExtendBatch(batch, None, False)]
+        assert isinstance(order, ExtendBatch)
+        return order
+
+    def _run_jobs(self, batch: BatchRun, directory_fd: int) -> None:
+        capture, daemon = self._worker.capture, self._worker.daemon
         report, running_job = batch.report, capture.running_job
         for handler, execution in batch:
             running_job.sync_execution = execution
@@ -46,8 +59,6 @@ class SyncRunner:
             except OSError:
                 pass
             report(execution, outcome)
-        with suppress(OSError):  # A handler may have closed it.
-            os.close(directory_fd)
 
     def _on_sigterm(self, *_: object) -> None:
         self._terminated = True

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import select
 import time
 from collections.abc import Generator
 from typing import Any, TypeVar, cast
@@ -28,6 +27,7 @@ from queued.store.driver.logins import LoginRefused as LoginRefused
 from queued.store.driver.logins import is_refused_login
 from queued.store.driver.prepared import PreparedStatements
 from queued.store.driver.statement import Rows, Statement, in_schema
+from queued.system.pipes import is_readable
 
 T = TypeVar("T")
 
@@ -72,16 +72,14 @@ def _options(database: Database) -> dict[str, Any]:
     return {**options, "autocommit": True, "prepare_threshold": None}
 
 
-def _is_readable(socket: int) -> bool:
-    poller = select.poll()
-    poller.register(socket, select.POLLIN)
-    return bool(poller.poll(0))
-
-
-def _until(deadline: float, socket: int, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+def _until(
+    deadline: float, block_ms: int, socket: int, steps: Generator[Any, Any, T]
+) -> Generator[Any, Any, T]:
     """Adds a deadline to a psycopg generator, which psycopg resumes several times a second."""
     try:
         waiting = next(steps)
+        if block_ms and waiting == Wait.R and is_readable(socket, block_ms):
+            waiting = steps.send(Ready.R)
         while True:
             ready = yield waiting
             if not ready and time.monotonic() > deadline:
@@ -89,7 +87,7 @@ def _until(deadline: float, socket: int, steps: Generator[Any, Any, T]) -> Gener
             waiting = steps.send(ready)
             # libpq reads 16 KB at a time, and a turn of the event loop costs more than that.
             for _ in range(_MAX_READS_AT_ONCE):
-                if waiting != Wait.R or not _is_readable(socket):
+                if waiting != Wait.R or not is_readable(socket):
                     break
                 waiting = steps.send(Ready.R)
     except StopIteration as stop:
@@ -102,11 +100,12 @@ class _SharedConnection:
     pgconn: psycopg.pq.abc.PGconn
     database: Database
     deadline = float("inf")
+    _block_ms = 0
     is_direct = False
     _statements: PreparedStatements | None = None
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        steps = _until(self.deadline, self.pgconn.socket, gen)
+        steps = _until(self.deadline, self._block_ms, self.pgconn.socket, gen)
         return super().wait(steps, *args, **kwargs)  # type: ignore[misc]
 
     def _require_supported_server(self) -> None:
@@ -130,6 +129,7 @@ class _SharedConnection:
 
     def _begin(self, statement: Statement) -> Any:
         self.deadline = time.monotonic() + statement.timeout_s
+        self._block_ms = statement.block_ms
         if statement.is_in_schema:
             return statement.sql
         return in_schema(statement.sql, self.database.schema)
@@ -143,7 +143,7 @@ class _SharedConnection:
         """An idle connection has something to read only if the server has hung up."""
         if self.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
             return False
-        return not _is_readable(self.pgconn.socket)
+        return not is_readable(self.pgconn.socket)
 
 
 class Connection(_SharedConnection, psycopg.Connection[Any]):

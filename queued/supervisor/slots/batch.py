@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from queued.outcome import Outcome
-from queued.protocol.jobs import JobList
+from queued.protocol.jobs import JobList, Successor
 from queued.supervisor.claimed import Claim, ClaimedJob, JobStatus, Progress, Route, StatusCheck
-from queued.supervisor.commands import AcquireWorker
+from queued.supervisor.commands import AcquireWorker, HandOver
 
 # A prefetched job that has not started by then goes back, so it never waits long behind a slow one.
 START_WITHIN_S = 0.25
@@ -24,6 +25,7 @@ class State(Enum):
     CONFIRMING = auto()  # It had to wait, so the database is asked whether it is still wanted.
     STARTING = auto()  # It has been sent to its worker.
     RUNNING = auto()
+    HANDING_OVER = auto()  # Its job has completed, and the database is asked for the successor.
     STOPPING = auto()  # Its current job has been told to stop.
     LINGERING = auto()  # Its async job has not stopped, and waits for its neighbours to finish.
     KILLING = auto()  # Its worker has been sent SIGKILL.
@@ -58,6 +60,8 @@ class Batch:
     stop_reason: Outcome | None = None  # The current job's outcome, once it has stopped.
     interrupted_at: float | None = None
     start_withdrawn: bool = False  # The database may no longer show its job as started.
+    successors: deque[Successor] = field(default_factory=deque)  # These are not claimed yet.
+    hand_over: HandOver | None = None  # It has the completion that is not stored yet.
 
     def move_to(self, state: State, now: float) -> None:
         self.state, self.state_since = state, now
@@ -85,7 +89,8 @@ class Batch:
         return self.route.is_async and not self.prefetched and self.job.record.isolated
 
     def worker_request(self) -> AcquireWorker:
-        (handler, group, is_async), names = self.route, self.jobs.names
+        handler, group, is_async = self.route
+        names = self.jobs.names + [successor.name for successor in self.successors]
         alone = not is_async or handler.memory_limit or self.is_isolated_async
         key = None if alone else self.claim.queue
         return AcquireWorker(self.number, group, set(names), len(names), is_async, key)

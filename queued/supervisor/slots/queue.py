@@ -45,6 +45,16 @@ class QueueSlots:
     def waiting(self) -> list[Batch]:
         return [*self.waiting_unprefetched(), *self._prefetched]
 
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._prefetched or self._for_free_slots or self._isolated)
+
+    @property
+    def max_successors(self) -> int:
+        """A worker must have room for them all, so they are only a share of what it may run."""
+        count = self.policy.max_successors
+        return min(count, self.max_batch_size // 4) if self.max_batch_size else count
+
     def withdraw(self, is_unwanted: Callable[[Batch], bool]) -> list[Batch]:
         """Removes these batches from those that wait for a slot."""
         if unwanted := dict.fromkeys(filter(is_unwanted, self.waiting())):
@@ -80,6 +90,8 @@ class QueueSlots:
             jobs = jobs.select([n for n, job_id in enumerate(jobs.ids) if job_id not in singles])
         self._prefetched += (self._batch(claim, run, True, now) for run in self._split(claim, jobs))
         self._prefetched_jobs += len(jobs)
+        if claimed.successors and jobs:
+            self._prefetched[-1].successors += claimed.successors
 
     def _batch(self, claim: Claim, jobs: JobList, prefetched: bool, now: float) -> Batch:
         return Batch(next(self._batch_numbers), claim, jobs, prefetched, now)
@@ -87,7 +99,7 @@ class QueueSlots:
     def _split(self, claim: Claim, jobs: JobList) -> list[JobList]:
         """Separates jobs that need different workers. With one slot, it keeps their exact order."""
         routes = claim.routes
-        kind_of = {name: (routes[name].group, routes[name].is_async) for name in set(jobs.names)}
+        kind_of = {name: routes[name].worker_kind for name in set(jobs.names)}
         if len(set(kind_of.values())) == 1:
             return [jobs]
         kinds = list(map(kind_of.__getitem__, jobs.names))
@@ -119,7 +131,9 @@ class QueueSlots:
         self._prefetched_jobs -= len(taken)
         if not first.jobs_left:
             self._prefetched.popleft()
-        return self._batch(first.claim, taken, True, now)
+        batch = self._batch(first.claim, taken, True, now)
+        batch.successors = first.successors
+        return batch
 
     def free_slot(self, batch: Batch) -> None:
         self.in_slots.remove(batch)

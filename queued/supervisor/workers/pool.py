@@ -135,9 +135,10 @@ class WorkerPool:
         return [LoadReport(g.names, g.load_s, g.lost_threads) for g in groups]
 
     def _find(self, worker_id: int) -> tuple[WorkerGroup, Worker]:
-        return next(
-            (g, g.workers[worker_id]) for g in self._groups.values() if worker_id in g.workers
-        )
+        for group in self._groups.values():
+            if worker := group.workers.get(worker_id):
+                return group, worker
+        raise KeyError(worker_id)
 
     def carry_out(self, command: commands.Command) -> None:
         if isinstance(command, AcquireWorker):
@@ -150,6 +151,11 @@ class WorkerPool:
         match command:
             case commands.StartBatch():
                 worker.process.start(command)
+            case commands.ExtendBatch():
+                worker.process.extend(command)
+            case commands.CloseBatch():
+                worker.usage.jobs -= command.unused
+                worker.process.send(messages.ExtendBatch(command.batch, None, is_open=False))
             case commands.AbortBatch():
                 worker.process.send(messages.Abort(command.batch))
             case commands.InterruptBatch():
@@ -193,6 +199,10 @@ class WorkerPool:
                     worker.process.poll(now)
                     if worker.usage.exceeds_memory_limit():
                         self._inbox.put(events.MemoryExceeded(worker.process.id))
+
+    def wait_for_report(self, worker_id: int, milliseconds: int) -> None:
+        """Blocks until this worker has reported something, which is then in the inbox."""
+        self._find(worker_id)[1].process.wait_for_report(milliseconds)
 
     def maintain(self) -> None:
         active = self._active_groups()

@@ -14,7 +14,7 @@ from queued.protocol import messages, shared_state
 from queued.protocol.shared_state import SharedState
 from queued.protocol.template import Descriptors
 from queued.supervisor import events
-from queued.supervisor.commands import StartBatch
+from queued.supervisor.commands import ExtendBatch, StartBatch
 from queued.supervisor.events import Event
 from queued.supervisor.workers.output import OutputCollector
 from queued.supervisor.workers.reports import MalformedReport, ReportReader
@@ -107,6 +107,11 @@ class WorkerProcess:
                 self._shared.forget_batches()
             self.send(messages.share_if_large(self._reports.expect(start), self._shared))
 
+    def extend(self, extension: ExtendBatch) -> None:
+        self.send(messages.ExtendBatch(extension.batch, extension.job, extension.is_open))
+        if sent := self._reports.batches.get(extension.batch):
+            sent.names.append(extension.job[1])
+
     def halt(self, batches: Iterable[int]) -> None:
         """These batches start no more jobs, whether or not they have been sent yet."""
         if not self.has_exited:
@@ -139,17 +144,19 @@ class WorkerProcess:
             self._loop_steps, self._stalled_since = steps, now
         self._polled_at = now
 
+    def wait_for_report(self, milliseconds: int) -> None:
+        self._report_pipe.wait(milliseconds)
+
     def _batch_on_loop(self) -> int | None:
         return self._cells[shared_state.BATCH_ON_LOOP] or None
 
     def _on_readable(self) -> None:
         found = self._read()
-        left = (len(sent.names) - sent.ended for sent in self._reports.batches.values())
         # Reading each result or line as it comes would cost more than a quick job does.
         last = found[-1] if found else None
         is_quick = isinstance(last, events.JobsCompleted | messages.JobOutput)
         is_flood = isinstance(last, messages.JobOutput) and last.destination == "store"
-        if is_flood or (is_quick and any(n > 20 for n in left)):
+        if is_flood or (is_quick and self._reports.most_jobs_left() > 20):
             self._report_pipe.pause(_READ_PAUSE_S)
 
     def _read(self, ended_counts: dict[int, int] | None = None) -> list[Event]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import typing
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -51,13 +50,18 @@ class ReportReader:
         region = self._free_regions.pop() if len(start.jobs) > 1 and self._free_regions else None
         if region is not None:
             self._shared.region(region)[0] = 0
-        self.batches[start.batch] = _SentBatch(start.jobs.names, region)
-        return RunBatch(start.batch, start.jobs, start.is_async, start.deadline, region)
+        self.batches[start.batch] = _SentBatch(start.jobs.names[:], region)
+        return RunBatch(
+            start.batch, start.jobs, start.is_async, start.deadline, region, start.is_open
+        )
 
     def ended_counts(self) -> dict[int, int]:
         """Call this before reading the pipe, which then holds every report that it counts."""
         regions = ((number, sent.region) for number, sent in self.batches.items())
         return {n: self._shared.region(region)[0] for n, region in regions if region is not None}
+
+    def most_jobs_left(self) -> int:
+        return max([len(sent.names) - sent.ended for sent in self.batches.values()], default=0)
 
     def feed(self, data: bytes) -> None:
         """The events that come before a malformed line are kept."""
@@ -77,7 +81,9 @@ class ReportReader:
             raise MalformedReport
 
     def _take(self, report: messages.Report) -> None:
-        if isinstance(report, messages.Loaded):
+        if type(report) is JobEnded and report.batch in self.batches:
+            self._take_job_end(report)
+        elif isinstance(report, messages.Loaded):
             if self.has_loaded:
                 raise MalformedReport
             self.has_loaded = True
@@ -87,8 +93,6 @@ class ReportReader:
                 self.events.append(report._replace(batch=None))
                 if report.stream == "stderr":  # It may be the worker's own traceback.
                     self._output.add_to_stderr_tail(report.line.encode() + b"\n")
-        elif isinstance(report, JobEnded):
-            self._take_job_end(report)
         elif isinstance(report, messages.BatchStarted):
             self._has_started_a_batch = True
             self.events.append(report)
@@ -105,6 +109,8 @@ class ReportReader:
         if not report.position == sent.ended < len(sent.names):
             raise MalformedReport
         sent.ended += 1
+        if sent.ended == len(sent.names):  # An open batch may get another job after this.
+            self.take_unlabelled(self._output.flush())
         if outcome.kind is Kind.COMPLETED and outcome.message is None:
             return self._add_completions(report.batch, [report.duration_ns], [outcome.result])
         if outcome.kind is Kind.UNSTARTED:
@@ -142,8 +148,10 @@ class ReportReader:
 
     def take_unlabelled(self, lines: list[tuple[str, Text]]) -> None:
         """Output from outside Python is put down to a job only if no other can have written it."""
+        if not lines:
+            return
         batch, position = None, 0
-        if lines and len(self.batches) == 1:
+        if len(self.batches) == 1:
             [(number, sent)] = self.batches.items()
             if sent.ended >= len(sent.names) - 1:
                 batch, position = number, len(sent.names) - 1
@@ -157,9 +165,11 @@ class ReportReader:
 
 def _decode_until_malformed(lines: list[bytearray]) -> list[messages.Report]:
     reports = []
-    with suppress(msgspec.MsgspecError, KeyError, UnicodeError, RecursionError):
+    try:
         for name, fields in map(_decode_line, lines):
             reports.append(_DECODERS[name](fields))
+    except (msgspec.MsgspecError, KeyError, UnicodeError, RecursionError):
+        pass
     return reports
 
 

@@ -14,6 +14,7 @@ create table queued.outcome (
     waited_ms real,
     handler_max_attempts integer,
     counts_attempt boolean not null,  -- Its last claim adds one to job_state.attempts.
+    is_handed_over boolean,  -- True if hand_over has finished the job, and otherwise NULL.
     name text collate "C" not null,
     host text,
     message text,

@@ -39,11 +39,14 @@ create table queued.claimed (
     ids bigint[] not null,
     started bigint[] not null,  -- Those known to have a worker. The rest count as prefetched.
     undated bigint[],  -- Under a rate limit: those that have no row of `permit` yet.
+    serial_turn text collate "C",  -- After a hand-over in a line: the key whose turn its job has.
     primary key (token, name)
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 alter table queued.claimed alter ids set storage external, alter undated set storage external;
 -- The condition keeps lookups by token off this index, as with job_name.
 create index claimed_name on queued.claimed (name, token) where name is not null;
+create unique index claimed_serial_turn on queued.claimed (serial_turn)
+    where serial_turn is not null;
 
 -- The unique keys of unfinished jobs.
 create table queued.unique_lock (
@@ -60,7 +63,7 @@ create index unique_lock_given_up on queued.unique_lock (name, key) where given_
 -- The unfinished jobs that have a serial key.
 create table queued.serial_line (
     job_id bigint primary key,
-    has_turn boolean not null default false,
+    has_turn boolean not null default false,  -- For a job that was handed a claim, see serial_turn.
     key text collate "C" not null
 );
 -- The condition keeps lookups by job_id off this index, as with job_name.

@@ -25,7 +25,8 @@ begin
             and (expires_at <= statement_timestamp()) is not true
         returning id, name, rank, due_at, bytes, has_state
     ), held as (
-        insert into queued.claimed
+        insert into queued.claimed (token, daemon_id, started_at, mean_wait_ms, max_attempts,
+            at_most_once, name, host, ids, started, undated, has_rate, has_tenant_rate, on_failure)
         select token, daemon, statement_timestamp(),
             (date_part('epoch', statement_timestamp()) - due_s) * 1000, (line).max_attempts,
             (line).at_most_once, name, host, job_ids, started,

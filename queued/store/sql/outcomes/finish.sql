@@ -1,5 +1,6 @@
 -- Inserting an outcome is the only way to finish a job. This takes the job out of its stage, and
 -- refuses the outcome if it was not there. It then counts the job, and frees what it held.
+-- hand_over does all of that itself, since it gives the claim and the turn to another job.
 create function queued.finish() returns trigger language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan set enable_nestloop = on as $$
@@ -12,6 +13,10 @@ declare
     wrong bigint;
     removed integer;
 begin
+    perform from finished where is_handed_over is null limit 1;
+    if not found then
+        return null;
+    end if;
     with counted as (
         insert into queued.job_stats as s
         select date_trunc('minute', statement_timestamp()), name, state,

@@ -18,6 +18,8 @@ begin
         isolated = s.isolated or excluded.isolated, message = excluded.message,
         result = excluded.result, phase = null, percent = null;
 
+    update queued.serial_line set has_turn = true  -- Its claim may have held its turn for it.
+    where job_id = any(array(select id from unnest(results))) and not has_turn;
     perform queued.remove_claimed(
         array_agg(id order by id), array_agg(distinct claim), outcome is not null)
     from unnest(results) group by outcome is not null;

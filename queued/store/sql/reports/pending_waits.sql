@@ -7,6 +7,8 @@ select p.id, p.name, p.due_at, queued.bare_key(j.serial_key) as serial_key,
     (select l.job_id from (
         (select job_id from queued.serial_line where key = own.key and has_turn)
         union all
+        (select ids[1] from queued.claimed where serial_turn = own.key)
+        union all
         (select job_id from queued.serial_line l
          where key = own.key and job_id < p.id
              and (select true from queued.outcome where id = l.job_id) is null

@@ -23,6 +23,7 @@ begin
     ), free as materialized (
         select id, key from blocked b where waits is null and lacks_failure is null and (key is null or (
             (select true from queued.serial_line where key = b.key and has_turn) is null
+            and (select true from queued.claimed where serial_turn = b.key) is null
             and id = (select job_id from queued.serial_line where key = b.key
                       order by key, job_id limit 1)))
     ), turns as (
