@@ -24,6 +24,8 @@ concurrency = 2
 concurrency = 4
 [queues.async]
 concurrency = 16
+[queues.line]
+concurrency = 2
 [queues.bait]
 concurrency = 1
 [handlers]
@@ -42,6 +44,8 @@ awaiting = { call = "workload:awaiting", queue = "async" }
 neighbour = { call = "workload:awaiting", queue = "async" }
 neighbour_once = { call = "workload:awaiting", queue = "async", recover = "fail" }
 in_thread = { call = "workload:in_thread", queue = "async", timeout = "200ms", max_attempts = 2 }
+in_line = { call = "workload:blocking", queue = "line" }
+in_line_async = { call = "workload:awaiting", queue = "line" }
 bait = { call = "workload:bait", queue = "bait", max_attempts = 100 }
 alert = { call = "workload:alert", queue = "mixed", on_failure = "alert" }
 tick = { call = "workload:blocking", queue = "mixed" }

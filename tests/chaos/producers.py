@@ -13,6 +13,7 @@ from tests.chaos.checker import PAUSED_TENANT
 
 _BULK = 500
 _ODD_A_TURN = 8
+_LINE, _CHAIN = 100, 20
 _TENANTS = (None, "acme", "globex")
 # Handler, payload, options, and how often.
 _ODD_JOBS = [
@@ -114,6 +115,8 @@ class Producer:
         elif roll < 0.345 and parents:
             with suppress(queued.DatabaseUnavailable, queued.CommitUnknown):
                 self._meddle(self._recent[-1] if chance.random() < 0.5 else parents[0])
+        elif 0.75 < roll <= 0.78:
+            self._send_line(10 * (self._number + 1) + 2)
         elif 0.78 < roll <= 0.84:
             self._fan_out()
         elif roll > 0.9:
@@ -131,6 +134,16 @@ class Producer:
         name, payload = self._chance.choice([("two_each", seats), ("rated_each", {})])
         self._send(name, payload, count=4, tenant=_TENANTS[number])
         self._send(name, {}, tenant=PAUSED_TENANT)
+
+    def _send_line(self, key):
+        """Quick jobs that each wait for the one before, so that daemons hand over between them."""
+        name = self._chance.choice(["in_line", "in_line_async"])
+        if self._chance.random() < 0.5:
+            self._send(name, {"keys": [key]}, count=_LINE, serial_key=str(key))
+            return
+        previous = self._send(name, {}, delay="300ms")
+        for _ in range(_CHAIN):
+            previous = previous and self._send(name, {}, after=previous)
 
     def _fan_out(self):
         """A group with a job for each run_if. One part may be cancelled and retried at once."""
