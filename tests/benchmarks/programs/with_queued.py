@@ -1,8 +1,11 @@
-"""queued's producer: with_queued.py sync|async one|bulk|paced JOBS"""
+"""queued's producer: with_queued.py sync|async one|bulk|paced JOBS
 
-import asyncio
+It runs on uvloop, as PgQueuer's does.
+"""
+
 import sys
 
+import uvloop
 from producing import produce
 
 import queued
@@ -14,4 +17,4 @@ async def main(kind, mode, jobs):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    uvloop.run(main(*sys.argv[1:]))
