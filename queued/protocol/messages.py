@@ -52,7 +52,7 @@ class RunBatch(NamedTuple):
     jobs: JobList
     is_async: bool
     deadline: float
-    region: int | None  # where in the shared state it may report jobs that return None
+    region: int | None  # where in the shared state it reports its start, and jobs that return None
     is_open: bool = False  # After its last job, the worker waits for an ExtendBatch.
 
 

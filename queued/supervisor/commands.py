@@ -38,7 +38,8 @@ class StartBatch(WorkerCommand):
     jobs: JobList
     is_async: bool
     deadline: float
-    is_open: bool = False  # Successors may follow its job.
+    is_open: bool  # Successors may follow its job.
+    is_quick: bool  # It is soon enough to learn of its start and its completions at the next tick.
 
 
 class ExtendBatch(WorkerCommand):

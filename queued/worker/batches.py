@@ -68,7 +68,9 @@ class BatchRun:
         start_by = inf if first else jobs.start_by()
         deadline_ns = int(min(self._order.deadline, start_by) * 1e9)
         if cells[HALTED_UP_TO] < batch and monotonic() < start_by:
-            if not first:
+            if self._region is not None:
+                self._region[0] = 0
+            elif not first:
                 worker.channel.send(BatchStarted(batch))
             now_ns = monotonic_ns()
             handlers = map(worker.handlers.__getitem__, jobs.names[first:])

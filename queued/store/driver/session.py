@@ -184,9 +184,9 @@ class AsyncSession(_Pool[AsyncConnection]):
             return await adapters.run_async(statement, self.database)
         self._notice_fork()
         loop = asyncio.get_running_loop()
-        if loop not in self._task_turns:
-            self._task_turns[loop] = asyncio.Semaphore(self._size)
-        async with self._task_turns[loop]:
+        if (turns := self._task_turns.get(loop)) is None:
+            turns = self._task_turns[loop] = asyncio.Semaphore(self._size)
+        async with turns:
             if (connection := self._take()) is None:
                 with self._logins.attempt():
                     connection = await AsyncConnection.open(self.database)

@@ -103,8 +103,9 @@ class Slots:
         batch.move_to(State.STARTING, self._now)
         self._on_worker.setdefault(batch.worker, {})[batch] = None
         is_async, is_open = batch.route.is_async, bool(batch.successors)
+        is_quick = len(batch.jobs) > 1 or not (is_open or self._logs_its_start(batch))
         return commands.StartBatch(
-            batch.worker, batch.number, batch.jobs, is_async, batch.deadline, is_open
+            batch.worker, batch.number, batch.jobs, is_async, batch.deadline, is_open, is_quick
         )
 
     def _on_status_checked(self, event: events.StatusChecked) -> Commands:
@@ -131,8 +132,11 @@ class Slots:
         batch.current.started_at = self._now
         if batch.state is State.STARTING:
             batch.move_to(State.RUNNING, self._now)
-        if not batch.prefetched or self.queues[batch.claim.queue].policy.mean_ms > 50:
+        if self._logs_its_start(batch):
             yield from self._log_start(batch)
+
+    def _logs_its_start(self, batch: Batch) -> bool:
+        return not batch.prefetched or self.queues[batch.claim.queue].policy.mean_ms > 50
 
     def _log_start(self, batch: Batch) -> Commands:
         running_s = batch.running_s(self._now)

@@ -12,7 +12,7 @@ from queued.outcome import Kind
 from queued.protocol import messages
 from queued.protocol.messages import AbortAnswered, BatchEnded, JobEnded, JobOutput, RunBatch
 from queued.protocol.output import Text
-from queued.protocol.shared_state import REGIONS, SharedState
+from queued.protocol.shared_state import NOT_STARTED, REGIONS, SharedState
 from queued.supervisor import events
 from queued.supervisor.commands import StartBatch
 from queued.supervisor.events import Event
@@ -31,6 +31,7 @@ class MalformedReport(Exception):
 class _SentBatch:
     names: list[str]
     region: int | None
+    has_started: bool = False
     ended: int = 0  # How many of its jobs have been reported to have ended.
 
 
@@ -47,9 +48,9 @@ class ReportReader:
         self.events: list[Event] = []  # The caller takes these.
 
     def expect(self, start: StartBatch) -> RunBatch:
-        region = self._free_regions.pop() if len(start.jobs) > 1 and self._free_regions else None
+        region = self._free_regions.pop() if start.is_quick and self._free_regions else None
         if region is not None:
-            self._shared.region(region)[0] = 0
+            self._shared.region(region)[0] = NOT_STARTED
         self.batches[start.batch] = _SentBatch(start.jobs.names[:], region)
         return RunBatch(
             start.batch, start.jobs, start.is_async, start.deadline, region, start.is_open
@@ -94,14 +95,17 @@ class ReportReader:
                 if report.stream == "stderr":  # It may be the worker's own traceback.
                     self._output.add_to_stderr_tail(report.line.encode() + b"\n")
         elif isinstance(report, messages.BatchStarted):
-            self._has_started_a_batch = True
-            self.events.append(report)
+            self._take_start(report.batch)
         elif isinstance(report, BatchEnded | AbortAnswered):
             self._take_batch_end(report)
         else:
             assert report.batch is not None
             self.take_completions(report.batch, report.position)
             self.events.append(report)
+
+    def _take_start(self, batch: int) -> None:
+        self._has_started_a_batch = self.batches[batch].has_started = True
+        self.events.append(messages.BatchStarted(batch))
 
     def _take_job_end(self, report: JobEnded) -> None:
         sent, outcome = self.batches[report.batch], report.outcome
@@ -129,10 +133,15 @@ class ReportReader:
             self._free_regions += [] if region is None else [region]
 
     def take_completions(self, batch: int, count: int) -> None:
-        """The jobs before `count` that the pipe has not reported have returned None."""
-        sent = self.batches.get(batch)
-        if sent and sent.region is not None and sent.ended < count <= len(sent.names):
-            durations_ns = self._shared.region(sent.region)[sent.ended + 1 : count + 1].tolist()
+        """Takes the batch's start, if that is new. The jobs before `count` that the pipe has not
+        reported have returned None."""
+        if not (sent := self.batches.get(batch)) or sent.region is None:
+            return
+        region = self._shared.region(sent.region)
+        if not sent.has_started and region[0] != NOT_STARTED:
+            self._take_start(batch)
+        if sent.ended < count <= len(sent.names):
+            durations_ns = region[sent.ended + 1 : count + 1].tolist()
             sent.ended = count
             self._add_completions(batch, durations_ns, [None] * len(durations_ns))
 
@@ -153,6 +162,7 @@ class ReportReader:
         batch, position = None, 0
         if len(self.batches) == 1:
             [(number, sent)] = self.batches.items()
+            self.take_completions(number, 0)
             if sent.ended >= len(sent.names) - 1:
                 batch, position = number, len(sent.names) - 1
         self.events += [JobOutput(batch, position, stream, "info", *text) for stream, text in lines]
