@@ -273,9 +273,8 @@ class ClaimPass:
         follows = len(write.batches) == 1 and write.answer and write.answer.unblocked.done
         successors = {}
         for request, result in zip(requests, results or (), strict=False):
-            if follows and len(result.jobs) == 1 and not (result.more or result.for_free_slots):
-                handlers = [routes[quota.name].handler for quota in request.quotas]
-                successors[request.queue] = await self._successors.read(result.jobs, handlers)
+            if follows:
+                successors[request.queue] = await self._successors.read(request, result)
             if not all(result.jobs.payloads):
                 await self._connection.perform(claims.read_large_payloads(result.jobs))
         if not lease.is_held() or lease.term != term or results is None:
@@ -288,11 +287,8 @@ class ClaimPass:
             )
             if result.jobs:
                 claim = Claim(result.token, request.queue, now, routes)
-                claimed.append(
-                    JobsClaimed(
-                        claim, result.jobs, result.for_free_slots, successors.get(request.queue, ())
-                    )
-                )
+                following = successors.get(request.queue, ())
+                claimed.append(JobsClaimed(claim, result.jobs, result.for_free_slots, following))
         return claimed
 
     def _request(self, queue: str, now: float) -> ClaimRequest | None:

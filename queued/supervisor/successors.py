@@ -8,14 +8,13 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Sequence
 from math import inf
 
-from queued.config.settings import Handler
 from queued.errors import InvalidValue
-from queued.protocol.jobs import JobList, Successor
+from queued.protocol.jobs import Successor
 from queued.store.driver.connection import LockBusy
 from queued.store.queue import successors
+from queued.store.queue.claims import ClaimRequest, ClaimResult
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.cluster.lease import Lease
 from queued.supervisor.commands import HandOver
@@ -28,7 +27,7 @@ from queued.supervisor.output_writer import OutputWriter
 _MAX_BATCHES = 3
 _MIN_READ = 64
 _READ_FOR_EACH_USED = 8
-_WAIT_AFTER_UNUSED_READ_S = 0.02
+_WAIT_AFTER_UNUSED_S = 0.02
 # While such a batch is the daemon's only one, it blocks for this long on the database or the worker
 # before it yields. Going through the event loop for each of them would cost a tenth of the rate.
 _BLOCK_MS = 1
@@ -50,32 +49,36 @@ class SuccessorClaims:
         self._used: Counter[str] = Counter()  # by queue, since its last read
         self._granted: HandOver | None = None
 
-    async def read(self, job: JobList, available: Sequence[Handler]) -> list[Successor]:
-        """The successors of one claimed job that its worker could run straight after it."""
-        slots, now = self._dispatcher.slots, time.monotonic()
-        if not (route := slots.routes.get(job.names[0])):
+    async def read(self, request: ClaimRequest, result: ClaimResult) -> list[Successor]:
+        """If the claim took one job, the successors that its worker could run straight after it."""
+        if len(result.jobs) != 1 or result.more or result.for_free_slots:
             return []
-        name = route.handler.queue
-        queue, used = slots.queues[name], self._used[name]
-        count = min(queue.max_successors, max(_MIN_READ, used * _READ_FOR_EACH_USED))
-        if not count or (
-            not used and now - self._read_at.get(name, -inf) < _WAIT_AFTER_UNUSED_READ_S
-        ):
+        count = self._worth_reading(request.queue)
+        handlers = self._handlers_like(result.jobs.names[0], request) if count else []
+        if result.jobs.names[0] not in handlers:
             return []
+        self._read_at[request.queue], self._used[request.queue] = time.monotonic(), 0
+        return await self._connection.perform(successors.read(result.jobs.ids[0], handlers, count))
+
+    def _worth_reading(self, queue: str) -> int:
+        slots, used = self._dispatcher.slots, self._used[queue]
+        if not used and time.monotonic() - self._read_at.get(queue, -inf) < _WAIT_AFTER_UNUSED_S:
+            return 0
         if sum(bool(batch.successors) for batch in slots.batches.values()) >= _MAX_BATCHES:
-            return []
-        handlers = [
-            handler.name
-            for handler in available
-            if queue.policy.may_prefetch(handler)
-            and not handler.is_limited
-            and (other := slots.routes.get(handler.name))
-            and other.worker_kind == route.worker_kind
+            return 0
+        return min(slots.queues[queue].max_successors, max(_MIN_READ, used * _READ_FOR_EACH_USED))
+
+    def _handlers_like(self, name: str, request: ClaimRequest) -> list[str]:
+        """The handlers that can share a batch with this one, and need no count for a limit."""
+        routes = self._dispatcher.slots.routes  # A reload may have changed them during the claim.
+        return [
+            quota.name
+            for quota in (request.quotas if name in routes else ())
+            if quota.may_prefetch
+            and (route := routes.get(quota.name))
+            and route.worker_kind == routes[name].worker_kind
+            and not route.handler.is_limited
         ]
-        if route.handler.name not in handlers:
-            return []
-        self._read_at[name], self._used[name] = now, 0
-        return await self._connection.perform(successors.read(job.ids[0], handlers, count))
 
     async def hand_over(self, order: HandOver, *, is_wanted: bool) -> None:
         """Answers Slots in any case. After a no, the completion is stored like any other."""

@@ -59,10 +59,9 @@ class PipeReader:
             self.close()
         return data
 
-    def wait(self, milliseconds: int) -> None:
-        """Blocks until there is something to read, and then does what the event loop would do."""
-        if self._fd is not None and is_readable(self._fd, milliseconds):
-            self._on_readable()
+    def wait(self, milliseconds: int) -> bool:
+        """Blocks until there is something to read, and returns whether there is."""
+        return self._fd is not None and is_readable(self._fd, milliseconds)
 
     def pause(self, seconds: float) -> None:
         """Lets data gather, so that the loop does not wake for each write."""

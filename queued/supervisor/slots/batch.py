@@ -14,6 +14,7 @@ from queued.supervisor.commands import AcquireWorker, HandOver
 # A prefetched job that has not started by then goes back, so it never waits long behind a slow one.
 START_WITHIN_S = 0.25
 _WORTH_A_WRITE_S = 0.25
+_NO_PROGRESS = Progress()
 _START_MARGIN_S = 0.05  # From a worker's report that a job starts to the handler's first line.
 
 
@@ -40,7 +41,7 @@ class CurrentJob:
 
     started_at: float | None = None  # It is never earlier than the true start.
     blocked_s: float = 0  # How long other jobs have blocked its event loop.
-    progress: Progress = field(default_factory=Progress)
+    progress: Progress = _NO_PROGRESS
     stored_status: JobStatus | None = None
     start_logged: bool = False
     has_cancel_file: bool = False

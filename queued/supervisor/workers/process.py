@@ -145,7 +145,8 @@ class WorkerProcess:
         self._polled_at = now
 
     def wait_for_report(self, milliseconds: int) -> None:
-        self._report_pipe.wait(milliseconds)
+        if self._report_pipe.wait(milliseconds):
+            self._read()
 
     def _batch_on_loop(self) -> int | None:
         return self._cells[shared_state.BATCH_ON_LOOP] or None
