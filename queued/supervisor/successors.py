@@ -29,7 +29,7 @@ _MIN_READ = 64
 _READ_FOR_EACH_USED = 8
 _WAIT_AFTER_UNUSED_S = 0.02
 # While such a batch is the daemon's only one, it blocks for this long on the database or the worker
-# before it yields. Going through the event loop for each of them would cost a tenth of the rate.
+# before it yields. Going through the event loop for each of them would cost 5% of the rate.
 _BLOCK_MS = 1
 
 
