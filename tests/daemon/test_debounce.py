@@ -96,6 +96,18 @@ def test_a_returned_job_is_replaced_and_passes_on_its_max_delay(client, sql):
     assert client.enqueue("work", 3, **LATER) == client.get(second).retried_as
 
 
+@pytest.mark.parametrize("ending", ["keep_newest(key)", "cancel(job_id)"])
+def test_a_slow_statement_does_not_date_a_cancellation_at_its_own_start(client, sql, dsn, ending):
+    with psycopg.connect(dsn) as transaction:
+        first = client.enqueue("work", 1, **LATER, connection=transaction)
+        client.enqueue("work", 2, **LATER)
+    [[before, _]] = sql(
+        f"select clock_timestamp(), queued.{ending} from queued.serial_line where job_id = %s",
+        first,
+    )
+    assert client.get(first).finished_at > before
+
+
 @pytest.mark.parametrize("ending", ["completed", "failed"])
 def test_dependants_wait_for_the_job_that_replaces_their_parent(client, sql, dsn, ending):
     def replace_waiting_job():

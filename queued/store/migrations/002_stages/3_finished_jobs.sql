@@ -6,6 +6,7 @@ create table queued.outcome (
     id bigint not null,
     claim bigint,  -- NULL for a job that was cancelled while it was pending
     started_at timestamptz,
+    -- For a pending job this is the clock's time, since it may have run after the statement began.
     finished_at timestamptz not null,
     retried_as bigint,
     cancelled_by_parent bigint,  -- the job that it waited for, and that did not complete

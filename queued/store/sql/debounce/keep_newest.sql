@@ -36,7 +36,7 @@ begin
     insert into queued.job_state (id, replaced_by) select unnest(older), kept
     on conflict (id) do update set replaced_by = kept;
     insert into queued.outcome (id, finished_at, state, counts_attempt, name, message)
-    select id, statement_timestamp(), 'cancelled', false, name,
+    select id, clock_timestamp(), 'cancelled', false, name,
         format('Job %s replaced this job: it has the same debounce key and a newer payload.', kept)
     from queued.pending where id = any(older);
     if cardinality(older) >= cardinality(ids) - 1 then

@@ -43,7 +43,7 @@ begin
     if cancelled is not null then
         insert into queued.outcome (id, finished_at, cancelled_by_parent, state, counts_attempt,
             name, message)
-        select id, statement_timestamp(), parent, 'cancelled', false, name,
+        select id, clock_timestamp(), parent, 'cancelled', false, name,
             case when parent is null
                 then 'None of the jobs that this job waited for failed, so it was not needed.'
             else format('Job %s, which this job waited for, %s.', parent, coalesce(
