@@ -89,6 +89,8 @@ class Loaded(NamedTuple):
 
 
 class BatchStarted(NamedTuple):
+    """It is sent again for each job that extends the batch."""
+
     batch: int
 
 

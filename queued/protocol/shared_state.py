@@ -46,8 +46,8 @@ class SharedState:
     def region(self, index: int) -> memoryview:
         """A batch's cells: how many of its jobs have ended, then each one's nanoseconds.
 
-        The count is NOT_STARTED until the first job starts. This stands in for BatchStarted, since
-        waking the supervisor would delay that job.
+        The count is NOT_STARTED until the first job starts, or the job that extends an open batch.
+        This stands in for BatchStarted, since waking the supervisor would delay that job.
         A job that did anything but return None is reported on the pipe before it is counted here.
         """
         start = (index + 1) * _REGION_CELLS

@@ -270,10 +270,10 @@ class ClaimPass:
         elif write.batches:
             return []  # The completions were refused, and the claim with them.
         # If one completion has released one job, the next in its line or chain may be waiting too.
-        follows = len(write.batches) == 1 and write.answer and write.answer.unblocked.done
+        has_released = len(write.batches) == 1 and write.answer and write.answer.unblocked.done
         successors = {}
         for request, result in zip(requests, results or (), strict=False):
-            if follows:
+            if has_released:
                 successors[request.queue] = await self._successors.read(request, result)
             if not all(result.jobs.payloads):
                 await self._connection.perform(claims.read_large_payloads(result.jobs))
@@ -287,8 +287,8 @@ class ClaimPass:
             )
             if result.jobs:
                 claim = Claim(result.token, request.queue, now, routes)
-                following = successors.get(request.queue, ())
-                claimed.append(JobsClaimed(claim, result.jobs, result.for_free_slots, following))
+                behind = successors.get(request.queue, ())
+                claimed.append(JobsClaimed(claim, result.jobs, result.for_free_slots, behind))
         return claimed
 
     def _request(self, queue: str, now: float) -> ClaimRequest | None:

@@ -39,7 +39,7 @@ class StartBatch(WorkerCommand):
     is_async: bool
     deadline: float
     is_open: bool  # Successors may follow its job.
-    is_quick: bool  # It is soon enough to learn of its start and its completions at the next tick.
+    reports_in_shared_state: bool  # What it notes there is read by the next tick.
 
 
 class ExtendBatch(WorkerCommand):

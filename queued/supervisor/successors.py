@@ -25,6 +25,7 @@ from queued.supervisor.output_writer import OutputWriter
 
 # Each such batch commits by itself. With more of them, a claim that serves them all costs less.
 _MAX_BATCHES = 3
+# Reading a job costs about 5 µs, so a queue reads far ahead only after it has used its last read.
 _MIN_READ = 64
 _READ_FOR_EACH_USED = 8
 _WAIT_AFTER_UNUSED_S = 0.02
@@ -53,14 +54,14 @@ class SuccessorClaims:
         """If the claim took one job, the successors that its worker could run straight after it."""
         if len(result.jobs) != 1 or result.more or result.for_free_slots:
             return []
-        count = self._worth_reading(request.queue)
+        count = self._count_to_read(request.queue)
         handlers = self._handlers_like(result.jobs.names[0], request) if count else []
         if result.jobs.names[0] not in handlers:
             return []
         self._read_at[request.queue], self._used[request.queue] = time.monotonic(), 0
         return await self._connection.perform(successors.read(result.jobs.ids[0], handlers, count))
 
-    def _worth_reading(self, queue: str) -> int:
+    def _count_to_read(self, queue: str) -> int:
         slots, used = self._dispatcher.slots, self._used[queue]
         if not used and time.monotonic() - self._read_at.get(queue, -inf) < _WAIT_AFTER_UNUSED_S:
             return 0

@@ -67,10 +67,10 @@ class BatchRun:
         # Once one job has expired, the rest go back too. The next claim leaves out the expired.
         start_by = inf if first else jobs.start_by()
         deadline_ns = int(min(self._order.deadline, start_by) * 1e9)
-        if cells[HALTED_UP_TO] < batch and monotonic() < start_by:
+        if first < len(jobs) and cells[HALTED_UP_TO] < batch and monotonic() < start_by:
             if self._region is not None:
-                self._region[0] = 0
-            elif not first:
+                self._region[0] = first
+            else:
                 worker.channel.send(BatchStarted(batch))
             now_ns = monotonic_ns()
             handlers = map(worker.handlers.__getitem__, jobs.names[first:])
@@ -90,7 +90,8 @@ class BatchRun:
 
     def report(self, execution: Execution, outcome: Outcome | None) -> None:
         duration_ns = monotonic_ns() - execution.started_ns
-        worker, region, position = self._worker, self._region, execution.position
+        worker, position = self._worker, execution.position
+        region = None if self.is_open else self._region  # The supervisor must hear of it at once.
         if worker.channel.forked:  # A handler's child has returned from the handler.
             os._exit(0)
         if worker.capture.partial_lines:

@@ -71,6 +71,15 @@ def test_a_timeout_stops_only_its_own_job(app, client, name):
     assert [entry["id"] for entry in app.trace("end")] == ids
 
 
+def test_a_job_is_not_charged_for_a_crash_before_its_start(app, client):
+    codes = dict.fromkeys((20, 40, 60), "exit_when_the_worker_waits()")
+    ids, _ = run_line(app, client, ["work"] * 70, codes)
+    client.wait(ids[-1], 30)
+    # The thread may act only after later jobs, and those have then started too.
+    starts = Counter(entry["id"] for entry in app.trace("start"))
+    assert all(client.get(job_id).attempts <= starts[job_id] for job_id in ids)
+
+
 def test_jobs_that_were_read_ahead_can_still_be_cancelled_and_paused(app, client, sql):
     codes = {40: "pass_gate('first')", 80: "pass_gate('second')"}
     ids, _ = run_line(app, client, ["work"] * LENGTH, codes)

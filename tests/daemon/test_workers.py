@@ -183,3 +183,11 @@ def test_a_worker_whose_exit_has_not_been_handled_yet_gets_no_batch(app):
     app.configure("echo")
     command = [sys.executable, SUPPORT / "acquire_after_exit.py"]
     assert subprocess.check_output(command, cwd=app.folder, timeout=30) == b"WorkerPending\n"
+
+
+def test_a_quick_job_that_writes_to_its_workers_pipe_is_charged_for_that(app, client):
+    app.run("work\nmax_attempts = 2")
+    client.wait(client.enqueue("work"), 30)  # From now on, its jobs are prefetched.
+    job = client.wait(client.enqueue("work", {"code": "write_to_the_report_pipe()"}), 30)
+    assert (job.state, job.attempts) == ("failed", 2)
+    assert "wrote to its own descriptor" in job.history[0].error

@@ -142,8 +142,14 @@ TABLES = {
     "a successor starts only once it is granted": [
         *HANDING_OVER,
         (0, answered(True), ["ExtendBatch with 2", "LogCompletions"]),
+        (0, BatchStarted(2), []),
         (0, JobEnded(2, 1, 5, FAILED), ["failed 2", "CloseBatch 2"]),
         (0, BatchEnded(2, 0), []),
+    ],
+    "a successor that never started is not charged for a crash": [
+        *HANDING_OVER,
+        (0, answered(True)),
+        (0, exited(), ["ReturnJobs [2]"]),
     ],
     "a refused hand-over leaves an ordinary completion": [
         *HANDING_OVER,

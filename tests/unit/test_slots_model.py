@@ -127,6 +127,8 @@ class World:
                         run.is_open = command.is_open
                         assert command.job[0] in self.granted
                         run.jobs.append(command.job)
+                        if not worker.signal:
+                            worker.unread.append(BatchStarted(command.batch))
                     self.start_next(worker, run, is_late=False)
             case commands.AbortBatch():
                 for run in worker.runs:

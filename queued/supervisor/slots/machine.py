@@ -103,9 +103,9 @@ class Slots:
         batch.move_to(State.STARTING, self._now)
         self._on_worker.setdefault(batch.worker, {})[batch] = None
         is_async, is_open = batch.route.is_async, bool(batch.successors)
-        is_quick = len(batch.jobs) > 1 or not (is_open or self._logs_its_start(batch))
+        is_shared = len(batch.jobs) > 1 or not self._logs_its_start(batch)
         return commands.StartBatch(
-            batch.worker, batch.number, batch.jobs, is_async, batch.deadline, is_open, is_quick
+            batch.worker, batch.number, batch.jobs, is_async, batch.deadline, is_open, is_shared
         )
 
     def _on_status_checked(self, event: events.StatusChecked) -> Commands:
@@ -128,7 +128,7 @@ class Slots:
             elif check.confirms and batch.state is State.CONFIRMING:
                 yield self._start(batch)
 
-    def _on_batch_started(self, batch: Batch, _: messages.BatchStarted) -> Commands:
+    def _on_batch_started(self, batch: Batch, _: object = None) -> Commands:
         batch.current.started_at = self._now
         if batch.state is State.STARTING:
             batch.move_to(State.RUNNING, self._now)
@@ -162,6 +162,8 @@ class Slots:
     def _on_completed(self, batch: Batch, event: events.JobsCompleted) -> Commands:
         durations_ns, results = event.durations_ns, event.results
         current = batch.current
+        if current.started_at is None:  # A completion stands for a start that was not reported.
+            yield from self._on_batch_started(batch)
         if any(current.progress) or current.has_cancel_file or batch.stop_reason:
             outcome = Outcome(Kind.COMPLETED, result=results[0])
             yield from self._record(batch, outcome, durations_ns[0])

@@ -1,4 +1,4 @@
-"""How a batch goes on with the successors of its job, each once the database has granted it.
+"""How an open batch goes on with the successors of its job, each once the database has granted it.
 
 The worker waits after each job of such a batch, for the next job or the end of the batch.
 Each function changes the state of the batch that it is given, and yields commands.
@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from queued.protocol.jobs import JobList, JobRow
+from queued.protocol.jobs import JobList
 from queued.supervisor import commands
 from queued.supervisor.commands import Command
 from queued.supervisor.events import HandOverAnswered
-from queued.supervisor.slots.batch import Batch, CurrentJob, State
+from queued.supervisor.slots.batch import Batch, State
 
 
 def begin(batch: Batch, completion: commands.RecordCompletions, now: float) -> Command:
@@ -23,27 +23,22 @@ def begin(batch: Batch, completion: commands.RecordCompletions, now: float) -> C
 
 
 def on_answered(batch: Batch | None, answer: HandOverAnswered, now: float) -> Iterator[Command]:
-    """A batch that has stopped waiting asks for no other hand-over, so this is its only one."""
-    waiting = batch if batch and batch.state is State.HANDING_OVER else None
-    if not answer.is_claimed:
-        yield from close(waiting, now) if waiting else ()
-        return
-    completion = answer.order.completion
-    job = answer.order.successor.as_row(completion.jobs.ids[0], completion.results[0])
-    if waiting:
-        yield from _extend(waiting, job, now)
+    """Starts a successor that has been claimed, or returns it if the batch has stopped waiting."""
+    completion, successor = answer.order.completion, answer.order.successor
+    job = successor.as_row(completion.jobs.ids[0], completion.results[0])
+    if not batch or batch.state is not State.HANDING_OVER:
+        if answer.is_claimed:
+            yield commands.ReturnJobs(completion.claim, JobList.of(job))
+    elif answer.is_claimed:
+        assert batch.worker is not None
+        batch.successors.popleft()
+        batch.jobs.append(job)
+        batch.hand_over = None
+        batch.move_to(State.STARTING, now)
+        yield commands.ExtendBatch(batch.worker, batch.number, job, bool(batch.successors))
         yield commands.LogCompletions(completion)
     else:
-        yield commands.ReturnJobs(completion.claim, JobList.of(job))
-
-
-def _extend(batch: Batch, job: JobRow, now: float) -> Iterator[Command]:
-    assert batch.worker is not None
-    batch.successors.popleft()
-    yield commands.ExtendBatch(batch.worker, batch.number, job, bool(batch.successors))
-    batch.jobs.append(job)
-    batch.hand_over, batch.current = None, CurrentJob(now)
-    batch.move_to(State.RUNNING, now)
+        yield from close(batch, now)
 
 
 def close(batch: Batch, now: float) -> Iterator[Command]:
@@ -58,7 +53,7 @@ def close(batch: Batch, now: float) -> Iterator[Command]:
 
 
 def give_up(batch: Batch) -> Iterator[Command]:
-    """It does no harm if the hand-over stores the completion too."""
+    """Has the completion stored in the usual way. Storing it twice does no harm."""
     if batch.hand_over:
         yield batch.hand_over.completion
         batch.hand_over = None

@@ -108,9 +108,9 @@ class WorkerProcess:
             self.send(messages.share_if_large(self._reports.expect(start), self._shared))
 
     def extend(self, extension: ExtendBatch) -> None:
-        self.send(messages.ExtendBatch(extension.batch, extension.job, extension.is_open))
-        if sent := self._reports.batches.get(extension.batch):
-            sent.names.append(extension.job[1])
+        if not self.has_exited:
+            self._reports.expect_one_more(extension.batch, extension.job[1])
+            self.send(messages.ExtendBatch(extension.batch, extension.job, extension.is_open))
 
     def halt(self, batches: Iterable[int]) -> None:
         """These batches start no more jobs, whether or not they have been sent yet."""
@@ -169,8 +169,9 @@ class WorkerProcess:
             reports.feed(data)
         except MalformedReport:
             self._kill("something wrote to its own descriptor")
-        if ended_counts and not self._killed_because:
-            for batch, count in ended_counts.items():
+        for batch, count in (ended_counts or {}).items():
+            reports.notice_start(batch)
+            if not self._killed_because:
                 reports.take_completions(batch, count)
         found, reports.events = reports.events, []
         for event in found:

@@ -48,13 +48,22 @@ class ReportReader:
         self.events: list[Event] = []  # The caller takes these.
 
     def expect(self, start: StartBatch) -> RunBatch:
-        region = self._free_regions.pop() if start.is_quick and self._free_regions else None
+        has_region = start.reports_in_shared_state and self._free_regions
+        region = self._free_regions.pop() if has_region else None
         if region is not None:
             self._shared.region(region)[0] = NOT_STARTED
         self.batches[start.batch] = _SentBatch(start.jobs.names[:], region)
         return RunBatch(
             start.batch, start.jobs, start.is_async, start.deadline, region, start.is_open
         )
+
+    def expect_one_more(self, batch: int, name: str) -> None:
+        """Call this before an open batch is sent its next job, whose start is reported anew."""
+        if sent := self.batches.get(batch):
+            sent.names.append(name)
+            sent.has_started = False
+            if sent.region is not None:
+                self._shared.region(sent.region)[0] = NOT_STARTED
 
     def ended_counts(self) -> dict[int, int]:
         """Call this before reading the pipe, which then holds every report that it counts."""
@@ -100,8 +109,17 @@ class ReportReader:
             self._take_batch_end(report)
         else:
             assert report.batch is not None
+            self.notice_start(report.batch)
             self.take_completions(report.batch, report.position)
             self.events.append(report)
+
+    def notice_start(self, batch: int) -> None:
+        """Makes the event for a start that the worker has noted in the shared state."""
+        sent = self.batches.get(batch)
+        if not sent or sent.has_started or sent.region is None:
+            return
+        if self._shared.region(sent.region)[0] != NOT_STARTED:
+            self._take_start(batch)
 
     def _take_start(self, batch: int) -> None:
         self._has_started_a_batch = self.batches[batch].has_started = True
@@ -117,6 +135,7 @@ class ReportReader:
             self.take_unlabelled(self._output.flush())
         if outcome.kind is Kind.COMPLETED and outcome.message is None:
             return self._add_completions(report.batch, [report.duration_ns], [outcome.result])
+        self.notice_start(report.batch)
         if outcome.kind is Kind.UNSTARTED:
             name = sent.names[report.position]
             self.events.append(events.CommandFailedToStart(self._worker, name, str(outcome.error)))
@@ -125,6 +144,7 @@ class ReportReader:
     def _take_batch_end(self, report: BatchEnded | AbortAnswered) -> None:
         region = self.batches[report.batch].region
         if region is not None:
+            self.notice_start(report.batch)
             self.take_completions(report.batch, self._shared.region(region)[0])
         self.take_unlabelled(self._output.flush())
         self.events.append(report)
@@ -133,21 +153,17 @@ class ReportReader:
             self._free_regions += [] if region is None else [region]
 
     def take_completions(self, batch: int, count: int) -> None:
-        """Takes the batch's start, if that is new. The jobs before `count` that the pipe has not
-        reported have returned None."""
-        if not (sent := self.batches.get(batch)) or sent.region is None:
-            return
-        region = self._shared.region(sent.region)
-        if not sent.has_started and region[0] != NOT_STARTED:
-            self._take_start(batch)
-        if sent.ended < count <= len(sent.names):
-            durations_ns = region[sent.ended + 1 : count + 1].tolist()
+        """The jobs before `count` that the pipe has not reported have returned None."""
+        sent = self.batches.get(batch)
+        if sent and sent.region is not None and sent.ended < count <= len(sent.names):
+            durations_ns = self._shared.region(sent.region)[sent.ended + 1 : count + 1].tolist()
             sent.ended = count
             self._add_completions(batch, durations_ns, [None] * len(durations_ns))
 
     def _add_completions(
         self, batch: int, durations_ns: list[int], results: list[str | None]
     ) -> None:
+        self._has_started_a_batch = self.batches[batch].has_started = True
         last = self.events[-1] if self.events else None
         if isinstance(last, events.JobsCompleted) and last.batch == batch:
             last.durations_ns.extend(durations_ns)
@@ -162,7 +178,7 @@ class ReportReader:
         batch, position = None, 0
         if len(self.batches) == 1:
             [(number, sent)] = self.batches.items()
-            self.take_completions(number, 0)
+            self.notice_start(number)
             if sent.ended >= len(sent.names) - 1:
                 batch, position = number, len(sent.names) - 1
         self.events += [JobOutput(batch, position, stream, "info", *text) for stream, text in lines]

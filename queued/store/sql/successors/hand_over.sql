@@ -11,7 +11,7 @@ set plan_cache_mode = force_generic_plan set lock_timeout = '200ms' as $$
 declare
     held record;
     handler text;
-    line text collate "C";
+    line text collate "C";  -- The key of their serial line, or NULL in a chain.
     took_ms real := done_ns / 1e6::float8;
 begin
     -- These are the locks that `complete` and `claim` take.
@@ -32,7 +32,7 @@ begin
 
     delete from queued.pending p
     where id = successor and wait_state = 'blocked' and due_at <= statement_timestamp()
-        -- The claim is locked, so a dependant that this misses is in `recheck`.
+        -- `unblock` postpones a newer dependant than this sees, for as long as the claim is locked.
         and not exists (select from queued.dependency
                         where parent_id = done and not has_failed and child_id <> successor)
         -- A job with a lower id may have committed since the line was read.

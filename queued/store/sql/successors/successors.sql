@@ -1,6 +1,6 @@
--- Reads the jobs that wait for this one, one behind the other: the rest of its line, or else a chain
--- of dependants. They stay pending until hand_over claims each. This checks what cannot change in
--- the meantime, and stops at the first job that waits for anything else or needs an ordinary claim.
+-- Reads the jobs that wait for this one, one behind the other: the rest of its serial line, or else
+-- a chain of dependants. They stay pending until hand_over claims each. This checks what cannot
+-- change meanwhile, and stops at a job that waits for anything else or needs an ordinary claim.
 -- With `has_parent`, a job comes `after` the one before it, whose result it must be given.
 create function queued.successors(first_id bigint, handlers text[], max_jobs integer)
 returns table (
@@ -24,7 +24,7 @@ begin
         select 0, first_id, null::bigint, 0
         union all
         select place + 1, p.id, walk.id, walk.bytes + p.bytes
-        from walk, lateral (
+        from walk, lateral (  -- A slice is a flat array, as in remove_claimed.
             select id, bytes from queued.pending p
             where id = case when line is not null then (select in_line[:])[place + 1] else (
                     select child_id from queued.dependency
