@@ -29,7 +29,7 @@ class JobRecord(NamedTuple):
     has_steps: bool = False  # Earlier attempts have stored some.
 
 
-class Successor(NamedTuple):
+class Follower(NamedTuple):
     """A pending job that waits only for the one before it."""
 
     id: int

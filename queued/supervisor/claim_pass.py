@@ -22,6 +22,7 @@ from queued.supervisor.cluster.state_dir import StateDir
 from queued.supervisor.commands import HandOver
 from queued.supervisor.dispatcher import Dispatcher
 from queued.supervisor.events import JobsClaimed
+from queued.supervisor.followers import FollowerClaims
 from queued.supervisor.maintenance.schedules import (
     FireConfigSchedules,
     FireRuntimeSchedules,
@@ -39,7 +40,6 @@ from queued.supervisor.polling import (
     ResultsStored,
 )
 from queued.supervisor.quotas import quota_of
-from queued.supervisor.successors import SuccessorClaims
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system.inbox import Inbox, next_multiple
 
@@ -74,7 +74,7 @@ class ClaimPass:
         self._pool = pool
         self._writer = writer
         self._recovery = recovery
-        self._successors = SuccessorClaims(connection, lease, dispatcher, writer.output)
+        self._followers = FollowerClaims(connection, lease, dispatcher, writer.output)
         self._hand_overs: deque[HandOver] = deque()
         self._cancel_expired, self._promote, self._unblock = CancelExpired(), Promote(), Unblock()
         self._runtime_schedules = FireRuntimeSchedules(lease)
@@ -130,7 +130,7 @@ class ClaimPass:
                     if await self._nothing_is_left():
                         return
                 elif (pass_at := self._next_pass_at()) > time.monotonic():
-                    if not await self._successors.wait_for_job():
+                    if not await self._followers.wait_for_job():
                         await self._inbox.sleep_until(pass_at)
                 elif once:
                     await self._pass()
@@ -229,7 +229,7 @@ class ClaimPass:
             order = self._hand_overs.popleft()
             poller = self._pollers.get(order.completion.claim.queue)
             is_wanted = poller is not None and not poller.needs_free_slot
-            await self._successors.hand_over(order, is_wanted=is_wanted)
+            await self._followers.hand_over(order, is_wanted=is_wanted)
 
     async def _maintain(self, now: float) -> bool:
         progressed = await self._try("recovery", self._recovery.run(now))
@@ -271,10 +271,10 @@ class ClaimPass:
             return []  # The completions were refused, and the claim with them.
         # If one completion has released one job, the next in its line or chain may be waiting too.
         has_released = len(write.batches) == 1 and write.answer and write.answer.unblocked.done
-        successors = {}
+        followers = {}
         for request, result in zip(requests, results or (), strict=False):
             if has_released:
-                successors[request.queue] = await self._successors.read(request, result)
+                followers[request.queue] = await self._followers.read(request, result)
             if not all(result.jobs.payloads):
                 await self._connection.perform(claims.read_large_payloads(result.jobs))
         if not lease.is_held() or lease.term != term or results is None:
@@ -287,7 +287,7 @@ class ClaimPass:
             )
             if result.jobs:
                 claim = Claim(result.token, request.queue, now, routes)
-                behind = successors.get(request.queue, ())
+                behind = followers.get(request.queue, ())
                 claimed.append(JobsClaimed(claim, result.jobs, result.for_free_slots, behind))
         return claimed
 

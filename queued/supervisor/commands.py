@@ -5,7 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from queued.outcome import Outcome
-from queued.protocol.jobs import JobList, JobRow, Successor
+from queued.protocol.jobs import Follower, JobList, JobRow
 from queued.protocol.messages import JobOutput
 from queued.supervisor.claimed import Claim, ClaimedJob, Progress
 
@@ -38,7 +38,7 @@ class StartBatch(WorkerCommand):
     jobs: JobList
     is_async: bool
     deadline: float
-    is_open: bool  # Successors may follow its job.
+    is_open: bool  # Followers may follow its job.
     reports_in_shared_state: bool  # What it notes there is read by the next tick.
 
 
@@ -87,11 +87,11 @@ class RecordCompletions(Command):
 
 
 class HandOver(Command):
-    """Store one completion and claim its successor, or do neither. HandOverAnswered says which."""
+    """Store one completion and claim its follower, or do neither. HandOverAnswered says which."""
 
     batch: int
     completion: RecordCompletions
-    successor: Successor
+    follower: Follower
 
 
 class RecordOutcome(Command):

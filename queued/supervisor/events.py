@@ -11,7 +11,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from queued.protocol import messages
-from queued.protocol.jobs import JobList, Successor
+from queued.protocol.jobs import Follower, JobList
 from queued.supervisor.claimed import Claim, Route, StatusCheck
 from queued.supervisor.commands import HandOver
 
@@ -35,7 +35,7 @@ class JobsClaimed(SupervisorEvent):
     claim: Claim
     jobs: JobList  # in the order in which they should start
     for_free_slots: Collection[int]  # The ids of those that are not prefetched.
-    successors: Sequence[Successor] = ()  # If it has one job, these may follow in its batch.
+    followers: Sequence[Follower] = ()  # If it has one job, these may follow in its batch.
 
 
 class HandOverAnswered(SupervisorEvent):

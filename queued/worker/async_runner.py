@@ -71,7 +71,7 @@ class AsyncRunner:
             self._extensions[number] = asyncio.Queue()
         try:
             while await self._run_jobs(number, batch) and batch.is_open:
-                if not (extension := await self._wait_for_successor(number)):
+                if not (extension := await self._wait_for_follower(number)):
                     break
                 batch.extend(extension)
         except Exception:  # Left to end only this task, it would leave the job running for ever.
@@ -101,7 +101,7 @@ class AsyncRunner:
             batch.report(execution, outcome)
         return True
 
-    async def _wait_for_successor(self, number: int) -> ExtendBatch | None:
+    async def _wait_for_follower(self, number: int) -> ExtendBatch | None:
         """Returns None if the batch is aborted, but outlasts a cancellation by a neighbour."""
         while number not in self._aborts:
             with suppress(asyncio.CancelledError):

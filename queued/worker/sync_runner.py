@@ -32,12 +32,12 @@ class SyncRunner:
         batch = BatchRun(self._worker, order)
         self._run_jobs(batch, directory_fd)
         while batch.is_open:
-            batch.extend(self._wait_for_successor(order.batch))
+            batch.extend(self._wait_for_follower(order.batch))
             self._run_jobs(batch, directory_fd)
         with suppress(OSError):  # A handler may have closed it.
             os.close(directory_fd)
 
-    def _wait_for_successor(self, batch: int) -> ExtendBatch:
+    def _wait_for_follower(self, batch: int) -> ExtendBatch:
         [order] = self._worker.channel.wait_for_orders() or [ExtendBatch(batch, None, False)]
         assert isinstance(order, ExtendBatch)
         return order

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from queued.config.settings import Handler
-from queued.protocol.jobs import JobList, Successor
+from queued.protocol.jobs import Follower, JobList
 from queued.supervisor.claimed import Route
 
 
@@ -36,5 +36,5 @@ def job_list(names, first_id=1, isolated=False):
     return JobList(ids, list(names), ["{}"] * count, [0.0] * count, [details] * count)
 
 
-def successor_list(names, first_id):
-    return [Successor(n, name, "{}", 0.0, None, False) for n, name in enumerate(names, first_id)]
+def follower_list(names, first_id):
+    return [Follower(n, name, "{}", 0.0, None, False) for n, name in enumerate(names, first_id)]

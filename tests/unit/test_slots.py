@@ -34,7 +34,7 @@ from queued.supervisor.events import (
 from queued.supervisor.slots.machine import Slots
 from queued.supervisor.slots.queue import MAX_ISOLATED_ASYNC_JOBS
 from queued.supervisor.slots.stopping import MAX_DRAINING_WORKERS
-from tests.support.slots import ROUTES, job_list, successor_list
+from tests.support.slots import ROUTES, follower_list, job_list
 
 WORKER = 7
 FAILED = Outcome(Kind.FAILED)
@@ -68,10 +68,10 @@ def claimed(*names, first_id=1, prefetched=False, isolated=False):
     return JobsClaimed(Claim(1, "q", 0, ROUTES), jobs, [] if prefetched else jobs.ids)
 
 
-def with_successors(name):
+def with_followers(name):
     """Job 1 runs in batch 2, and jobs 2 and 3 may follow it."""
     event = claimed(name, prefetched=True)
-    event.successors = successor_list([name] * 2, first_id=2)
+    event.followers = follower_list([name] * 2, first_id=2)
     return [ONE_SLOT, (0, event), (0, WorkerAssigned(2, WORKER)), (0, BatchStarted(2))]
 
 
@@ -79,7 +79,7 @@ def answered(is_claimed):
     """The answer to the hand-over of job 1 to job 2."""
     event = claimed("sync", prefetched=True)
     completion = commands.RecordCompletions(event.claim, event.jobs, [5], [None])
-    order = commands.HandOver(2, completion, *successor_list(["sync"], first_id=2))
+    order = commands.HandOver(2, completion, *follower_list(["sync"], first_id=2))
     return HandOverAnswered(order, is_claimed)
 
 
@@ -135,18 +135,18 @@ INTERRUPTED = [
     (2.2, LoopStalled(WORKER, 1, 0.2, 2.2), ["InterruptBatch 1"]),
 ]
 COMPLETED = JobsCompleted(2, [5], [None])
-HANDING_OVER = [*with_successors("sync"), (0, COMPLETED, ["HandOver 2"])]
+HANDING_OVER = [*with_followers("sync"), (0, COMPLETED, ["HandOver 2"])]
 CLOSED = ["RecordCompletions [1]", "CloseBatch 2"]
 
 TABLES = {
-    "a successor starts only once it is granted": [
+    "a follower starts only once it is granted": [
         *HANDING_OVER,
         (0, answered(True), ["ExtendBatch with 2", "LogCompletions"]),
         (0, BatchStarted(2), []),
         (0, JobEnded(2, 1, 5, FAILED), ["failed 2", "CloseBatch 2"]),
         (0, BatchEnded(2, 0), []),
     ],
-    "a successor that never started is not charged for a crash": [
+    "a follower that never started is not charged for a crash": [
         *HANDING_OVER,
         (0, answered(True)),
         (0, exited(), ["ReturnJobs [2]"]),
@@ -156,7 +156,7 @@ TABLES = {
         (0, answered(False), CLOSED),
         (0, BatchEnded(2, 0), []),
     ],
-    "a successor that is granted too late goes back": [
+    "a follower that is granted too late goes back": [
         *HANDING_OVER,
         (0.2, TICK, []),
         (0.3, TICK, CLOSED),
@@ -169,12 +169,12 @@ TABLES = {
         (0, answered(True), ["ReturnJobs [2]"]),
     ],
     "a reload ends a hand-over": [*HANDING_OVER, (0, configured(1), CLOSED)],
-    "no successor is asked for after the deadline": [
-        *with_successors("sync"),
+    "no follower is asked for after the deadline": [
+        *with_followers("sync"),
         (0.3, COMPLETED, CLOSED),
     ],
-    "no successor passes a job that waits for the slot": [
-        *with_successors("sync"),
+    "no follower passes a job that waits for the slot": [
+        *with_followers("sync"),
         (0, claimed("sync", first_id=9, prefetched=True), []),
         (0, COMPLETED, CLOSED),
         (0, LeaseLost("lost"), ["ReturnJobs [9]", "SIGKILL"]),

@@ -17,7 +17,7 @@ from queued.supervisor.claimed import Claim
 from queued.supervisor.slots.machine import Slots
 from queued.supervisor.slots.queue import MAX_ISOLATED_ASYNC_JOBS
 from queued.supervisor.slots.stopping import MAX_DRAINING_WORKERS
-from tests.support.slots import ROUTES, job_list, successor_list
+from tests.support.slots import ROUTES, follower_list, job_list
 
 ENDS_BY_ITSELF = ("sync", "sync_large", "healthy", "brief")
 
@@ -29,7 +29,7 @@ class Run:
     order: commands.StartBatch
     jobs: JobList
     is_open: bool
-    awaits_successor: bool = False
+    awaits_follower: bool = False
     position: int = -1
     abort_sent: bool = False
     lingers: bool = False
@@ -79,7 +79,7 @@ class World:
         assert sum(worker.draining for worker in self.workers.values()) <= MAX_DRAINING_WORKERS
         for worker in self.workers.values():
             for run in () if worker.unread or worker.signal else worker.runs:
-                if run.awaits_successor and not run.abort_sent:
+                if run.awaits_follower and not run.abort_sent:
                     assert run.order.batch in [order.batch for order in self.hand_overs]
         for answer in answers:
             self.send(answer)
@@ -121,8 +121,8 @@ class World:
                 worker.runs.append(Run(command, command.jobs.slice(0), command.is_open))
             case commands.ExtendBatch() | commands.CloseBatch():
                 for run in [run for run in worker.runs if run.order.batch == command.batch]:
-                    assert run.awaits_successor
-                    run.awaits_successor, run.is_open = False, False
+                    assert run.awaits_follower
+                    run.awaits_follower, run.is_open = False, False
                     if isinstance(command, commands.ExtendBatch):
                         run.is_open = command.is_open
                         assert command.job[0] in self.granted
@@ -168,19 +168,19 @@ class World:
         self.held.update(jobs.ids)
         self.shown_as_started |= singles
         self.prefetched |= set(jobs.ids) - singles
-        successors = []
+        followers = []
         if len(jobs) == 1 and not singles:
-            successors = successor_list(names * self.rng.randint(0, 5), self.next_job)
-            self.next_job += len(successors)
+            followers = follower_list(names * self.rng.randint(0, 5), self.next_job)
+            self.next_job += len(followers)
         claim = Claim(1, "q", self.now, self.routes)
-        self.send(events.JobsClaimed(claim, jobs, singles, successors))
+        self.send(events.JobsClaimed(claim, jobs, singles, followers))
 
     def answer_hand_over(self):
         if self.hand_overs:
             order, is_claimed = self.hand_overs.pop(0), self.rng.random() < 0.8
             if is_claimed:
-                self.granted.add(order.successor.id)
-                self.held.add(order.successor.id)
+                self.granted.add(order.follower.id)
+                self.held.add(order.follower.id)
             self.send(events.HandOverAnswered(order, is_claimed))
 
     def load_worker(self):
@@ -195,7 +195,7 @@ class World:
         number, jobs = run.order.batch, run.jobs
         if worker.blocker or run.lingers or worker.signal == signal.SIGKILL:
             return
-        if run.awaits_successor:
+        if run.awaits_follower:
             if run.abort_sent:
                 worker.unread.append(AbortAnswered(number, True))
                 worker.runs.remove(run)
@@ -217,7 +217,7 @@ class World:
         elif run.name:
             return
         if run.is_open and run.position >= 0:
-            run.awaits_successor = True
+            run.awaits_follower = True
         else:
             self.start_next(worker, run, run.position >= 0 and self.now >= run.order.deadline)
 

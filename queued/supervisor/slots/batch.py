@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from queued.outcome import Outcome
-from queued.protocol.jobs import JobList, Successor
+from queued.protocol.jobs import Follower, JobList
 from queued.supervisor.claimed import Claim, ClaimedJob, JobStatus, Progress, Route, StatusCheck
 from queued.supervisor.commands import AcquireWorker, HandOver
 
@@ -26,7 +26,7 @@ class State(Enum):
     CONFIRMING = auto()  # It had to wait, so the database is asked whether it is still wanted.
     STARTING = auto()  # It has been sent to its worker.
     RUNNING = auto()
-    HANDING_OVER = auto()  # Its job has completed, and the database is asked for the successor.
+    HANDING_OVER = auto()  # Its job has completed, and the database is asked for the follower.
     STOPPING = auto()  # Its current job has been told to stop.
     LINGERING = auto()  # Its async job has not stopped, and waits for its neighbours to finish.
     KILLING = auto()  # Its worker has been sent SIGKILL.
@@ -61,7 +61,7 @@ class Batch:
     stop_reason: Outcome | None = None  # The current job's outcome, once it has stopped.
     interrupted_at: float | None = None
     start_withdrawn: bool = False  # The database may no longer show its job as started.
-    successors: deque[Successor] = field(default_factory=deque)  # These are not claimed yet.
+    followers: deque[Follower] = field(default_factory=deque)  # These are not claimed yet.
     hand_over: HandOver | None = None  # It has the completion that is not stored yet.
 
     def move_to(self, state: State, now: float) -> None:
@@ -91,7 +91,7 @@ class Batch:
 
     def worker_request(self) -> AcquireWorker:
         handler, group, is_async = self.route
-        names = self.jobs.names + [successor.name for successor in self.successors]
+        names = self.jobs.names + [follower.name for follower in self.followers]
         alone = not is_async or handler.memory_limit or self.is_isolated_async
         key = None if alone else self.claim.queue
         return AcquireWorker(self.number, group, set(names), len(names), is_async, key)

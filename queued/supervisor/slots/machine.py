@@ -12,7 +12,7 @@ from queued.rate_limiter import RateLimiter
 from queued.supervisor import commands, events
 from queued.supervisor.claimed import Progress, Route, StatusCheck
 from queued.supervisor.commands import Command
-from queued.supervisor.slots import stopping, succession
+from queued.supervisor.slots import hand_overs, stopping
 from queued.supervisor.slots.batch import START_WITHIN_S, UNSENT, Batch, State
 from queued.supervisor.slots.queue import QueueSlots
 
@@ -68,7 +68,7 @@ class Slots:
         yield from self._return_unsent()
         for batch in self.batches.values():
             if batch.state is State.HANDING_OVER:
-                yield from succession.close(batch, self._now)
+                yield from hand_overs.close(batch, self._now)
 
     def _on_claimed(self, event: events.JobsClaimed) -> Commands:
         if event.claim.routes is not self.routes:  # A reload or a stop came during the claim.
@@ -102,7 +102,7 @@ class Slots:
         assert batch.worker is not None
         batch.move_to(State.STARTING, self._now)
         self._on_worker.setdefault(batch.worker, {})[batch] = None
-        is_async, is_open = batch.route.is_async, bool(batch.successors)
+        is_async, is_open = batch.route.is_async, bool(batch.followers)
         is_shared = len(batch.jobs) > 1 or not self._logs_its_start(batch)
         return commands.StartBatch(
             batch.worker, batch.number, batch.jobs, is_async, batch.deadline, is_open, is_shared
@@ -175,14 +175,14 @@ class Slots:
             self.queues[batch.claim.queue].policy.measure(jobs.names, durations_ns)
             batch.advance(len(jobs), self._now)
             completions = commands.RecordCompletions(batch.claim, jobs, durations_ns, results)
-            if batch.successors and self._may_go_on(batch):
-                yield succession.begin(batch, completions, self._now)
+            if batch.followers and self._may_go_on(batch):
+                yield hand_overs.begin(batch, completions, self._now)
                 return
             yield completions
-        yield from succession.close(batch, self._now)
+        yield from hand_overs.close(batch, self._now)
 
     def _may_go_on(self, batch: Batch) -> bool:
-        """A successor becomes due only now, so it must not pass a job that waits for a slot."""
+        """A follower becomes due only now, so it must not pass a job that waits for a slot."""
         return (
             self._now < batch.deadline
             and batch.claim.routes is self.routes
@@ -190,7 +190,7 @@ class Slots:
         )
 
     def _on_hand_over_answered(self, event: events.HandOverAnswered) -> Commands:
-        return succession.on_answered(self.batches.get(event.order.batch), event, self._now)
+        return hand_overs.on_answered(self.batches.get(event.order.batch), event, self._now)
 
     def _on_job_ended(self, batch: Batch, event: messages.JobEnded) -> Commands:
         outcome = event.outcome
@@ -200,7 +200,7 @@ class Slots:
             outcome = batch.stop_reason
             yield from stopping.kill(batch.worker, [batch], outcome, self._now)
         yield from self._record(batch, outcome, event.duration_ns)
-        yield from succession.close(batch, self._now)
+        yield from hand_overs.close(batch, self._now)
 
     def _record(self, batch: Batch, outcome: Outcome, duration_ns: int | None = None) -> Commands:
         if duration_ns is None:
@@ -236,7 +236,7 @@ class Slots:
             del self._on_worker[batch.worker][batch]
             if not self._on_worker[batch.worker]:
                 del self._on_worker[batch.worker]
-        yield from succession.give_up(batch)
+        yield from hand_overs.give_up(batch)
         if batch.current.has_cancel_file:
             yield commands.SetCancelFile(batch.job, exists=False)
         if batch.jobs_left:
@@ -267,7 +267,7 @@ class Slots:
                 yield commands.ReturnJobs(batch.claim, batch.jobs.slice(batch.position + 1))
                 batch.jobs = batch.jobs.slice(0, batch.position + 1)
             if batch.state is State.HANDING_OVER and self._now - batch.state_since > START_WITHIN_S:
-                yield from succession.close(batch, self._now)
+                yield from hand_overs.close(batch, self._now)
             running_s = None if batch.current.start_logged else batch.running_s(self._now)
             if running_s and running_s > _LOG_START_AFTER_S:
                 yield from self._log_start(batch)

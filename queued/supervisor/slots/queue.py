@@ -50,9 +50,9 @@ class QueueSlots:
         return bool(self._prefetched or self._for_free_slots or self._isolated)
 
     @property
-    def max_successors(self) -> int:
+    def max_followers(self) -> int:
         """A worker must have room for them all, so they are only a share of what it may run."""
-        count = self.policy.max_successors
+        count = self.policy.max_followers
         return min(count, self.max_batch_size // 4) if self.max_batch_size else count
 
     def withdraw(self, is_unwanted: Callable[[Batch], bool]) -> list[Batch]:
@@ -90,8 +90,8 @@ class QueueSlots:
             jobs = jobs.select([n for n, job_id in enumerate(jobs.ids) if job_id not in singles])
         self._prefetched += (self._batch(claim, run, True, now) for run in self._split(claim, jobs))
         self._prefetched_jobs += len(jobs)
-        if claimed.successors and jobs:
-            self._prefetched[-1].successors += claimed.successors
+        if claimed.followers and jobs:
+            self._prefetched[-1].followers += claimed.followers
 
     def _batch(self, claim: Claim, jobs: JobList, prefetched: bool, now: float) -> Batch:
         return Batch(next(self._batch_numbers), claim, jobs, prefetched, now)
@@ -132,7 +132,7 @@ class QueueSlots:
         if not first.jobs_left:
             self._prefetched.popleft()
         batch = self._batch(first.claim, taken, True, now)
-        batch.successors = first.successors
+        batch.followers = first.followers
         return batch
 
     def free_slot(self, batch: Batch) -> None:

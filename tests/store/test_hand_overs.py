@@ -16,7 +16,7 @@ def daemon(sql):
     )
 
 
-def follower(client, shape, previous, name="a", **options):
+def enqueue_behind(client, shape, previous, name="a", **options):
     if shape == "line":
         options["serial_key"] = "k"
     elif previous:
@@ -26,25 +26,25 @@ def follower(client, shape, previous, name="a", **options):
 
 def start(client, sql, shape, count=3, **options):
     """Enqueues jobs one behind the other, and claims the first."""
-    ids = [follower(client, shape, None, **options)]
+    ids = [enqueue_behind(client, shape, None, **options)]
     while len(ids) < count:
-        ids.append(follower(client, shape, ids[-1]))
+        ids.append(enqueue_behind(client, shape, ids[-1]))
     unblock_all(sql)
     claim_all(sql)
     return ids
 
 
-def successors(sql, job_id, max_jobs=100):
-    rows = sql("select job_id from queued.successors(%s, '{a,b}', %s)", job_id, max_jobs)
+def followers(sql, job_id, max_jobs=100):
+    rows = sql("select job_id from queued.followers(%s, '{a,b}', %s)", job_id, max_jobs)
     return [job_id for [job_id] in rows]
 
 
-def hand_over(sql, done, successor):
+def hand_over(sql, done, follower):
     [[is_claimed]] = sql(
         "select queued.hand_over(1, 0, 'default', (select min(token) from queued.claimed), %s,"
         " 2000000, '[7]', %s, 5, null)",
         done,
-        successor,
+        follower,
     )
     return is_claimed
 
@@ -57,9 +57,9 @@ def snapshot(sql):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_each_job_is_completed_and_counted_and_the_next_one_runs(client, sql, shape):
     first, second = start(client, sql, shape, count=2, unique_key="u")
-    third = follower(client, shape, second, "b")
-    assert successors(sql, first) == [second, third]
-    assert successors(sql, first, max_jobs=1) == [second]
+    third = enqueue_behind(client, shape, second, "b")
+    assert followers(sql, first) == [second, third]
+    assert followers(sql, first, max_jobs=1) == [second]
     assert hand_over(sql, first, second)
     assert [client.get(n).state for n in (second, third)] == ["running", "pending"]
     assert hand_over(sql, second, third)
@@ -82,21 +82,21 @@ def test_reading_stops_at_a_job_that_needs_an_ordinary_claim(client, sql, shape,
     first, second = start(client, sql, shape, count=2)
     if "after" in options:
         options = {"after": [client.enqueue("unserved")]}
-    follower(client, shape, follower(client, shape, second, **options))
-    assert successors(sql, first) == [second]
+    enqueue_behind(client, shape, enqueue_behind(client, shape, second, **options))
+    assert followers(sql, first) == [second]
 
 
 @pytest.mark.parametrize("options", [{"run_if": "any_failed"}, {"serial_key": "another"}])
-def test_a_dependant_with_another_condition_is_no_successor(client, sql, options):
+def test_a_dependant_with_another_condition_is_no_follower(client, sql, options):
     [first] = start(client, sql, "chain", count=1)
     client.enqueue("a", after=[first], **options)
-    assert successors(sql, first) == []
+    assert followers(sql, first) == []
 
 
 def test_reading_stops_after_two_megabytes_of_payloads(client, sql):
     [first] = start(client, sql, "line", count=1)
     client.enqueue_many("a", ["x" * 900_000] * 5, serial_key="k")
-    assert len(successors(sql, first)) == 3
+    assert len(followers(sql, first)) == 3
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -116,8 +116,8 @@ def test_reading_stops_after_two_megabytes_of_payloads(client, sql):
 )
 def test_a_change_since_the_read_leaves_everything_as_it_was(client, sql, shape, change):
     [first] = start(client, sql, shape, count=1)
-    second = follower(client, shape, first, tenant="acme")
-    assert successors(sql, first) == [second]
+    second = enqueue_behind(client, shape, first, tenant="acme")
+    assert followers(sql, first) == [second]
     sql(change.format(first=first, second=second))
     before = snapshot(sql)
     assert not hand_over(sql, first, second)
@@ -135,12 +135,12 @@ def test_a_job_that_commits_late_is_not_passed(client, sql, dsn):
     with psycopg.connect(dsn) as transaction:
         late = client.enqueue("a", serial_key="k", connection=transaction)
         last = client.enqueue("a", serial_key="k")
-        assert successors(sql, first) == [last]
+        assert followers(sql, first) == [last]
     assert not hand_over(sql, first, last)
     assert hand_over(sql, first, late)
 
 
-def test_a_successor_keeps_its_turn_from_a_late_job_even_when_it_goes_back(client, sql, dsn):
+def test_a_follower_keeps_its_turn_from_a_late_job_even_when_it_goes_back(client, sql, dsn):
     [first] = start(client, sql, "line", count=1)
     with psycopg.connect(dsn) as transaction:
         late = client.enqueue("a", serial_key="k", connection=transaction)
@@ -161,7 +161,7 @@ def test_a_successor_keeps_its_turn_from_a_late_job_even_when_it_goes_back(clien
 
 def test_a_job_that_an_open_transaction_holds_is_neither_started_nor_waited_for(client, sql, dsn):
     [first] = start(client, sql, "line", count=1)
-    second = follower(client, "line", first, unique_key="u")
+    second = enqueue_behind(client, "line", first, unique_key="u")
     with psycopg.connect(dsn) as transaction:
         assert client.enqueue("a", unique_key="u", connection=transaction) == second
         assert not hand_over(sql, first, second)

@@ -2,7 +2,7 @@
 -- a chain of dependants. They stay pending until hand_over claims each. This checks what cannot
 -- change meanwhile, and stops at a job that waits for anything else or needs an ordinary claim.
 -- With `has_parent`, a job comes `after` the one before it, whose result it must be given.
-create function queued.successors(first_id bigint, handlers text[], max_jobs integer)
+create function queued.followers(first_id bigint, handlers text[], max_jobs integer)
 returns table (
     job_id bigint, handler text, body text, run_at_s float8, details text, has_parent boolean
 ) language plpgsql stable

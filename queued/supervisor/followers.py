@@ -11,9 +11,9 @@ from collections import Counter
 from math import inf
 
 from queued.errors import InvalidValue
-from queued.protocol.jobs import Successor
+from queued.protocol.jobs import Follower
 from queued.store.driver.connection import LockBusy
-from queued.store.queue import successors
+from queued.store.queue import followers
 from queued.store.queue.claims import ClaimRequest, ClaimResult
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.cluster.lease import Lease
@@ -34,7 +34,7 @@ _WAIT_AFTER_UNUSED_S = 0.02
 _BLOCK_MS = 1
 
 
-class SuccessorClaims:
+class FollowerClaims:
     def __init__(
         self,
         connection: SupervisorConnection,
@@ -50,8 +50,8 @@ class SuccessorClaims:
         self._used: Counter[str] = Counter()  # by queue, since its last read
         self._granted: HandOver | None = None
 
-    async def read(self, request: ClaimRequest, result: ClaimResult) -> list[Successor]:
-        """If the claim took one job, the successors that its worker could run straight after it."""
+    async def read(self, request: ClaimRequest, result: ClaimResult) -> list[Follower]:
+        """If the claim took one job, the followers that its worker could run straight after it."""
         if len(result.jobs) != 1 or result.more or result.for_free_slots:
             return []
         count = self._count_to_read(request.queue)
@@ -59,15 +59,15 @@ class SuccessorClaims:
         if result.jobs.names[0] not in handlers:
             return []
         self._read_at[request.queue], self._used[request.queue] = time.monotonic(), 0
-        return await self._connection.perform(successors.read(result.jobs.ids[0], handlers, count))
+        return await self._connection.perform(followers.read(result.jobs.ids[0], handlers, count))
 
     def _count_to_read(self, queue: str) -> int:
         slots, used = self._dispatcher.slots, self._used[queue]
         if not used and time.monotonic() - self._read_at.get(queue, -inf) < _WAIT_AFTER_UNUSED_S:
             return 0
-        if sum(bool(batch.successors) for batch in slots.batches.values()) >= _MAX_BATCHES:
+        if sum(bool(batch.followers) for batch in slots.batches.values()) >= _MAX_BATCHES:
             return 0
-        return min(slots.queues[queue].max_successors, max(_MIN_READ, used * _READ_FOR_EACH_USED))
+        return min(slots.queues[queue].max_followers, max(_MIN_READ, used * _READ_FOR_EACH_USED))
 
     def _handlers_like(self, name: str, request: ClaimRequest) -> list[str]:
         """The handlers that can share a batch with this one, and need no count for a limit."""
@@ -102,15 +102,13 @@ class SuccessorClaims:
         return order is not None
 
     async def _claim(self, order: HandOver) -> bool:
-        lease, done, successor = self._lease, to_store(order.completion), order.successor
-        handler = order.completion.claim.routes[successor.name].handler
+        lease, done, follower = self._lease, to_store(order.completion), order.follower
+        handler = order.completion.claim.routes[follower.name].handler
         if unstored := self._output.unstored_among([(done.ids[0], done.claim)]):
             await self._output.store(unstored)
         block_ms = _BLOCK_MS if self._only_worker(order) else 0
         is_claimed = await self._connection.perform(
-            successors.hand_over(
-                lease.daemon_id, lease.epoch, done, successor.id, handler, block_ms
-            )
+            followers.hand_over(lease.daemon_id, lease.epoch, done, follower.id, handler, block_ms)
         )
         self._used[handler.queue] += is_claimed
         return is_claimed

@@ -1,10 +1,10 @@
--- Completes the only job of a claim, and gives that claim to a job that `successors` has read. This
+-- Completes the only job of a claim, and gives that claim to a job that `followers` has read. This
 -- costs a quarter as much as releasing that job and finding it again among the ready ones.
 -- It does both or neither, and returns which.
 create function queued.hand_over(
     claimer bigint, claimer_epoch integer, queue text, claim_token bigint,
     done bigint, done_ns bigint, done_result text,
-    successor bigint, successor_max_attempts integer, successor_on_failure text
+    follower bigint, follower_max_attempts integer, follower_on_failure text
 ) returns boolean language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan set lock_timeout = '200ms' as $$
@@ -22,7 +22,7 @@ begin
     where token = claim_token and ids = array[done] and undated is null and daemon_id = claimer
         and d.id = claimer and epoch = claimer_epoch and condemned is null
     for update of c for key share of d;
-    if not found or (held.has_pauses and queued.is_paused(successor, queue)) then
+    if not found or (held.has_pauses and queued.is_paused(follower, queue)) then
         return false;
     end if;
     line := held.serial_turn;
@@ -31,20 +31,20 @@ begin
     end if;
 
     delete from queued.pending p
-    where id = successor and wait_state = 'blocked' and due_at <= statement_timestamp()
+    where id = follower and wait_state = 'blocked' and due_at <= statement_timestamp()
         -- `unblock` postpones a newer dependant than this sees, for as long as the claim is locked.
         and not exists (select from queued.dependency
-                        where parent_id = done and not has_failed and child_id <> successor)
+                        where parent_id = done and not has_failed and child_id <> follower)
         -- A job with a lower id may have committed since the line was read.
         and not exists (select from queued.serial_line
-                        where key = line and job_id < successor and job_id <> done)
+                        where key = line and job_id < follower and job_id <> done)
         -- A row with no xmax has never been locked, as in `take`.
         and (xmax = 0 or (select true from queued.pending where ctid = p.ctid for update skip locked))
     returning name into handler;
     if not found then
         return false;
     elsif line is null then
-        delete from queued.dependency where child_id = successor;
+        delete from queued.dependency where child_id = follower;
     else
         delete from queued.serial_line where job_id = done;
     end if;
@@ -66,9 +66,9 @@ begin
             jobs = s.jobs + 1, duration_ms = s.duration_ms + excluded.duration_ms,
             waited_ms = s.waited_ms + excluded.waited_ms
     )
-    update queued.claimed set name = handler, ids = array[successor], started = '{}',
-        started_at = statement_timestamp(), mean_wait_ms = 0, max_attempts = successor_max_attempts,
-        on_failure = successor_on_failure, serial_turn = line
+    update queued.claimed set name = handler, ids = array[follower], started = '{}',
+        started_at = statement_timestamp(), mean_wait_ms = 0, max_attempts = follower_max_attempts,
+        on_failure = follower_on_failure, serial_turn = line
     where ctid = held.ctid;
     return true;
 end $$;
