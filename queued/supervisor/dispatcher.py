@@ -57,8 +57,7 @@ class Dispatcher:
 
     def wait_for_report(self, worker: int, milliseconds: int) -> None:
         """Blocks until this worker has reported something, and handles that."""
-        self._pool.wait_for_report(worker, milliseconds)
-        self._drain()
+        self._drain(*self._pool.wait_for_events(worker, milliseconds))
 
     def held(self) -> Iterator[tuple[int, int]]:
         """The id and token of each job that is claimed, and whose outcome is not stored."""

@@ -200,9 +200,9 @@ class WorkerPool:
                     if worker.usage.exceeds_memory_limit():
                         self._inbox.put(events.MemoryExceeded(worker.process.id))
 
-    def wait_for_report(self, worker_id: int, milliseconds: int) -> None:
-        """Blocks until this worker has reported something, which is then in the inbox."""
-        self._find(worker_id)[1].process.wait_for_report(milliseconds)
+    def wait_for_events(self, worker_id: int, milliseconds: int) -> list[Event]:
+        """Blocks until this worker reports something. Those events do not go through the inbox."""
+        return self._find(worker_id)[1].process.wait_for_events(milliseconds)
 
     def maintain(self) -> None:
         active = self._active_groups()

@@ -144,9 +144,8 @@ class WorkerProcess:
             self._loop_steps, self._stalled_since = steps, now
         self._polled_at = now
 
-    def wait_for_report(self, milliseconds: int) -> None:
-        if self._report_pipe.wait(milliseconds):
-            self._read()
+    def wait_for_events(self, milliseconds: int) -> list[Event]:
+        return self._take_events() if self._report_pipe.wait(milliseconds) else []
 
     def _batch_on_loop(self) -> int | None:
         return self._cells[shared_state.BATCH_ON_LOOP] or None
@@ -161,6 +160,12 @@ class WorkerProcess:
             self._report_pipe.pause(_READ_PAUSE_S)
 
     def _read(self, ended_counts: dict[int, int] | None = None) -> list[Event]:
+        found = self._take_events(ended_counts)
+        for event in found:
+            self._inbox.put(event)
+        return found
+
+    def _take_events(self, ended_counts: dict[int, int] | None = None) -> list[Event]:
         reports, data = self._reports, self._report_pipe.read()
         if not reports.has_loaded:  # Its pid must be known before it counts as loaded.
             self._children.read_announcements()
@@ -174,8 +179,6 @@ class WorkerProcess:
             if not self._killed_because:
                 reports.take_completions(batch, count)
         found, reports.events = reports.events, []
-        for event in found:
-            self._inbox.put(event)
         return found
 
     def _on_exit(self, status: int) -> None:

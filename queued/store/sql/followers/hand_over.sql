@@ -1,12 +1,12 @@
 -- Completes the only job of a claim, and gives that claim to a job that `followers` has read. This
 -- costs a quarter as much as releasing that job and finding it again among the ready ones.
--- It does both or neither, and returns which.
+-- It does both or neither, and returns which. Its rows are fresh, so index-only scans only cost more.
 create function queued.hand_over(
     claimer bigint, claimer_epoch integer, queue text, claim_token bigint,
     done bigint, done_ns bigint, done_result text,
     follower bigint, follower_max_attempts integer, follower_on_failure text
 ) returns boolean language plpgsql
-set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set enable_seqscan = off set enable_bitmapscan = off set enable_indexonlyscan = off set jit = off
 set plan_cache_mode = force_generic_plan set lock_timeout = '200ms' as $$
 declare
     held record;
