@@ -238,7 +238,8 @@ def test_a_daemon_whose_connection_keeps_being_closed_still_recovers_others(app,
             " where datname = current_database() and query ~ '^with .* set heartbeat_at'"
             " and backend_start < now() - interval '2s'"
         )
-        return second.events("job.recovered")
+        # A cut can lose the recovery's reply, and with it the line in the log.
+        return app.trace("start", attempt=2)
 
     app.until(recovered_between_cuts)
     assert second.events("database.restored")
