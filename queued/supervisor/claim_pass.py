@@ -7,7 +7,6 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Mapping, Sequence
 from math import inf
-from operator import attrgetter
 
 from queued.config.settings import Config, Handler
 from queued.errors import DatabaseUnavailable, QueuedError
@@ -25,31 +24,19 @@ from queued.supervisor.events import JobsClaimed
 from queued.supervisor.followers import FollowerClaims
 from queued.supervisor.maintenance.schedules import (
     FireConfigSchedules,
-    FireRuntimeSchedules,
     MarkRemovedSchedules,
 )
-from queued.supervisor.maintenance.tasks import CancelExpired, DeleteExpired, Promote, Task, Unblock
+from queued.supervisor.maintenance.tasks import DeleteExpired, Task
 from queued.supervisor.outcome_writer import OutcomeWriter
+from queued.supervisor.pass_timing import PassTiming
 from queued.supervisor.polling import (
-    BUSY_POLL_S,
-    CompletionsStored,
-    DatabaseRestored,
-    Notified,
     PassEvent,
-    QueuePoller,
-    ResultsStored,
 )
 from queued.supervisor.quotas import quota_of
 from queued.supervisor.workers.pool import WorkerPool
-from queued.system.inbox import Inbox, next_multiple
+from queued.system.inbox import Inbox
 
-# Each look at the deadlines asks producers for notifications for a second longer than this.
-_MAX_DEADLINES_INTERVAL_S = 2
-# Above this rate, notifications would cost producers more than polling costs us.
-_BUSY_WINDOW_S = 0.25
-_BUSY_JOBS = 64
 _LEASE_ENDED = "The daemon's lease has ended."
-_due_at = attrgetter("due_at")
 
 
 class ClaimPass:
@@ -76,38 +63,23 @@ class ClaimPass:
         self._recovery = recovery
         self._followers = FollowerClaims(connection, lease, dispatcher, writer.output)
         self._hand_overs: deque[HandOver] = deque()
-        self._cancel_expired, self._promote, self._unblock = CancelExpired(), Promote(), Unblock()
-        self._runtime_schedules = FireRuntimeSchedules(lease)
-        self._lasting_tasks = [self._cancel_expired, self._promote, self._unblock, *extra_tasks]
+        self._timing = PassTiming(connection, lease, dispatcher.slots, recovery)
+        self._lasting_tasks = [*self._timing.tasks, *extra_tasks]
         self._tasks: list[Task] = []
-        self._pollers: dict[str, QueuePoller] = {}
-        self._handlers: dict[str, list[Handler]] = {}  # by queue
-        self._poll_interval_s = inf
-        self._deadlines_due_at = self._deadlines_read_at = 0.0
-        self._busy_until = self._window_ends = 0.0
-        self._claimed_in_window = 0
         self._stopping = False
 
     def configure(self, config: Config, queues: list[str], served: Mapping[str, Handler]) -> None:
-        self._poll_interval_s = config.daemon.poll_interval.total_seconds()
+        self._timing.configure(config, queues, served)
         schedule_tasks = [
             FireConfigSchedules(config, self._lease),
             MarkRemovedSchedules(config, self._lease),
-            self._runtime_schedules,
+            self._timing.runtime_schedules,
         ]
         self._tasks = [
             *(schedule_tasks if config.fires_schedules else ()),
             *self._lasting_tasks,
             DeleteExpired(config.retention),
         ]
-        # In the order of names, so that all daemons lock limited handlers in one order.
-        by_name = [served[name] for name in sorted(served)]
-        self._handlers = {q: [h for h in by_name if h.queue == q] for q in sorted(queues)}
-        self._pollers = {
-            name: QueuePoller(config.queues[name].poll_interval.total_seconds())
-            for name, handlers in self._handlers.items()
-            if handlers
-        }
         self._inbox.wake()
 
     def stop(self) -> None:
@@ -137,7 +109,9 @@ class ClaimPass:
                 elif self._state_dir.take_pass_lock():
                     await self._pass(unlock=True)
                 else:
-                    await asyncio.sleep(min(self._state_dir.skip_pass(), self._poll_interval_s))
+                    await asyncio.sleep(
+                        min(self._state_dir.skip_pass(), self._timing.poll_interval_s)
+                    )
             except QueuedError as error:
                 self._lease.in_doubt = True
                 if once and not isinstance(error, DatabaseUnavailable):
@@ -146,63 +120,30 @@ class ClaimPass:
 
     def _read_inbox(self) -> None:
         for event in self._inbox.drain():
-            match event:
-                case HandOver():
-                    self._hand_overs.append(event)
-                case Notified("") | DatabaseRestored():
-                    self._wake_all()
-                case Notified(name):
-                    route = self._slots.routes.get(name)
-                    if route and route.handler.queue in self._pollers:
-                        self._pollers[route.handler.queue].wake()
-                case CompletionsStored(unblocked):
-                    self._on_completions_stored(unblocked)
-                case ResultsStored(ready_queues):
-                    for name in self._pollers.keys() & ready_queues:
-                        self._pollers[name].scan.restart()
-                        self._pollers[name].wake()
-                    self._wake_held_back()
-                    self._read_deadlines_soon()
-
-    def _on_completions_stored(self, unblocked: int | None) -> None:
-        if unblocked is None:
-            return self._wake_held_back()
-        self._wake_all()
-        if unblocked in (0, Unblock.BATCH_SIZE):  # There is more to do.
-            self._unblock.due_at = 0
-
-    def _wake_held_back(self) -> None:
-        for poller in self._pollers.values():
-            if poller.held_back:
-                poller.wake()
-
-    def _wake_all(self) -> None:
-        for poller in self._pollers.values():
-            poller.wake()
-        self._read_deadlines_soon()
-
-    def _read_deadlines_soon(self) -> None:
-        gap_s = BUSY_POLL_S if time.monotonic() < self._busy_until else BUSY_POLL_S / 2
-        self._deadlines_due_at = min(self._deadlines_due_at, self._deadlines_read_at + gap_s)
+            if isinstance(event, HandOver):
+                self._hand_overs.append(event)
+            else:
+                self._timing.on_event(event)
 
     def _next_pass_at(self) -> float:
         now = time.monotonic()
-        at = min(self._deadlines_due_at, self._recovery.due_at, *map(_due_at, self._tasks))
-        for name, poller in self._pollers.items():
+        at = min(
+            self._timing.deadlines_due_at, self._recovery.due_at, *(t.due_at for t in self._tasks)
+        )
+        for name, poller in self._timing.pollers.items():
             if poller.poll_at > now or (not self._writer.is_behind and self._room(name, now)[1]):
                 at = min(at, poller.poll_at)
         return at
 
     def _room(self, queue: str, now: float) -> tuple[int, int]:
         free, jobs = self._slots.queues[queue].capacity(now)
-        return (0, 0) if self._pollers[queue].needs_free_slot and not free else (free, jobs)
+        return (0, 0) if self._timing.pollers[queue].needs_free_slot and not free else (free, jobs)
 
     async def _nothing_is_left(self) -> bool:
-        self._cancel_expired.due_at = self._promote.due_at = self._unblock.due_at = 0
-        self._wake_all()
+        self._timing.make_all_due()
         found_work = await self._pass()
         return not found_work and all(
-            p.scan.incomplete_until == inf for p in self._pollers.values()
+            p.scan.incomplete_until == inf for p in self._timing.pollers.values()
         )
 
     async def _pass(self, *, unlock: bool = False) -> bool:
@@ -215,19 +156,13 @@ class ClaimPass:
                 self._state_dir.release_pass_lock()
         for event in claimed:
             self._dispatcher.dispatch(event)
-        now = time.monotonic()
-        self._measure_rate(sum(len(event.jobs) for event in claimed), now)
-        if now >= self._deadlines_due_at or (not claimed and now >= self._busy_until):
-            await self._read_deadlines(now)
-        else:
-            due_at = self._deadlines_read_at + BUSY_POLL_S
-            self._deadlines_due_at = min(self._deadlines_due_at, due_at)
+        await self._timing.after_pass(sum(len(event.jobs) for event in claimed))
         return progressed or bool(claimed)
 
     async def _hand_over(self) -> None:
         while self._hand_overs:
             order = self._hand_overs.popleft()
-            poller = self._pollers.get(order.completion.claim.queue)
+            poller = self._timing.pollers.get(order.completion.claim.queue)
             is_wanted = poller is not None and not poller.needs_free_slot
             await self._followers.hand_over(order, is_wanted=is_wanted)
 
@@ -238,7 +173,7 @@ class ClaimPass:
                 task.due_at = now + 1  # This stands if it fails.
                 progressed |= await self._try(task.name, task.run(self._connection, now))
         if progressed:
-            self._wake_all()
+            self._timing.wake_all()
         return progressed
 
     async def _try(self, name: str, work: Awaitable[bool]) -> bool:
@@ -254,10 +189,10 @@ class ClaimPass:
     async def _claim(self) -> list[JobsClaimed]:
         if self._lease.in_doubt:
             await self._recovery.resolve_doubt()
-            self._wake_all()
+            self._timing.wake_all()
         if self._stopping or self._writer.is_behind:
             return []
-        now, routes, pollers = time.monotonic(), self._slots.routes, self._pollers
+        now, routes, pollers = time.monotonic(), self._slots.routes, self._timing.pollers
         due = [name for name, poller in pollers.items() if now >= poller.poll_at]
         if not (requests := [request for name in due if (request := self._request(name, now))]):
             return []
@@ -266,7 +201,7 @@ class ClaimPass:
             claiming = claims.claim(lease.daemon_id, lease.epoch, requests, write.batches)
             results, write.answer = await self._connection.perform(claiming)
         if write.answer:
-            self._on_completions_stored(write.answer.unblocked.done)
+            self._timing.on_completions_stored(write.answer.unblocked.done)
         elif write.batches:
             return []  # The completions were refused, and the claim with them.
         # If one completion has released one job, the next in its line or chain may be waiting too.
@@ -281,7 +216,7 @@ class ClaimPass:
             raise DatabaseUnavailable(_LEASE_ENDED)  # Other daemons may have these jobs by now.
         now, claimed = time.monotonic(), []
         for request, result in zip(requests, results, strict=True):
-            busy = now < self._busy_until
+            busy = self._timing.is_busy(now)
             pollers[request.queue].after_claim(
                 now, jobs=len(result.jobs), more=result.more, busy=busy
             )
@@ -295,57 +230,11 @@ class ClaimPass:
         free, room = self._room(queue, now)
         if not room:
             return None
-        poller, policy = self._pollers[queue], self._slots.queues[queue].policy
+        poller, policy = self._timing.pollers[queue], self._slots.queues[queue].policy
         unavailable = self._pool.unavailable()
-        handlers = [h for h in self._handlers[queue] if h.name not in unavailable]
+        handlers = [h for h in self._timing.handlers[queue] if h.name not in unavailable]
         poller.held_back = bool(unavailable) or any(h.is_limited for h in handlers)
         quotas = [
             quota_of(handler, may_prefetch=policy.may_prefetch(handler)) for handler in handlers
         ]
         return ClaimRequest(queue, free, room, quotas, poller.scan)
-
-    def _measure_rate(self, claimed: int, now: float) -> None:
-        if now >= self._window_ends:
-            self._window_ends, self._claimed_in_window = now + _BUSY_WINDOW_S, 0
-        self._claimed_in_window += claimed
-        if self._claimed_in_window > _BUSY_JOBS:
-            if now >= self._busy_until:
-                self._expect_work(now, BUSY_POLL_S)
-            self._busy_until = now + _BUSY_WINDOW_S
-
-    def _expect_work(self, now: float, within_s: float) -> None:
-        for poller in self._pollers.values():
-            poller.expect_work(now, within_s)
-
-    async def _read_deadlines(self, now: float) -> None:
-        """Learns when each task is next due, so that an idle pass sends nothing else."""
-        busy = now < self._busy_until
-        gap_s = min(self._poll_interval_s, _MAX_DEADLINES_INTERVAL_S)
-        self._deadlines_read_at = now
-        self._deadlines_due_at = now + BUSY_POLL_S if busy else next_multiple(now, gap_s)
-        served = [handler for handlers in self._handlers.values() for handler in handlers]
-        rated = [(h, rate) for h in served if (rate := h.rate_limit)]
-        per_tenant = [(h, rate) for h in served if (rate := h.rate_limit_per_tenant)]
-        names = ([h.name for h, _ in each] for each in (rated, per_tenant))
-        listen_s = None if busy else _MAX_DEADLINES_INTERVAL_S + 1
-        deadlines = await self._connection.perform(
-            claims.next_deadlines(self._lease.daemon_id, listen_s, *names)
-        )
-        now = time.monotonic()
-        self._recovery.expect(deadlines.stale_in_s, now)
-        self._promote.expect(deadlines.due_in_s, now)
-        self._cancel_expired.expect(deadlines.expiry_in_s, now)
-        self._runtime_schedules.expect(deadlines.slot_in_s, now)
-        if deadlines.unblocks:
-            self._unblock.expect(0, now)
-        for (handler, rate), age_s in zip(
-            rated + per_tenant, deadlines.oldest_permits_s, strict=True
-        ):
-            poller = self._pollers.get(handler.queue)
-            # The age is minus infinity while the oldest permit's job has not started.
-            if poller and age_s is not None:
-                left_s = rate.window.total_seconds() - max(age_s, 0)
-                if left_s > -0.1:
-                    poller.poll_at = min(poller.poll_at, now + max(left_s, 0.005))
-        if not busy and not deadlines.was_listening:  # Some commits may have sent no notification.
-            self._expect_work(now, 0.005)
