@@ -83,19 +83,16 @@ class WorkerGroup:
     async def load(self, count: int = 1) -> None:
         """Starts workers until it has so many, or until one cannot load a handler."""
         missing = count - len(self.idle)
-        while not self.broken.problems and (missing > 0 or self._loading):
-            self._require_not_retired()
+        while self.state is not GroupState.RETIRED:
+            if self.broken.problems or not (missing > 0 or self._loading):
+                return
             if missing > 0 and len(self._loading) < self._launcher.max_loading:
                 missing -= 1
                 self._start_worker()
             else:
                 self._loads_ended.clear()
                 await self._loads_ended.wait()
-        self._require_not_retired()
-
-    def _require_not_retired(self) -> None:
-        if self.state is GroupState.RETIRED:
-            raise QueuedError("The daemon is stopping.")
+        raise QueuedError("The daemon is stopping.")
 
     def unavailable(self) -> set[str]:
         """The broken handlers that no free worker has the old code of."""
