@@ -121,7 +121,7 @@ class OutcomeWriter:
         while True:
             if not (self._completions or self._results):
                 retry_at = min((at for at, _ in self._postponed), default=inf)
-                await self._wakeup.sleep(retry_at - time.monotonic())
+                await self._wakeup.sleep_until(retry_at)
             now = time.monotonic()
             self._results += [entry for at, entry in self._postponed if at <= now]
             self._postponed = [(at, entry) for at, entry in self._postponed if at > now]

@@ -9,7 +9,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.support.stages import claim_all, finish, unblock_all
+from tests.support.stages import add_daemon, claim_all, finish, unblock_all
 
 SUPPORT = Path(__file__).parents[1] / "support"
 GATED = {"gate": "gate"}
@@ -82,10 +82,7 @@ def test_overlapping_transactions_do_not_keep_a_job_from_starting(app, client, d
 
 
 def test_a_daemon_waits_for_few_of_the_keys_that_a_transaction_holds(client, dsn, sql):
-    sql(
-        "insert into queued.daemon (id, host, pid, instance, stale_after, queues, handlers,"
-        " schedules, schema_version) values (1, 'host', 1, 'one', '1h', '{}', '{}', '{}', 2)"
-    )
+    add_daemon(sql)
     enqueue = "select queued.enqueue('work', unique_key => n::text) from generate_series(1, 50) n"
     holders = [job_id for [job_id] in sql(enqueue)]
     sql("update queued.pending set due_at = due_at - interval '1 minute'")

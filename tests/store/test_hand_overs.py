@@ -3,17 +3,14 @@
 import psycopg
 import pytest
 
-from tests.support.stages import claim_all, finish, give_back, unblock_all
+from tests.support.stages import add_daemon, claim_all, finish, give_back, unblock_all
 
 SHAPES = ["line", "chain"]
 
 
 @pytest.fixture(autouse=True)
 def daemon(sql):
-    sql(
-        "insert into queued.daemon (id, host, pid, instance, stale_after, queues, handlers,"
-        " schedules, schema_version) values (1, 'host', 1, 'one', '1h', '{}', '{}', '{}', 2)"
-    )
+    add_daemon(sql)
 
 
 def enqueue_behind(client, shape, previous, name="a", **options):

@@ -1,6 +1,14 @@
 """Moves jobs between stages with plain SQL, for tests that run no daemon."""
 
 
+def add_daemon(sql):
+    """Registers the daemon to which `claim_all` gives its claims."""
+    sql(
+        "insert into queued.daemon (id, host, pid, instance, stale_after, queues, handlers,"
+        " schedules, schema_version) values (1, 'host', 1, 'one', '1h', '{}', '{}', '{}', 2)"
+    )
+
+
 def claim_all(sql):
     """Puts every ready job in a claim, one for each handler."""
     sql(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import typing
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -191,11 +192,9 @@ class ReportReader:
 
 def _decode_until_malformed(lines: list[bytearray]) -> list[messages.Report]:
     reports = []
-    try:
+    with suppress(msgspec.MsgspecError, KeyError, UnicodeError, RecursionError):
         for name, fields in map(_decode_line, lines):
             reports.append(_DECODERS[name](fields))
-    except (msgspec.MsgspecError, KeyError, UnicodeError, RecursionError):
-        pass
     return reports
 
 
