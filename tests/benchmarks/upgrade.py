@@ -35,7 +35,7 @@ def upgrade(lab):
     jobs = lab.scaled(5_000_000)
     with lab.trial() as trial:
         (folder := trial.folder / "released").mkdir()
-        trial.sql.execute(Released(folder).schema_1)
+        trial.sql.execute(Released(folder).schema)
         trial.sql.execute(SEED, [jobs])
         trial.value("select setval('queued.live_id_seq', %s)", jobs)
         trial.settle()

@@ -48,7 +48,7 @@ def test_a_configured_database_is_neither_used_by_dev_nor_replaced_by_its_own(ne
 def test_it_upgrades_the_private_database_of_an_earlier_release(newcomer, tmp_path_factory):
     newcomer.write_project()
     with PrivatePostgres(newcomer.folder / ".queued") as postgres:
-        run(postgres.dsn, Released(tmp_path_factory.mktemp("released")).schema_1)
+        run(postgres.dsn, Released(tmp_path_factory.mktemp("released")).schema)
         run(postgres.dsn, "select queued.enqueue('ok')")
     assert "job.completed" in newcomer.ok("dev --once")
 

@@ -14,7 +14,7 @@ def released(tmp_path_factory):
 def old_app(tmp_path, empty_dsn, released):
     """An application whose database has schema 1."""
     with psycopg.connect(empty_dsn, autocommit=True) as connection:
-        connection.execute(released.schema_1)
+        connection.execute(released.schema)
     with App(tmp_path / "app", empty_dsn) as app:
         app.configure("work")
         yield app

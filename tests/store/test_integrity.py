@@ -93,7 +93,7 @@ def test_migrate_repairs_everything_but_a_lost_table(empty_dsn, schema):
 def test_a_backup_of_schema_1_restored_over_a_later_schema_can_be_upgraded(
     dsn, empty_dsn, tmp_path, released
 ):
-    run(empty_dsn, released.schema_1)
+    run(empty_dsn, released.schema)
     run(empty_dsn, "select queued.enqueue('in the backup')")
     run(dsn, "select queued.enqueue('replaced')")
     for each in (dsn, empty_dsn):

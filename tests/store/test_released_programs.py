@@ -9,7 +9,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 import queued
-from queued.store.admin.migrate import migrate
+from queued.store.admin.migrate import LATEST, migrate
 from queued.store.driver.session import drive
 from tests.store.test_upgrades import new_role, run
 from tests.support.database import install_schema
@@ -125,7 +125,7 @@ def test_the_upgrade_gives_way_to_a_transaction_that_has_read_jobs(old_app):
             reader.commit()
 
         upgrade(old_app.dsn, "Waiting for a transaction", go_on)
-    assert run(old_app.dsn, f"select name, ({VERSION}) from queued.jobs") == [("a", 2)]
+    assert run(old_app.dsn, f"select name, ({VERSION}) from queued.jobs") == [("a", LATEST)]
 
 
 @pytest.mark.parametrize("step", ["indexes", "new functions"])

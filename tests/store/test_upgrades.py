@@ -50,7 +50,7 @@ def edit(tmp_path, monkeypatch):
 def test_an_upgrade_from_schema_1_equals_a_new_schema_and_keeps_jobs_and_grants(
     empty_dsn, dsn, released
 ):
-    run(empty_dsn, released.schema_1)
+    run(empty_dsn, released.schema)
     role = new_role(dsn)
     run(empty_dsn, f"select queued.grant_to('{role}'), queued.enqueue('old')")
     run(empty_dsn, "create view mine as select id, name, queued.cancel(-1) from queued.jobs")
@@ -70,7 +70,7 @@ def test_an_upgrade_from_schema_1_equals_a_new_schema_and_keeps_jobs_and_grants(
 def test_an_administrators_upgrade_leaves_everything_to_the_queues_owner(empty_dsn, released):
     role = new_role(empty_dsn)
     run(empty_dsn, f"create schema queued authorization {role}")
-    run(make_conninfo(empty_dsn, user=role), released.schema_1)
+    run(make_conninfo(empty_dsn, user=role), released.schema)
     install_schema(empty_dsn)
     assert run(
         empty_dsn,
