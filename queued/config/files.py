@@ -11,6 +11,7 @@ from typing import Any
 import tomli
 
 from queued.errors import ConfigError
+from queued.os_text import encodable
 from queued.printable import visible
 from queued.system import sandbox
 
@@ -47,7 +48,7 @@ def read_toml(path: Path) -> Table:
 
 def beside(file: Path, path: str) -> Path:
     """Make absolute a path written in `file`. Symlinks stay: a venv's python is one."""
-    return Path(os.path.abspath(file.parent / os.path.expanduser(path)))
+    return Path(os.path.abspath(file.parent / os.path.expanduser(encodable(path))))
 
 
 def suggest(wrong: str, choices: Collection[str], otherwise: str = "") -> str:
@@ -65,6 +66,10 @@ def suggest(wrong: str, choices: Collection[str], otherwise: str = "") -> str:
 def spell(key: Key) -> str:
     """A key as TOML writes it."""
     return ".".join(part if re.fullmatch(r"[\w-]+", part) else f'"{part}"' for part in key)
+
+
+class BadSettings(ConfigError):
+    """The settings themselves are wrong, so trying again cannot help."""
 
 
 class Mistakes:
@@ -102,4 +107,4 @@ class Mistakes:
 
     def raise_any(self) -> None:
         if self._lines:
-            raise ConfigError("\n".join(self._lines))
+            raise BadSettings("\n".join(self._lines))

@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from queued import logs
-from queued.config.files import suggest
+from queued.config.files import BadSettings, suggest
 from queued.config.load import load
 from queued.config.locate import Database, configured_dsn, find_database
 from queued.config.settings import Config, Handler
 from queued.errors import ConfigError, QueuedError
 from queued.logs import log
 from queued.protocol import DAEMON_MARKER
+from queued.store.driver.dsn import checked_dsn
 from queued.store.queue import leases
 from queued.store.queue.schedules import definition
 from queued.supervisor import control, events
@@ -62,6 +63,7 @@ class Daemon:
         self._database = database
         self._options = options
         self._served(config)  # It raises for an unknown --queue, before anything is created.
+        checked_dsn(database.dsn)
         self._stop_requested = asyncio.Event()
         self._notifier = Notifier()
         self._children = Children()
@@ -177,7 +179,7 @@ class Daemon:
             return self._stop_requested.set()
         self._children.start_warden(f"{DAEMON_MARKER}={state_dir.instance}", state_dir.lock_fd)
         async with self._reloading:
-            self._apply(*await self._prepare(self._config))
+            self._apply(*await self._prepare_to_start())
             self._heartbeat = self._spawn(self._lease.run())
             await self._lease.tried.wait()
         if once and self._lease.problem:
@@ -201,6 +203,15 @@ class Daemon:
             self._options.on_ready()
         await self._passes.run(once=once)
         self._stop_requested.set()
+
+    async def _prepare_to_start(self) -> tuple[Config, dict[str, Route]]:
+        """A load may fail for a passing cause, so that is no ConfigError, which stops restarts."""
+        try:
+            return await self._prepare(self._config)
+        except BadSettings:
+            raise
+        except ConfigError as error:
+            raise QueuedError(str(error)) from None
 
     async def _prepare(self, config: Config) -> tuple[Config, dict[str, Route]]:
         """Adds the tasks to the config, and loads the handlers that it serves in new workers."""

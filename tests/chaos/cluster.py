@@ -110,7 +110,10 @@ class Cluster(ExitStack):
     def revive(self):
         for host in self.hosts:
             if (status := host.daemon.process.poll()) is not None:
-                self.surprises.append(f"Exit status {status}:\n{host.daemon.story()}")
+                story = host.daemon.story()
+                # A fault has killed its first worker. systemd would start it again too.
+                if not (status == 1 and "ended while loading: it was killed" in story):
+                    self.surprises.append(f"Exit status {status}:\n{story}")
                 self.launch(host)
 
     def ask(self, statement):

@@ -12,8 +12,12 @@ from tests.chaos.cluster import STALE_AFTER_S
 from tests.support.processes import children, workers
 
 
-def _ready(host):
-    host.daemon.wait_for("daemon.ready")
+def _ready(cluster, host):
+    def is_ready():
+        cluster.revive()  # An earlier fault may have ended its start.
+        return host.daemon.events("daemon.ready")
+
+    cluster.app.until(is_ready, "daemon.ready")
     return host
 
 
@@ -32,7 +36,7 @@ def kill_worker(cluster, chance):
 
 
 def kill_warden(cluster, chance):
-    daemon = _ready(chance.choice(cluster.hosts)).daemon
+    daemon = _ready(cluster, chance.choice(cluster.hosts)).daemon
     losses = len(daemon.events("warden.lost"))
     with cluster.disrupting(daemon.pid):
         cluster.app.until(lambda: _kill_one(children(daemon, "queued.system.warden"), chance))
@@ -41,14 +45,14 @@ def kill_warden(cluster, chance):
 
 
 def kill_daemon(cluster, chance):
-    host = _ready(chance.choice(cluster.hosts[1:]))
+    host = _ready(cluster, chance.choice(cluster.hosts[1:]))
     with cluster.disrupting(host.daemon.pid):
         host.daemon.kill()
     cluster.launch(host)
 
 
 def stop_daemon(cluster, chance):
-    host = _ready(chance.choice(cluster.hosts[1:]))
+    host = _ready(cluster, chance.choice(cluster.hosts[1:]))
     with cluster.disrupting(host.daemon.pid):
         status = host.daemon.stop()
     if status:
@@ -57,7 +61,7 @@ def stop_daemon(cluster, chance):
 
 
 def reload(cluster, chance):
-    _ready(chance.choice(cluster.hosts)).daemon.signal(signal.SIGHUP)
+    _ready(cluster, chance.choice(cluster.hosts)).daemon.signal(signal.SIGHUP)
 
 
 @contextmanager

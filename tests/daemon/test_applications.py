@@ -116,9 +116,9 @@ def test_every_handler_that_does_not_load_is_named_at_the_start(app, client):
     toml = "".join(f'[handlers.{name}]\ncall = "{call}"\n' for name, call in calls.items())
     app.configure("echo", toml=toml + '[handlers.e]\ncommand = ["no-such-program"]')
     job_id = client.enqueue("a")
-    for command in ("check", "run"):
+    for command, status in (("check", 78), ("run", 1)):
         result = app.cli(command)
-        assert result.returncode == 78
+        assert result.returncode == status
         for word in ("missing_package", "nothing", "(a, b)", "generator", "no-such-program"):
             assert word in result.stderr + result.stdout
         assert "Traceback" not in result.stderr

@@ -145,7 +145,7 @@ def test_an_import_that_never_ends_fails_the_start(app):
     app.configure(toml=HANDLER)
     app.open_gate("hold-imports")
     app.daemons.append(daemon := start_with_fault(app, "short-load-timeout"))
-    assert daemon.wait() == 78
+    assert daemon.wait() == 1
     assert "it had not loaded after 1 s" in daemon.story()
 
 

@@ -90,6 +90,17 @@ def test_a_bad_config_fails_the_start_once_and_says_why(box):
     assert box.events("-p", "err") == box.events()
 
 
+def test_an_import_that_fails_is_tried_until_it_works(box):
+    box.drop_in("RestartSec=100ms")
+    box.ok("""echo 'open("/srv/app/is-up").close()' >>/srv/app/tasks.py""")
+    box.fails("systemctl start queued")
+    assert "is-up" in box.event("daemon.failed")["error"]
+    box.ok("touch /srv/app/is-up")
+    box.event("daemon.ready")
+    box.ok("rm /srv/app/is-up")
+    assert int(box.show("NRestarts")) >= 1
+
+
 def test_slow_imports_trip_neither_the_time_limit_nor_the_watchdog(box):
     box.drop_in("TimeoutStartSec=4s", "WatchdogSec=3s")
     box.ok("echo 'time.sleep(5)' >>/srv/app/tasks.py")
