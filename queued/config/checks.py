@@ -16,6 +16,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import PlainValidator, ValidationInfo
 
 from queued.config.files import beside, suggest
+from queued.os_text import encodable
 from queued.system import sandbox
 from queued.units import MAX_DURATION, format_duration, parse_duration, parse_size, with_unit
 
@@ -217,7 +218,7 @@ def folder(value: object, file: Path) -> Path:
 
 def interpreter(value: object, file: Path) -> Path:
     found = path(value, file)
-    program = shutil.which(found) or ("/" not in str(value) and shutil.which(str(value)))
+    program = shutil.which(found) or ("/" not in str(value) and shutil.which(encodable(str(value))))
     if not program:
         raise ValueError(
             f"{found} is not a program that this user can run: "
@@ -232,7 +233,8 @@ def command(value: object, file: Path) -> tuple[str, ...]:
     if not words or not words[0].strip():
         raise ValueError("must start with the program to run.")
     # A bare name is for $PATH to find.
-    return (str(beside(file, words[0])), *words[1:]) if "/" in words[0] else words
+    program = str(beside(file, words[0])) if "/" in words[0] else encodable(words[0])
+    return (program, *words[1:])
 
 
 def _texts(value: object, example: str) -> tuple[str, ...]:

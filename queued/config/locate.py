@@ -87,17 +87,17 @@ def find_database(
         path = find_config(config)
         table = _read_table(path)
         dsn = _dsn_of(table) or _unconfigured_dsn(path)
-    origin = "$QUEUED_SCHEMA" if schema is None else "The schema's name"
-    if schema is None:
-        schema = os.environ.get("QUEUED_SCHEMA") or table.schema
-    if not _SCHEMA_NAME.fullmatch(schema):
-        raise ConfigError(f"{origin} {_SCHEMA_RULE}")
-    return Database(dsn, schema)
+    return Database(dsn, _schema_of(table, schema))
 
 
 def configured_dsn(config: Path | None) -> str | None:
     """The DSN that the environment or the config names, if either does."""
     return _dsn_of(_read_table(find_config(config)))
+
+
+def configured_schema(config: Path | None) -> str:
+    """The schema that `find_database` chooses. It needs no DSN."""
+    return _schema_of(_read_table(find_config(config)))
 
 
 def check_database_table(path: Path, document: Table, mistakes: Mistakes) -> DatabaseTable:
@@ -145,6 +145,15 @@ def _dsn_of(table: DatabaseTable) -> str | None:
     if credentials and os.path.exists(credential := Path(credentials, "dsn")):
         return _read_dsn(credential)
     return None
+
+
+def _schema_of(table: DatabaseTable, schema: str | None = None) -> str:
+    origin = "$QUEUED_SCHEMA" if schema is None else "The schema's name"
+    if schema is None:
+        schema = os.environ.get("QUEUED_SCHEMA") or table.schema
+    if not _SCHEMA_NAME.fullmatch(schema):
+        raise ConfigError(f"{origin} {_SCHEMA_RULE}")
+    return schema
 
 
 def _read_dsn(path: Path) -> str:

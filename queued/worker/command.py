@@ -13,6 +13,7 @@ from typing import IO, Any
 from queued.calling_job import INHERITED_VARIABLE
 from queued.errors import InvalidValue, WrongState
 from queued.meta import TRACE_KEYS
+from queued.os_text import encodable, encodable_variables
 from queued.outcome import Kind, Outcome, Response
 from queued.system import processes, sandbox
 from queued.system.memory_file import memory_file
@@ -27,7 +28,7 @@ _DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores these, and
 
 class Command:
     def __init__(self, arguments: list[str], write_output: Callable[[bytes, str], None]) -> None:
-        self.arguments = arguments
+        self.arguments = list(map(encodable, arguments))
         self._write_output = write_output
         self._environment = {k: v for k, v in os.environ.items() if k.lower() not in TRACE_KEYS}
 
@@ -65,7 +66,7 @@ class Command:
         return os.posix_spawnp(
             self.arguments[0],
             self.arguments,
-            environment,
+            encodable_variables(environment),
             file_actions=[(os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate(inherited)],
             setpgroup=0,
             setsigdef=_DEFAULT_SIGNALS,

@@ -9,6 +9,8 @@ from contextlib import suppress
 from importlib import import_module, machinery
 from typing import Any
 
+from queued.os_text import encodable
+
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 # What queued imports only when it is first needed. The client needs packages that may be missing.
 _LAZY_MODULES = (
@@ -29,18 +31,27 @@ def add_folders(folders: list[str]) -> dict[str, str]:
 
     Returns the application's files that are hidden as a result, by module name.
     """
-    files = {name: path for folder in reversed(folders) for name, path in _modules(folder).items()}
-    if any(map(_is_standard, files)):
+    folders = list(map(encodable, folders))
+    if any(_is_standard(name) for folder in folders for name in _modules(folder)):
         for name in _LAZY_MODULES:
             with suppress(Exception):  # If it is needed, the error comes again then.
                 import_module(name)
     sys.path[:0] = folders
     _cache_only_settled_code()
-    return {
-        name: path
-        for name, path in files.items()
-        if name in sys.modules and not _is_loaded_from(sys.modules[name], path)
-    }
+    return hidden_files(folders)
+
+
+def hidden_files(folders: list[str]) -> dict[str, str]:
+    """The folders' files for which an import would give another module, by module name."""
+    files = {name: path for folder in reversed(folders) for name, path in _modules(folder).items()}
+    return {name: path for name, path in files.items() if _is_hidden(name, path)}
+
+
+def _is_hidden(name: str, path: str) -> bool:
+    if name in sys.modules:
+        return not _is_loaded_from(sys.modules[name], path)
+    # Python looks among the modules inside the interpreter before it looks at the path.
+    return name in sys.builtin_module_names or machinery.FrozenImporter.find_spec(name) is not None
 
 
 def _modules(folder: str) -> dict[str, str]:

@@ -7,6 +7,7 @@ import os
 
 from queued.config.settings import Handler
 from queued.logs import log
+from queued.os_text import storable
 from queued.store.reports import conflicts
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.maintenance.tasks import Task
@@ -19,7 +20,7 @@ def handler_definition(handler: Handler) -> str:
     """What it runs. Folders differ between hosts, and a command's arguments may be secret."""
     if not handler.command:
         return str(handler.call)
-    words = [os.path.basename(word) for word in handler.command]
+    words = [storable(os.path.basename(word)) for word in handler.command]
     return f"{words[0]}|{hashlib.sha256(repr(words).encode()).hexdigest()[:6]}"
 
 

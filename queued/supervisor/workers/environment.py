@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from queued.config.env_file import HIDDEN_FROM_HANDLERS
-from queued.config.locate import Database
+from queued.config.locate import Database, configured_schema, find_database
 from queued.config.settings import Config, Handler
+from queued.errors import ConfigError
+from queued.os_text import encodable_variables
 from queued.protocol import DAEMON_MARKER
 from queued.protocol.messages import HandlerSpec, Load
 from queued.store.driver.dsn import without_secrets
@@ -40,16 +43,20 @@ class Environment(NamedTuple):
     def process_variables(
         self, config: Config, database: Database | None, daemon_folder: Path
     ) -> dict[str, str]:
+        """Without `database`, as in a check, they name the one that the daemon would use."""
         variables = {k: v for k, v in os.environ.items() if k not in HIDDEN_FROM_HANDLERS}
         # With these, queued.Client() in a handler reaches this queue, but not with our password.
         if config.file:
             variables["QUEUED_CONFIG"] = str(config.file)
-        if database:
-            variables["QUEUED_SCHEMA"] = database.schema
+        with suppress(ConfigError):  # Only the daemon may be able to read the DSN's file.
+            schema = database.schema if database else configured_schema(config.file)
+            variables["QUEUED_SCHEMA"] = schema
             if not os.environ.keys().isdisjoint({"QUEUED_DSN", "CREDENTIALS_DIRECTORY"}):
-                variables["QUEUED_DSN"] = without_secrets(database.dsn)
+                dsn = (database or find_database(config.file)).dsn
+                variables["QUEUED_DSN"] = without_secrets(dsn)
         variables["PWD"] = str(self.directory)
-        return variables | dict(self.variables) | {DAEMON_MARKER: daemon_folder.name}
+        variables |= dict(self.variables) | {DAEMON_MARKER: daemon_folder.name}
+        return encodable_variables(variables)
 
     def load_order(
         self, config: Config, handlers: list[Handler], daemon_folder: Path, *, is_check: bool

@@ -15,6 +15,7 @@ from queued.config.locate import Database
 from queued.config.settings import Config, Handler
 from queued.errors import ConfigError
 from queued.logs import log
+from queued.os_text import storable
 from queued.protocol import messages
 from queued.supervisor import commands, events
 from queued.supervisor.claimed import Route
@@ -128,7 +129,8 @@ class WorkerPool:
         return {name for group in self._active_groups() for name in group.unavailable()}
 
     def broken(self) -> dict[str, str]:
-        return {n: p for group in self._active_groups() for n, p in group.broken.problems.items()}
+        groups = self._active_groups()
+        return {n: storable(p) for group in groups for n, p in group.broken.problems.items()}
 
     def load_reports(self) -> list[LoadReport]:
         groups = self._groups.values()

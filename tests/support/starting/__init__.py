@@ -1,0 +1,1 @@
+"""Application modules whose imports depend on the process that loads them."""
