@@ -91,7 +91,13 @@ is an error that names the line. For a line break, type a real one inside the qu
 _SECTIONS: tuple[tuple[str, type[Settings], str], ...] = (
     ("[daemon]", DaemonSettings, ""),
     ("[log]", Log, ""),
-    ("[retention]", Retention, ""),
+    (
+        "[retention]",
+        Retention,
+        "The database remembers each of these settings, and a daemon that leaves one out uses the\n"
+        "value that was last set. The default applies only if none was ever set. To return to it,\n"
+        "write it out. See [Disk space](operating.md#disk-space-and-backups).\n",
+    ),
     (
         "[queues.NAME]",
         QueueSettings,

@@ -22,11 +22,12 @@ from queued.supervisor.commands import HandOver
 from queued.supervisor.dispatcher import Dispatcher
 from queued.supervisor.events import JobsClaimed
 from queued.supervisor.followers import FollowerClaims
+from queued.supervisor.maintenance.retention import DeleteExpired
 from queued.supervisor.maintenance.schedules import (
     FireConfigSchedules,
     MarkRemovedSchedules,
 )
-from queued.supervisor.maintenance.tasks import DeleteExpired, Task
+from queued.supervisor.maintenance.tasks import Task
 from queued.supervisor.outcome_writer import OutcomeWriter
 from queued.supervisor.pass_timing import PassTiming
 from queued.supervisor.polling import (

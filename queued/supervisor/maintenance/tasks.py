@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from datetime import timedelta
 from math import inf
 from typing import ClassVar
 
-from queued.config.settings import Retention
-from queued.job import State
 from queued.logs import log
 from queued.store.queue import maintenance
 from queued.supervisor import job_log
@@ -78,42 +75,6 @@ class Unblock(Task):
         return self._after_batch(
             bool(done), more=done == self.BATCH_SIZE or bool(cancelled), now=now
         )
-
-
-class DeleteExpired(Task):
-    """Sweeps each state's old jobs in turn, in a small share of the daemon's time."""
-
-    name = "expire"
-    BATCH_SIZE = 2000
-
-    def __init__(self, retention: Retention) -> None:
-        super().__init__()
-        kept = {state: getattr(retention, state.value) for state in State if state.final}
-        self._kept: dict[State, timedelta] = {s: k for s, k in kept.items() if k is not None}
-        shortest_s = min((kept.total_seconds() for kept in self._kept.values()), default=inf)
-        self._gap_s = min(max(shortest_s / 2, 1), 60)
-        self._cursors = dict.fromkeys(self._kept, 0)
-        self._spent_s = 0.0
-
-    async def run(self, connection: SupervisorConnection, now: float) -> bool:
-        began = time.monotonic()
-        for state, after_id in list(self._cursors.items()):
-            last = await connection.perform(
-                maintenance.expire(state, self._kept[state], after_id, self.BATCH_SIZE)
-            )
-            if last is None:
-                del self._cursors[state]
-            else:
-                self._cursors[state] = last
-        took_s = time.monotonic() - began
-        self._spent_s += took_s
-        self.due_at = began + 4 * took_s
-        if not self._cursors:
-            await connection.perform(maintenance.fold_job_stats())
-            self.due_at = began + max(self._gap_s, min(10 * self._spent_s, 60))
-            self._cursors = dict.fromkeys(self._kept, 0)
-            self._spent_s = 0
-        return False
 
 
 class CountWaiting(Task):
