@@ -9,7 +9,7 @@ import click
 from queued.cli.options import connect, named_config
 from queued.cli.terminal import print_err, print_out
 from queued.config.locate import find_config, find_database
-from queued.store.admin import grants, integrity
+from queued.store.admin import grants
 from queued.store.admin import migrate as migrations
 from queued.store.driver.session import drive
 from queued.values import checked_text
@@ -28,7 +28,7 @@ def migrate(sql: bool) -> None:
     schema = session.database.schema
     with session.connection() as connection:
         is_latest = drive(migrations.version(schema), connection.run) == migrations.LATEST
-        damage = drive(integrity.damage(), connection.run) if is_latest else []
+        damage = drive(migrations.repairs(), connection.run) if is_latest else []
         was_current = is_latest and drive(migrations.is_up_to_date(), connection.run)
         drive(migrations.migrate(schema, print_err), connection.run)
     for phrase in damage:

@@ -70,6 +70,7 @@ def _database(named_config: Path | None) -> Iterator[Finding]:
         yield (schema := postgres.schema(session))
         yield postgres.vacuum(session)
         if schema.verdict is Severity.OK:
+            yield from postgres.privileges(session)
             current = session.perform(status.status())
             health = assess(current.handlers, current.daemons)
             yield from service.daemons(health)

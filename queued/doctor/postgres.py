@@ -8,7 +8,7 @@ from queued.config.locate import Database
 from queued.doctor.finding import Finding, Severity
 from queued.errors import SchemaError
 from queued.printable import first_few
-from queued.store.admin import integrity, migrate
+from queued.store.admin import grants, integrity, migrate
 from queued.store.driver.session import Session
 from queued.store.reports import server as server_report
 from queued.units import format_seconds
@@ -53,6 +53,14 @@ def schema(session: Session) -> Finding:
     except SchemaError as error:
         return Finding("schema", Severity.PROBLEM, str(error))
     return Finding("schema", Severity.OK, f"{name} is at version {migrate.LATEST}")
+
+
+def privileges(session: Session) -> Iterator[Finding]:
+    """Reports privileges that a restore has left out."""
+    for phrase in session.perform(grants.damage()):
+        problem = f"The privileges were lost, as by `pg_restore --no-acl`: {phrase}."
+        fix = "Run `queued migrate`, and `queued grant ROLE` for each application's role."
+        yield Finding("privileges", Severity.PROBLEM, problem, fix)
 
 
 def wake_ups(database: Database) -> Finding:

@@ -6,3 +6,22 @@ from queued.store.driver.session import drive
 def install_schema(dsn, schema="queued"):
     with queued.Client(dsn, schema=schema) as client, client.session.connection() as connection:
         return drive(migrate(schema), connection.run)
+
+
+# A call of each function in store/sql/api/, with the text columns `one` and `other`.
+API_CALLS = {
+    "bare_key": "queued.bare_key(one)",
+    "enqueue": "queued.enqueue(one, owner => one, unique_key => one, group_key => one)",
+    "enqueue_v1": "queued.enqueue_v1(one, serial_key => other)",
+    "submit": "queued.submit(one, '{1}', owner => one, debounce_key => other, confined => true)",
+    "step_enqueue_ids": "queued.step_enqueue_ids(1, one, other)",
+    "group_counts": "array(select queued.group_counts(one, other, null))",
+    "running_ids": "queued.running_ids()",
+    "cancel": "queued.cancel(1, one)",
+    "cancel_many": "queued.cancel_many('{2, 3}', one)",
+    "put_schedule": """queued.put_schedule(one, other, '{"handler": "a", "every_s": 60,
+        "timezone": "UTC", "priority": 0, "overlap": false, "next_slot": "2040-01-01"}', '1')""",
+    "list_schedules": "array(select queued.list_schedules(one, other))",
+    "run_schedule": "queued.run_schedule(one, other)",
+    "delete_schedule": "queued.delete_schedule(one, other)",
+}

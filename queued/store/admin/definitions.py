@@ -27,6 +27,11 @@ KINDS = "('trigger', 'view', 'function', 'type')"
 # function may be open to every role. PL/pgSQL resolves the types of a function's variables once in
 # a session, so a role that called one first could substitute types that run its own code.
 _OPEN_TO_ALL = ("bare_key", "payload_bytes", "refuse")
+# Whether every role may call an internal function, as after `pg_restore --no-acl`. The SQL function
+# require_grant makes the same test.
+PRIVILEGES_ARE_LOST = f"""exists (
+    select from {OBJECTS} o where kind = 'function' and short_name = 'store_jobs'
+        and has_function_privilege('public', oid, 'execute'))"""
 
 
 class Definition(NamedTuple):
@@ -123,7 +128,8 @@ def removal(installed: str) -> str:
         'function', short_name, 'grantee', grantee, 'is_grantable', is_grantable
     )), '[]')::text, true)
     from {OBJECTS} o join pg_proc p using (oid), aclexplode(proacl)
-    where kind = 'function' and kind || ' ' || name = any({_OLD}) and grantee <> proowner;
+    where kind = 'function' and kind || ' ' || name = any({_OLD}) and grantee <> proowner
+        and (grantee <> 0 or not {PRIVILEGES_ARE_LOST});
     if 'view jobs' = any({_OLD}) and to_regclass('queued.jobs') is not null then
         -- Users' views may depend on it, so it stays, but lets go of the tables for now.
         execute (

@@ -13,9 +13,10 @@ from pathlib import Path
 from psycopg.sql import Identifier, Literal
 
 from queued.errors import DatabaseError, SchemaError
-from queued.store.admin import definitions, integrity, locks, preconditions
+from queued.store.admin import definitions, grants, integrity, locks, preconditions
 from queued.store.admin.catalog import OBJECTS
 from queued.store.driver.connection import LockBusy
+from queued.store.driver.settings import SESSION_SETTINGS
 from queued.store.driver.statement import Operation, Pause, Statement, execute, in_schema
 
 _MIGRATIONS = sorted((Path(__file__).parents[1] / "migrations").glob("[0-9]*"))
@@ -134,14 +135,19 @@ def _steps(schema: str, after: int, *, has_manifest: bool = False) -> list[tuple
 
 def script(schema: str) -> str:
     """The SQL that creates the schema, for those who apply changes with their own tools."""
-    return in_schema(
-        "\n".join(["begin;", *(sql for _, sql in _steps(schema, 0)), "commit;\n"]), schema
-    )
+    steps = (sql for _, sql in _steps(schema, 0))
+    settings = (f"set local {name} = {value};" for name, value in SESSION_SETTINGS.items())
+    return in_schema("\n".join(["begin;", *settings, *steps, "commit;\n"]), schema)
+
+
+def repairs() -> Operation[list[str]]:
+    """A phrase for each thing that `migrate` has to repair in a schema of the latest version."""
+    return (yield from integrity.damage()) + (yield from grants.damage())
 
 
 def is_up_to_date() -> Operation[bool]:
     """Whether a schema of the latest version leaves `migrate` nothing to install or repair."""
-    return not (yield from integrity.damage()) and (yield from _has_current_definitions())
+    return not (yield from repairs()) and (yield from _has_current_definitions())
 
 
 def _begin(schema: str) -> Operation[int]:

@@ -68,6 +68,12 @@ def create(
     if max_pending is not None:
         checked_integer(max_pending, "max_pending", 1, 1_000_000)
     secret = f"queued_{secrets.token_urlsafe(32)}"  # the prefix helps scanners to spot a leak
+    # Logical replication copies the tokens but not their sequence.
+    yield from execute("""
+        select count(nextval(ids)) from pg_get_serial_sequence('queued.token', 'id') ids,
+            generate_series(
+                coalesce(pg_sequence_last_value(ids), 0) + 1, (select max(id) from queued.token))
+        """)
     yield Statement(
         "insert into queued.token (name, role, handlers, digest, max_priority, max_pending)"
         " values (%(name)s, %(role)s, %(handlers)s::text[], %(digest)s,"

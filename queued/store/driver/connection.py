@@ -21,7 +21,7 @@ from queued.errors import (
     QueuedError,
     SchemaError,
 )
-from queued.store.driver import hosts
+from queued.store.driver import hosts, settings
 from queued.store.driver.dsn import checked_dsn, parse
 from queued.store.driver.logins import LoginRefused as LoginRefused
 from queued.store.driver.logins import is_refused_login
@@ -44,8 +44,6 @@ _DEFAULTS = {
 _MISSING = ("3F000", "42P01", "42703", "42883", "42704")
 _READ_ONLY = "25006"
 _MAX_READS_AT_ONCE = 64
-_BACKEND = Statement("select pg_backend_pid()", timeout_s=10)
-_ISO_DATES = Statement("set datestyle = iso", timeout_s=10)
 
 
 class LockBusy(DatabaseError):
@@ -70,6 +68,11 @@ def _options(database: Database) -> dict[str, Any]:
     if "," in options.get("host", ""):
         options.setdefault("target_session_attrs", "read-write")
     return {**options, "autocommit": True, "prepare_threshold": None}
+
+
+def _is_single(statement: Statement) -> bool:
+    """Only a single command can have binary results, which no output setting affects."""
+    return bool(statement.params) or ";" not in statement.sql
 
 
 def _until(
@@ -117,15 +120,11 @@ class _SharedConnection:
                 "later. Upgrade it, or name a newer server in database.dsn or $QUEUED_DSN."
             )
 
-    def _prepare_if_direct(self, backend: Rows) -> None:
-        """Enables prepared statements unless there is a pooler, which reports a made-up pid."""
-        self.is_direct = backend[0][0] == self.pgconn.backend_pid
+    def _prepare_if_direct(self, setup: Rows) -> None:
+        """Enables prepared statements unless there is a pooler."""
+        self.is_direct = setup[0][0]
         if self.is_direct:
             self._statements = PreparedStatements(cast(Any, self))
-
-    def _has_iso_dates(self) -> bool:
-        """psycopg parses only ISO dates. PgBouncer keeps DateStyle for each client separately."""
-        return (self.pgconn.parameter_status(b"DateStyle") or b"ISO").startswith(b"ISO")
 
     def _begin(self, statement: Statement) -> Any:
         self.deadline = time.monotonic() + statement.timeout_s
@@ -157,9 +156,7 @@ class Connection(_SharedConnection, psycopg.Connection[Any]):
             raise _not_connected(failure.errors, database) from None
         connection.database = database
         connection._require_supported_server()
-        connection._prepare_if_direct(connection.run(_BACKEND))
-        if not connection._has_iso_dates():
-            connection.run(_ISO_DATES)
+        connection._prepare_if_direct(connection.run(settings.setup(connection.pgconn.backend_pid)))
         return connection
 
     def run(self, statement: Statement) -> Rows:
@@ -167,7 +164,7 @@ class Connection(_SharedConnection, psycopg.Connection[Any]):
             sql = self._begin(statement)
             if statement.frequent and self._statements:
                 return cast(Rows, self.wait(self._statements.run(sql, statement)))
-            cursor = self.execute(sql, statement.params, binary=bool(statement.params))
+            cursor = self.execute(sql, statement.params, binary=_is_single(statement))
             return cursor.fetchall() if cursor.rownumber is not None else []
         except psycopg.Error as error:
             raise self._failed(error, statement) from None
@@ -186,9 +183,9 @@ class AsyncConnection(_SharedConnection, psycopg.AsyncConnection[Any]):
             raise _not_connected(failure.errors, database) from None
         connection.database = database
         connection._require_supported_server()
-        connection._prepare_if_direct(await connection.run(_BACKEND))
-        if not connection._has_iso_dates():
-            await connection.run(_ISO_DATES)
+        connection._prepare_if_direct(
+            await connection.run(settings.setup(connection.pgconn.backend_pid))
+        )
         return connection
 
     async def run(self, statement: Statement) -> Rows:
@@ -196,7 +193,7 @@ class AsyncConnection(_SharedConnection, psycopg.AsyncConnection[Any]):
             sql = self._begin(statement)
             if statement.frequent and self._statements:
                 return cast(Rows, await self.wait(self._statements.run(sql, statement)))
-            cursor = await self.execute(sql, statement.params, binary=bool(statement.params))
+            cursor = await self.execute(sql, statement.params, binary=_is_single(statement))
             return await cursor.fetchall() if cursor.rownumber is not None else []
         except psycopg.Error as error:
             raise self._failed(error, statement) from None

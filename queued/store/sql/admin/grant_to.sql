@@ -1,5 +1,6 @@
 create function queued.grant_to(grantee text) returns void language plpgsql as $$
 declare
+    grantee text collate "default" := grant_to.grantee;
     jobs pg_class := (select c from pg_class c where oid = 'queued.jobs'::regclass);
 begin
     if not exists (select from pg_roles where rolname = grantee) then
@@ -16,4 +17,7 @@ begin
         'queued.delete_schedule, queued.run_schedule to %I', grantee);
     execute format('grant execute on function queued.step_enqueue_ids, queued.group_counts to %I',
         grantee);
+    -- PUBLIC has these, unless a restore or an administrator has taken them away.
+    execute format('grant execute on function queued.bare_key, queued.payload_bytes, '
+        'queued.refuse to %I', grantee);
 end $$;

@@ -4,5 +4,6 @@ create function queued.cancel_many(ids bigint[], by text default null, force boo
 returns bigint[] language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     lock table queued.migration in access share mode;
-    return queued.cancel_jobs(ids, "by", force);
+    perform queued.require_grant('cancel_many');
+    return queued.cancel_jobs(ids, "by" collate "default", force);
 end $$;

@@ -10,11 +10,14 @@ set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off
 set enable_sort = off set enable_nestloop = off set max_parallel_workers_per_gather = 0 as $$
 declare
+    key text collate "default" := group_counts.key;
+    only_owner text collate "default" := group_counts.only_owner;
     members bigint;
     first_id bigint;
     last_id bigint;
     ids bigint[];
 begin
+    perform queued.require_grant('group_counts');
     select count(*), min(id), max(id) into members, first_id, last_id
     from queued.job where group_key = key;
     if last_id - first_id > 8 * members then

@@ -6,8 +6,14 @@ create function queued.list_schedules(
 ) returns setof text language plpgsql security definer set search_path = pg_catalog, pg_temp
 set plan_cache_mode = force_custom_plan set jit = off set timezone = 'UTC' as $$
 #variable_conflict use_variable
+declare
+    owner text collate "default" := list_schedules.owner;
+    name text collate "default" := list_schedules.name;
+    after_owner text collate "default" := list_schedules.after_owner;
+    after_name text collate "default" := list_schedules.after_name;
 begin
     lock table queued.migration in access share mode;
+    perform queued.require_grant('list_schedules');
     return query select to_json(described)::text from (
         select s.name, nullif(s.owner, '') as owner, s.handler, s.cron, s.every_s, s.timezone,
             s.payload, s.priority, s.overlap, coalesce(s.tenant, nullif(s.owner, '')) as tenant,

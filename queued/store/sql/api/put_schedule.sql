@@ -3,6 +3,7 @@ create function queued.put_schedule(owner text, name text, settings json, payloa
 returns text language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     lock table queued.migration in access share mode;
-    perform queued.store_schedule(owner, name, settings, payload);
+    perform queued.require_grant('put_schedule');
+    perform queued.store_schedule(owner collate "default", name, settings, payload);
     return queued.list_schedules(coalesce(owner, ''), name);
 end $$;

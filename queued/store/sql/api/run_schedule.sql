@@ -4,9 +4,12 @@ create function queued.run_schedule(owner text, name text, out job_id bigint, ou
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
+    owner text collate "default" := run_schedule.owner;
+    name text collate "default" := run_schedule.name;
     known queued.schedule;
 begin
     lock table queued.migration in access share mode;
+    perform queued.require_grant('run_schedule');
     select * into known from queued.schedule s where s.owner = coalesce(owner, '')
         and s.name = name and s.handler is not null and not s.is_removed for update;
     if found then

@@ -8,6 +8,7 @@ declare
     kept text;
 begin
     lock table queued.migration in access share mode;
+    perform queued.require_grant('step_enqueue_ids');
     insert into queued.step_enqueue as e (job_id, key, ids)
     select id, enqueue_key, new_ids from queued.job where id = caller for key share
     on conflict (job_id, key) do update set ids = coalesce(e.ids, excluded.ids)

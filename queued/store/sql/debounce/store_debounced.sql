@@ -16,9 +16,9 @@ begin
     if coalesce(count, 0) = 0 then
         return '{}';
     end if;
-    perform queued.advance_ids(), queued.payload_bytes(payloads[count]);
+    perform queued.payload_bytes(payloads[count]);
     new.created_at := statement_timestamp();
     new.debounce_until := new.created_at + max_delay;
-    new.debounce_version := nextval('queued.job_id');
+    new.debounce_version := queued.next_debounce_version(new);
     return array_fill(queued.debounce(new, payloads[count]), array[count]);
 end $$;

@@ -1,29 +1,19 @@
--- Moves the id sequence past every stored id. Logical replication and some restores copy the jobs
--- but not the sequence. It runs under the planner settings of insert_jobs.
-create function queued.advance_ids() returns void language plpgsql as $$
-declare
-    largest bigint;
+-- Moves the id sequence past the numbers that are in use. Logical replication and some
+-- restores copy the jobs but not the sequence. It notices that by the ids of jobs, or by `drawn`,
+-- another such number that the caller has seen. Its callers must turn enable_seqscan off.
+create function queued.advance_ids(drawn bigint default 0) returns void language plpgsql as $$
 begin
-    -- Serializable producers would abort each other by reading where they all insert. The primary
-    -- key refuses a duplicate for them.
-    if current_setting('transaction_isolation') = 'serializable' then
-        return;
-    end if;
-    -- The sequence is read after the snapshot is taken, so normally the range is empty.
-    perform from queued.job
-    where id > (select coalesce(pg_sequence_last_value('queued.job_id'), 0)) order by id limit 1;
-    if not found then
-        return;
-    end if;
-    begin
-        -- One at a time, or a slow caller could set the sequence back below newly issued ids.
-        perform pg_advisory_xact_lock('queued.job'::regclass::oid::integer, 0);
-        largest := (select max(id) from queued.job);
-        if nextval('queued.job_id') < largest then
-            perform setval('queued.job_id', largest);
+    if pg_sequence_last_value('queued.job_id') >= drawn then
+        -- Serializable producers would abort each other by reading where they all insert.
+        if current_setting('transaction_isolation') = 'serializable' then
+            return;
         end if;
-        raise no_data_found;
-    exception when no_data_found then
-        null;  -- Rolling the block back releases the lock now. It does not undo setval.
-    end;
+        -- The sequence is read after the snapshot is taken, so normally the range is empty.
+        perform from queued.job
+        where id > (select coalesce(pg_sequence_last_value('queued.job_id'), 0)) order by id limit 1;
+        if not found then
+            return;
+        end if;
+    end if;
+    perform queued.skip_used_ids(drawn);
 end $$;

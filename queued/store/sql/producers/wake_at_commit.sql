@@ -3,9 +3,12 @@
 create function queued.wake_at_commit() returns trigger language plpgsql security definer
 set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 begin
+    if tg_relid <> 'queued.deferred_wake'::regclass then  -- A restore can open it to every role.
+        raise insufficient_privilege using message = 'this trigger function is internal to queued';
+    end if;
     delete from queued.deferred_wake where ctid = new.ctid;
     -- There is no current query when a statement of the extended protocol commits by itself.
-    if coalesce(current_query(), '') !~* '\mprepare\s+transaction\M' then
+    if coalesce(current_query(), '') !~* $re$\mprepare\s+transaction\M$re$ then
         perform pg_notify(left('queued.wake', 63), new.name);
     end if;
     return null;

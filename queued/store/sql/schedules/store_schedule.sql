@@ -13,7 +13,7 @@ begin
         queued.check_text('timezone', new.timezone, 200);
     perform queued.refuse(field, field || ' must be 1 to 200 printable characters.')
     from (values ('name', schedule_name), ('handler', new.handler)) given(field, value)
-    where value is null or value !~ '^[^\x01-\x1f]{1,200}$';
+    where value is null or value !~ E'^[^\x01-\x1f]{1,200}$';
     if new.priority not between -1000000000 and 1000000000 then
         perform queued.refuse('priority', 'priority must be from -1000000000 to 1000000000.');
     elsif new.definition is not null or new.next_slot is null
