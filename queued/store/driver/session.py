@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import asyncio
 import os
+import queue
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from queue import SimpleQueue
 from typing import Generic, TypeVar
 
 from queued.config.locate import Database
 from queued.errors import DatabaseUnavailable, QueuedError
-from queued.store.driver import adapters
+from queued.store.driver import adapters, cooperative
 from queued.store.driver.connection import AsyncConnection, Connection
 from queued.store.driver.logins import LoginBackoff
 from queued.store.driver.statement import Operation, Pause, Rows, Statement
@@ -64,33 +64,25 @@ async def drive_async(operation: Operation[T], run: Callable[[Statement], Awaita
 
 
 class _Pool(Generic[C]):
-    def __init__(self, database: Database, size: int = 10) -> None:
-        self.database = database
-        self._size = size
-        self._same_database = adapters.SameDatabase(database)
-        self._idle: list[C] = []
-        self._logins = LoginBackoff()
-        self._pid = os.getpid()
-        self._reset()
-        weakref.finalize(self, _close_all, self._idle, self._pid)
+    """The idle connections of one process, and the turns to use one."""
 
-    def _reset(self) -> None:
+    def __init__(self, size: int) -> None:
+        self._pid = os.getpid()
+        self._idle: list[C] = []
         # A queue of tokens, since threading.Semaphore takes many times as long.
-        self._thread_turns: SimpleQueue[None] = SimpleQueue()
-        for _ in range(self._size):
-            self._thread_turns.put(None)
-        self._task_turns: weakref.WeakKeyDictionary[object, asyncio.Semaphore] = (
+        self.thread_turns: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(size):
+            self.thread_turns.put(None)
+        self.task_turns: weakref.WeakKeyDictionary[object, asyncio.Semaphore] = (
             weakref.WeakKeyDictionary()
         )
+        weakref.finalize(self, _close_all, self._idle, self._pid)
 
-    def _notice_fork(self) -> None:
-        if self._pid != os.getpid():
-            _inherited.extend(self._idle)
-            self._idle.clear()
-            self._reset()
-            self._pid = os.getpid()
+    def is_usable(self) -> bool:
+        """False after a fork, and once gevent has replaced the queue that would block it."""
+        return self._pid == os.getpid() and type(self.thread_turns) is queue.SimpleQueue
 
-    def _take(self) -> C | None:
+    def take(self) -> C | None:
         try:
             while not (connection := self._idle.pop()).reusable():
                 connection.pgconn.finish()
@@ -98,14 +90,13 @@ class _Pool(Generic[C]):
             return None
         return connection
 
-    def _give_back(self, connection: C) -> None:
+    def give_back(self, connection: C) -> None:
         if connection.pgconn.transaction_status == 0:
             self._idle.append(connection)
         else:
-            connection.pgconn.finish()
+            _close_all([connection], self._pid)
 
     def close(self) -> None:
-        self._notice_fork()
         _close_all(self._idle, self._pid)
 
 
@@ -113,14 +104,35 @@ class _Pool(Generic[C]):
 _inherited: list[Connection | AsyncConnection] = []
 
 
-def _close_all(idle: list[C], owner_pid: int) -> None:
+def _close_all(connections: list[C], owner_pid: int) -> None:
     with suppress(IndexError):  # another thread may take the last
-        while owner_pid == os.getpid():
-            idle.pop().pgconn.finish()
+        while True:
+            if owner_pid == os.getpid():
+                connections.pop().pgconn.finish()
+            else:
+                _inherited.append(connections.pop())
 
 
-class Session(_Pool[Connection]):
-    """Runs operations for blocking callers. Threads may share it."""
+class _BaseSession(Generic[C]):
+    def __init__(self, database: Database, size: int = 10) -> None:
+        self.database = database
+        self._size = size
+        self._same_database = adapters.SameDatabase(database)
+        self._logins = LoginBackoff()
+        self._pool: _Pool[C] = _Pool(size)
+
+    def _usable_pool(self) -> _Pool[C]:
+        """A connection goes back to the pool that it came from, even if that has been replaced."""
+        if not self._pool.is_usable():
+            self._pool = _Pool(self._size)
+        return self._pool
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+class Session(_BaseSession[Connection]):
+    """Runs operations for blocking callers. Threads and greenlets may share it."""
 
     def perform(self, operation: Operation[T]) -> T:
         return drive(operation, self._run)
@@ -128,27 +140,26 @@ class Session(_Pool[Connection]):
     @contextmanager
     def connection(self) -> Iterator[Connection]:
         """Lends one connection for several statements. An open transaction is rolled back."""
-        connection = self._borrow()
+        connection = self._borrow(pool := self._usable_pool())
         try:
             yield connection
         finally:
-            self._return(connection)
+            self._return(pool, connection)
 
-    def _borrow(self) -> Connection:
-        self._notice_fork()
-        self._thread_turns.get()
+    def _borrow(self, pool: _Pool[Connection]) -> Connection:
+        pool.thread_turns.get()
         try:
-            if (connection := self._take()) is None:
+            if (connection := pool.take()) is None:
                 with self._logins.attempt():
-                    connection = Connection.open(self.database)
+                    connection = cooperative.connection_type().open(self.database)
         except BaseException:
-            self._thread_turns.put(None)
+            pool.thread_turns.put(None)
             raise
         return connection
 
-    def _return(self, connection: Connection) -> None:
-        self._give_back(connection)
-        self._thread_turns.put(None)
+    def _return(self, pool: _Pool[Connection], connection: Connection) -> None:
+        pool.give_back(connection)
+        pool.thread_turns.put(None)
 
     def _run(self, statement: Statement) -> Rows:
         if statement.connection is None:
@@ -158,17 +169,17 @@ class Session(_Pool[Connection]):
     def _send(self, statement: Statement) -> Rows:
         if statement.connection is not None:
             return adapters.run(statement, self.database)
-        connection = self._borrow()
+        connection = self._borrow(pool := self._usable_pool())
         try:
             return connection.run(statement)
         except DatabaseUnavailable:
-            _close_all(self._idle, self._pid)  # they use the same server
+            pool.close()  # The idle connections use the same server.
             raise
         finally:
-            self._return(connection)
+            self._return(pool, connection)
 
 
-class AsyncSession(_Pool[AsyncConnection]):
+class AsyncSession(_BaseSession[AsyncConnection]):
     """Runs operations for async callers."""
 
     async def perform(self, operation: Operation[T]) -> T:
@@ -182,18 +193,18 @@ class AsyncSession(_Pool[AsyncConnection]):
     async def _send(self, statement: Statement) -> Rows:
         if statement.connection is not None:
             return await adapters.run_async(statement, self.database)
-        self._notice_fork()
+        pool = self._usable_pool()
         loop = asyncio.get_running_loop()
-        if (turns := self._task_turns.get(loop)) is None:
-            turns = self._task_turns[loop] = asyncio.Semaphore(self._size)
+        if (turns := pool.task_turns.get(loop)) is None:
+            turns = pool.task_turns[loop] = asyncio.Semaphore(self._size)
         async with turns:
-            if (connection := self._take()) is None:
+            if (connection := pool.take()) is None:
                 with self._logins.attempt():
                     connection = await AsyncConnection.open(self.database)
             try:
                 return await connection.run(statement)
             except DatabaseUnavailable:
-                _close_all(self._idle, self._pid)
+                pool.close()
                 raise
             finally:
-                self._give_back(connection)
+                pool.give_back(connection)
