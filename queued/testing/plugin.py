@@ -1,9 +1,13 @@
-"""The pytest plugin. It loads and starts nothing until a test or a setting asks for the queue."""
+"""The pytest plugin. It loads and starts nothing until a test or a setting asks for the queue.
+
+pytest loads it wherever queued is installed, so it uses nothing that pytest 6.2 lacks.
+"""
 
 from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +16,7 @@ import pytest
 if TYPE_CHECKING:
     from queued.testing.private import PrivateQueue
 
-_QUEUE = pytest.StashKey["PrivateQueue"]()
+_queues: dict[pytest.Config, PrivateQueue] = {}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -37,11 +41,12 @@ def _queue(config: pytest.Config) -> PrivateQueue:
     """Returns this process's one queue, so its DSN stays valid for clients that outlive a test."""
     from queued.testing.private import PrivateQueue
 
-    if _QUEUE not in config.stash:
+    if config not in _queues:
         folder = tempfile.TemporaryDirectory(prefix="queued-")
         config.add_cleanup(folder.cleanup)
-        config.stash[_QUEUE] = PrivateQueue(folder=Path(folder.name))
-    return config.stash[_QUEUE]
+        _queues[config] = PrivateQueue(folder=Path(folder.name))
+        config.add_cleanup(partial(_queues.__delitem__, config))
+    return _queues[config]
 
 
 def _point_environment_at(queue: PrivateQueue, patch: pytest.MonkeyPatch) -> None:
