@@ -17,32 +17,28 @@ from contextvars import copy_context
 from datetime import datetime, timedelta
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
 
-from queued.calling_job import EnqueueKey
-from queued.client import Client, calls
+from queued.client import Client
 from queued.config.load import load
 from queued.config.locate import Database
 from queued.config.settings import Config, Handler
 from queued.errors import ConfigError
-from queued.options import as_text
 from queued.outcome import Kind, Outcome
-from queued.protocol.cancel_file import cancel_file_in
 from queued.protocol.jobs import JobList
-from queued.protocol.messages import JobProgressed
-from queued.protocol.steps import Step
 from queued.store.admin.migrate import LATEST
-from queued.store.queue import attempts, claims, leases, maintenance, steps
+from queued.store.queue import attempts, claims, leases, maintenance
 from queued.supervisor import with_tasks
-from queued.supervisor.claimed import ClaimedJob, Progress
+from queued.supervisor.claimed import ClaimedJob
 from queued.supervisor.outcome_writer import result_of
 from queued.supervisor.quotas import quota_of
 from queued.supervisor.workers.environment import Environment
 from queued.supervisor.workers.foreground import run_in_foreground
 from queued.supervisor.workers.pool import explain
 from queued.testing.draining import run_through, without_waiting
+from queued.testing.lent_loop import LentLoop
+from queued.testing.store_handle import StoreHandle
 from queued.worker import loading
-from queued.worker.standalone import run_attempt
+from queued.worker.standalone import Finished, run_attempt
 
 _BATCH_SIZE = 1000
 _EPOCH = 0
@@ -51,7 +47,12 @@ _finished_setups: set[str] = set()
 
 
 def drain(
-    path: Path, client: Client, database: Database, advance: timedelta, timeout_s: float
+    path: Path,
+    client: Client,
+    database: Database,
+    advance: timedelta,
+    timeout_s: float,
+    loop: LentLoop | None = None,
 ) -> bool:
     """Returns False if a job is still due after the timeout. It interrupts no job."""
     config = load(path)
@@ -59,7 +60,7 @@ def drain(
         config = _with_tasks(path, config.modified_at, database)
     config = without_waiting(config)
     with tempfile.TemporaryDirectory() as folder, suppress(_OutOfTime):
-        daemon = _InlineDaemon(config, client, database, Path(folder), timeout_s)
+        daemon = _InlineDaemon(config, client, database, Path(folder), timeout_s, loop)
         with daemon.registered():
             _outside_event_loop(lambda: run_through(client, advance, daemon.run_due))
         return True
@@ -92,8 +93,15 @@ class _InlineDaemon:
     """Claims and runs one job at a time, from each queue in turn."""
 
     def __init__(
-        self, config: Config, client: Client, database: Database, folder: Path, timeout_s: float
+        self,
+        config: Config,
+        client: Client,
+        database: Database,
+        folder: Path,
+        timeout_s: float,
+        loop: LentLoop | None,
     ) -> None:
+        self._loop = loop
         self._config = config
         self._client = client
         self._perform = client.session.perform
@@ -137,10 +145,10 @@ class _InlineDaemon:
             return False
         handler = self._config.handlers[jobs.names[0]]
         job = ClaimedJob(jobs.record(0, handler.max_attempts), results[0].token, handler)
-        handle = _StoreHandle(self._client, job, self._folder)
+        handle = StoreHandle(self._client, job, self._folder)
         outcome, began = Outcome(Kind.UNSTARTED), time.monotonic()
         try:
-            if began > self._deadline:
+            if self._is_out_of_time():
                 raise _OutOfTime
             if not all(jobs.payloads):
                 self._perform(claims.read_large_payloads(jobs))
@@ -152,13 +160,16 @@ class _InlineDaemon:
             print(f"Job {job.record.id} ({handler.name}) failed:\n{outcome.diagnostics}")
         return True
 
+    def _is_out_of_time(self) -> bool:
+        return time.monotonic() > self._deadline or bool(self._loop and self._loop.is_withdrawn)
+
     def _store(self, result: attempts.AttemptResult) -> None:
         while self._perform(attempts.record([result]))[result.id] == "busy":
-            if time.monotonic() > self._deadline:
+            if self._is_out_of_time():
                 raise _OutOfTime
             time.sleep(0.05)  # An open transaction has cancelled the job.
 
-    def _attempt(self, handler: Handler, jobs: JobList, handle: _StoreHandle) -> Outcome:
+    def _attempt(self, handler: Handler, jobs: JobList, handle: StoreHandle) -> Outcome:
         variables = {"QUEUED_DSN": self._database.dsn, "QUEUED_SCHEMA": self._database.schema}
         if handler.command:  # Its worker ends all of its own children, so it cannot be this one.
             [job_id] = jobs.ids
@@ -182,10 +193,15 @@ class _InlineDaemon:
                     raise ConfigError(explain(handler, problems[handler.name]))
                 _finished_setups.update(filter(None, [setup]))
                 self._loaded |= loaded
-            outcome, exception = run_attempt(self._loaded[handler.name], jobs, handle)
+            outcome, exception = self._call(self._loaded[handler.name], jobs, handle)
         if exception is not None and _ends_the_test(exception):
             raise exception
         return outcome
+
+    def _call(self, handler: loading.LoadedHandler, jobs: JobList, handle: StoreHandle) -> Finished:
+        if self._loop is None:
+            return run_attempt(handler, jobs, handle)
+        return run_attempt(self._loop.adopt(handler), jobs, handle, self._loop.run)
 
 
 @contextmanager
@@ -221,56 +237,3 @@ def _ends_the_test(exception: BaseException) -> bool:
     pytest = sys.modules.get("pytest")
     from_pytest = (pytest.fail.Exception, pytest.exit.Exception) if pytest else ()
     return isinstance(exception, (KeyboardInterrupt, bdb.BdbQuit, *from_pytest))
-
-
-class _DatabaseStepStore:
-    is_durable = True
-    skips_sleeps = False
-
-    def __init__(self, client: Client, token: int) -> None:
-        self._perform = client.session.perform
-        self._token = token
-
-    def load(self, job_id: int) -> list[Step]:
-        return self._perform(steps.load(job_id))
-
-    def store(self, batch: int, job_id: int, step: Step) -> None:
-        if not all(self._perform(steps.store([steps.NewStep(job_id, self._token, step)]))):
-            raise steps.job_lost(job_id)
-
-
-class _StoreHandle:
-    """Answers what a job asks of its daemon straight from the database."""
-
-    def __init__(self, client: Client, job: ClaimedJob, folder: Path) -> None:
-        self._client = client
-        self._job = job
-        self._folder = folder
-        self.progress = Progress()
-        self.steps = _DatabaseStepStore(client, job.token)
-
-    def cancel_file(self, job_id: int) -> str:
-        return cancel_file_in(self._folder, job_id)
-
-    def is_cancel_requested(self, job_id: int) -> bool:
-        status = claims.StatusUpdate(job_id, self._job.token, True, None, *self.progress)
-        if requested := self._client.session.perform(claims.exchange_status([job_id], [status])):
-            Path(self.cancel_file(job_id)).touch()
-        return bool(requested)
-
-    def report_progress(self, progress: JobProgressed) -> None:
-        self.progress = Progress(progress.phase, progress.percent)
-        self.is_cancel_requested(self._job.record.id)  # The same statement stores the progress.
-
-    def enqueue(
-        self,
-        name: str,
-        payloads: list[str],
-        options: dict[str, Any],
-        from_job: int,
-        once: EnqueueKey | None,
-    ) -> list[int]:
-        submit = calls.submit_text(
-            self._client, name, payloads, as_text(options), from_job, once=once
-        )
-        return self._client.session.perform(submit)

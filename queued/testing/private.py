@@ -6,8 +6,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +21,7 @@ from queued.job import Job
 from queued.store.admin.recreate import recreate
 from queued.store.driver.session import drive
 from queued.testing.expectations import Expectation
+from queued.testing.lent_loop import LentLoop
 from queued.values import checked_delay
 
 _ALL = 1_000_000
@@ -82,20 +85,36 @@ class PrivateQueue:
         A real daemon runs the jobs or, with `inline`, this process does, where mocks apply.
         `advance` also runs what falls due within that time, without waiting for it.
         """
+        run = self._drain_inline if inline else self._drain_with_daemon
+        return self._drain(run, advance, timeout_s)
+
+    async def adrain(self, timeout_s: float = 60, *, advance: timedelta | str = "0s") -> list[Job]:
+        """`drain(inline=True)` for an async test. Async jobs run on the test's own event loop."""
+        loop = LentLoop()
+        run = partial(self._drain_inline, loop=loop)
+        return await loop.lend_to(partial(self._drain, run, advance, timeout_s))
+
+    def _drain(
+        self,
+        run: Callable[[Path, timedelta, float], bool],
+        advance: timedelta | str,
+        timeout_s: float,
+    ) -> list[Job]:
         period = checked_delay(advance, "advance")
         config = find_config(None if self.config is None else Path(self.config))
         if config is None:
             raise ConfigError("There is no config to drain with: name one, or write ./queued.toml.")
-        run = self._drain_inline if inline else self._drain_with_daemon
         if not run(config, period, timeout_s):
             raise QueuedError(f"The queue was not drained within {timeout_s:g} s.")
         return self.jobs()
 
-    def _drain_inline(self, config: Path, period: timedelta, timeout_s: float) -> bool:
+    def _drain_inline(
+        self, config: Path, period: timedelta, timeout_s: float, loop: LentLoop | None = None
+    ) -> bool:
         from queued.testing import inline  # Other tests need not import the supervisor.
 
         database = Database(self.dsn, DEFAULT_SCHEMA)
-        return inline.drain(config, self.client, database, period, timeout_s)
+        return inline.drain(config, self.client, database, period, timeout_s, loop)
 
     def _drain_with_daemon(self, config: Path, period: timedelta, timeout_s: float) -> bool:
         arguments = [config, self._postgres.folder / "state", period.total_seconds()]

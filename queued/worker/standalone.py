@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from queued import calling_job
 from queued.outcome import Kind, Outcome
@@ -23,8 +23,13 @@ class Finished(NamedTuple):
     exception: BaseException | None  # what the handler or its middleware raised
 
 
-def run_attempt(handler: LoadedHandler, jobs: JobList, daemon: DaemonHandle) -> Finished:
-    """Runs the first of the jobs in this thread."""
+def run_attempt(
+    handler: LoadedHandler,
+    jobs: JobList,
+    daemon: DaemonHandle,
+    run_async: Callable[[Coroutine[Any, Any, Any]], Any] = run_to_end,
+) -> Finished:
+    """Runs the first of the jobs: a sync one in this thread, and an async one by `run_async`."""
     raised: list[BaseException] = []
 
     @contextmanager
@@ -37,7 +42,7 @@ def run_attempt(handler: LoadedHandler, jobs: JobList, daemon: DaemonHandle) -> 
 
     handler = handler._replace(middleware=(keep_exception, *handler.middleware))
     execution = Execution(0, jobs, 0, time.monotonic_ns())
-    run = run_to_end if handler.is_async else run_blocking
+    run = run_async if handler.is_async else run_blocking
     with _known_to_clients(None if handler.is_async else execution):
         outcome = copy_context().run(run, execute(handler, execution, daemon))
     return Finished(outcome or Outcome(Kind.COMPLETED), raised[0] if raised else None)
