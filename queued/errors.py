@@ -40,7 +40,11 @@ class BacklogFull(QueuedError):
 
 
 class WaitTimeout(QueuedError, TimeoutError):
-    """The job did not finish in time. It is still in the queue."""
+    """The job did not finish in time. It is still in the queue, and `reason` may say why."""
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(f"{message} {reason}" if reason else message)
+        self.reason = reason
 
 
 class DatabaseError(QueuedError):

@@ -21,6 +21,7 @@ from queued.cli.unserved import warn_if_unserved
 from queued.client import Client, calls
 from queued.errors import CommitUnknown, DatabaseError, InvalidValue, QueuedError, WaitTimeout
 from queued.job import Job, State
+from queued.new_job import BatchCheck
 from queued.options import OPTIONS, Options
 from queued.store.driver.session import drive
 from queued.store.queue import bulk
@@ -152,7 +153,10 @@ def _enqueue_file(client: Client, name: str, file: IO[bytes], options: Options) 
 
     def batches() -> Iterator[list[str]]:
         nonlocal committing
-        yield from payloads.batches(file, click.format_filename(file.name), advance)
+        check = BatchCheck()
+        for batch in payloads.batches(file, click.format_filename(file.name), advance):
+            check.add(name, batch, texts)
+            yield batch
         committing = True
 
     try:
@@ -180,10 +184,11 @@ def _wait(client: Client, ids: Sequence[int], timeout_s: float | None) -> list[J
             left_s = None if timeout_s is None else max(0, began + timeout_s - time.monotonic())
             try:
                 jobs.append(client.wait(job_id, left_s))
-            except WaitTimeout:
+            except WaitTimeout as timeout:
                 raise WaitTimeout(
                     f"Job {job_id} has not finished in {timeout_s:g} s, and stays in the queue: "
-                    f"see `queued show {job_id}`."
+                    f"see `queued show {job_id}`.",
+                    timeout.reason,
                 ) from None
             except (DatabaseError, KeyboardInterrupt) as error:
                 raise QueuedError(

@@ -11,9 +11,9 @@ import click
 from queued.cli.jobs import attempts, progress_of
 from queued.cli.options import connect, json_option
 from queued.cli.terminal import local_time, print_json, print_out, span_ms
-from queued.job import Attempt, Job, State
+from queued.job import Attempt, Job
 from queued.store.reports import output, steps
-from queued.store.reports.waiting import WaitCause, waits_for
+from queued.store.reports.waiting import WaitCause, visible_waits
 
 _MAX_VALUE_LENGTH = 2000
 _MAX_PARENTS_LISTED = 10
@@ -30,9 +30,7 @@ def show(job_id: int, as_json: bool) -> None:
     client = connect()
     job = client.get(job_id)
     is_operator = job.history is not None
-    waits = []
-    if is_operator and job.state is State.PENDING:
-        waits = client.session.perform(waits_for(job_id))
+    waits = client.session.perform(visible_waits(job))
     finished = steps.StepList(0, [])
     if is_operator:
         finished = client.session.perform(steps.read(job_id, None if as_json else _STEPS_SHOWN))

@@ -5,20 +5,22 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from math import isnan
 from typing import Any, Protocol, TypeVar, Unpack
 
 from queued import calling_job
-from queued.errors import DatabaseUnavailable, InvalidValue, JobNotFound, WaitTimeout
+from queued.errors import DatabaseError, DatabaseUnavailable, InvalidValue, JobNotFound, WaitTimeout
 from queued.inheritance import inherit
 from queued.job import Job, State
-from queued.new_job import NewJob
+from queued.new_job import BatchCheck, NewJob
 from queued.options import MAX_ID, OPTIONS, Options, as_text, checked_priority, checked_time
 from queued.store.driver.statement import Operation, Pause
 from queued.store.queue import jobs as store
 from queued.store.queue.jobs import Selection
 from queued.store.reports import output as job_output
+from queued.store.reports.waiting import visible_waits
 from queued.values import (
     MAX_CHARACTERS_A_CALL,
     TOO_MUCH_FOR_A_CALL,
@@ -75,7 +77,8 @@ def enqueue_many(
     caller: Caller, name: str, payloads: Iterable[object], **options: Unpack[Options]
 ) -> Operation[list[int]]:
     """Stores a job for each payload, all or none, and returns their ids in order."""
-    return (yield from submit(caller, name, encode_each(payloads), options))
+    BatchCheck().add(name, encoded := encode_each(payloads), options)
+    return (yield from submit(caller, name, encoded, options))
 
 
 def enqueue_all(
@@ -86,6 +89,7 @@ def enqueue_all(
         raise InvalidValue("jobs must be a list of queued.NewJob.", "jobs")
     running = _calling_job(caller)
     groups: list[store.JobGroup] = []
+    check = BatchCheck()
     characters = 0
     for position, job in enumerate(jobs):
         if not isinstance(job, NewJob):
@@ -95,6 +99,7 @@ def enqueue_all(
                 "jobs",
             )
         texts = _confined(caller, as_text(inherit(job.options, running.inherited)))
+        check.add(job.name, [job.encoded], texts)
         if groups and groups[-1][:2] == (job.name, texts) and "unique_key" not in texts:
             groups[-1].payloads.append(job.encoded)
         else:
@@ -239,13 +244,31 @@ def wait(
         state = yield from _state(caller, job_id)
         return (yield from get(caller, job_id)) if state.final else f"Job {job_id} is still {state}"
 
-    return (yield from poll(look, timeout))
+    return (yield from poll(look, lambda: why_pending(caller, job_id), timeout))
+
+
+def why_pending(caller: Caller, job_id: int) -> Operation[str]:
+    """A sentence on what the job waits for. It is empty unless the job is pending."""
+    job = yield from get(caller, job_id)
+    if waits := (yield from visible_waits(job)):
+        return f"Job {job.id} waits for {', and for '.join(each.description for each in waits)}."
+    if job.state is State.PENDING:
+        return (
+            f'An operator can see why job {job.id}, named "{job.name}", has not started: '
+            f"`queued show {job.id}`."
+        )
+    return ""
 
 
 def poll(
-    look: Callable[[], Operation[T | str]], timeout: float | timedelta | str | None
+    look: Callable[[], Operation[T | str]],
+    explain: Callable[[], Operation[str]],
+    timeout: float | timedelta | str | None,
 ) -> Operation[T]:
-    """Repeats `look` for as long as it returns text, which says what has not finished."""
+    """Repeats `look` for as long as it returns text, which says what has not finished.
+
+    At the timeout, `explain` says why not.
+    """
     timeout = None if timeout is None else _checked_seconds(timeout)
     began = time.monotonic()
     seen: T | str | None = None
@@ -261,7 +284,10 @@ def poll(
                 raise
         waited = time.monotonic() - began
         if timeout is not None and waited >= timeout:
-            raise WaitTimeout(f"{seen} after {timeout:g} s.")
+            cause = ""
+            with suppress(DatabaseError, JobNotFound):  # The caller expects the timeout.
+                cause = yield from explain()
+            raise WaitTimeout(f"{seen} after {timeout:g} s.", cause)
         yield Pause(min(0.002 + waited / 5, 0.25))
 
 

@@ -39,7 +39,11 @@ def wait(
                 return found
         return f"The group {group.key!r} still has unfinished jobs"
 
-    return (yield from calls.poll(look, timeout))
+    def explain() -> Operation[str]:
+        oldest = yield from bulk.matching(replace(_members(group), state=State.PENDING), 1)
+        return (yield from calls.why_pending(group, oldest[0])) if oldest else ""
+
+    return (yield from calls.poll(look, explain, timeout))
 
 
 def cancel(group: GroupCaller, by: str | None = None, *, force: bool = False) -> Operation[int]:

@@ -131,7 +131,10 @@ class JobContext:
         self, name: str, payloads: Iterable[object], **options: Unpack[JobOptions]
     ) -> list[int]:
         """Works like `Client.enqueue_many`, but through the daemon."""
-        return self.bind_enqueue(name, encode_each(payloads), options)()
+        from queued.new_job import BatchCheck  # Most workers never enqueue, and start sooner.
+
+        BatchCheck().add(name, encoded := encode_each(payloads), options)
+        return self.bind_enqueue(name, encoded, options)()
 
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Calls the function, and stores its result before returning it.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 
+from queued.job import Job, State
 from queued.printable import first_few
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.pauses import Kind, pauses
@@ -41,6 +42,16 @@ class WaitCause:
     reason: Reason
     description: str  # follows the words "waits for"
     job_ids: Sequence[int] = ()
+
+
+def visible_waits(job: Job) -> Operation[list[WaitCause]]:
+    """What the job's reader may know of its waits.
+
+    Only an operator, who also gets the history, may see daemons, pauses and others' jobs.
+    """
+    if job.history is None or job.state is not State.PENDING:
+        return []
+    return (yield from waits_for(job.id))
 
 
 def waits_for(job_id: int) -> Operation[list[WaitCause]]:
