@@ -1,4 +1,7 @@
-"""The asking side of a daemon's control socket: one line of JSON each way."""
+"""The messages on a daemon's control socket, and its asking side.
+
+Each request and each answer is one line of JSON: the name of its type, and its fields.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +11,102 @@ import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Union, get_args
 
-from queued.errors import QueuedError
+from queued import errors
+from queued.calling_job import EnqueueKey
+from queued.errors import InvalidValue, QueuedError
+from queued.protocol.steps import Step
 
 SOCKET = "control.sock"
+
+
+class Ping(NamedTuple):
+    """The answer is Alive or OtherConfig."""
+
+    config: str | None  # None asks a daemon of any config.
+
+
+class Reload(NamedTuple):
+    """The answer is Reloaded or OtherConfig."""
+
+    config: str | None
+
+
+class Enqueue(NamedTuple):
+    """The answer is Enqueued."""
+
+    name: str
+    payloads: list[str]
+    options: dict[str, str]
+    from_job: int
+    once: EnqueueKey | None
+
+
+class StoreStep(NamedTuple):
+    """The answer is StepStored."""
+
+    batch: int
+    job_id: int
+    step: Step
+
+
+class LoadSteps(NamedTuple):
+    """The answer is StepsLoaded."""
+
+    job_id: int
+
+
+class Alive(NamedTuple):
+    pid: int
+
+
+class Reloaded(NamedTuple):
+    report: dict[str, Any]
+
+
+class OtherConfig(NamedTuple):
+    """The request was meant for the daemon of another config."""
+
+
+class Enqueued(NamedTuple):
+    ids: list[int]
+
+
+class StepStored(NamedTuple):
+    """The step is committed."""
+
+
+class StepsLoaded(NamedTuple):
+    steps: list[Step]  # Each arrives as a list of its fields.
+
+
+class Refused(NamedTuple):
+    """The answer to any request that raised an error."""
+
+    error_class: str  # its name in queued.errors
+    message: str
+    field: str | None
+
+    @classmethod
+    def of(cls, error: QueuedError) -> Refused:
+        """A worker cannot import the store's own subclasses, so it gets their public base."""
+        public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+        field = error.field if isinstance(error, InvalidValue) else None
+        return cls(public.__name__, str(error), field)
+
+    def error(self) -> QueuedError:
+        kind: type[QueuedError] = getattr(errors, self.error_class)
+        return InvalidValue(self.message, self.field) if self.field else kind(self.message)
+
+
+Request = Union[Ping, Reload, Enqueue, StoreStep, LoadSteps]
+Answer = Union[Alive, Reloaded, OtherConfig, Enqueued, StepStored, StepsLoaded, Refused]
+_ANSWER_TYPES: dict[str, type[Answer]] = {kind.__name__: kind for kind in get_args(Answer)}
+
+
+def encode(message: Request | Answer) -> bytes:
+    return json.dumps([type(message).__name__, message]).encode() + b"\n"
 
 
 def daemons_folder(state_dir: Path) -> Path:
@@ -48,16 +142,17 @@ class Connection:
             self.close()
             raise
 
-    def ask(self, request: dict[str, Any]) -> dict[str, Any]:
-        self._socket.sendall(json.dumps(request).encode() + b"\n", socket.MSG_NOSIGNAL)
-        return dict(json.loads(self._replies.readline()))
+    def ask(self, request: Request) -> Answer:
+        self._socket.sendall(encode(request), socket.MSG_NOSIGNAL)
+        name, fields = json.loads(self._replies.readline())
+        return _ANSWER_TYPES[name](*fields)
 
     def close(self) -> None:
         self._replies.close()
         self._socket.close()
 
 
-def ask(path: Path, request: dict[str, Any], timeout_s: float) -> dict[str, Any] | None:
+def exchange(path: Path, request: Request, timeout_s: float) -> Answer | None:
     """The daemon's answer, or None if nobody listens."""
     try:
         with closing(Connection(path, timeout_s)) as connection:
@@ -68,3 +163,17 @@ def ask(path: Path, request: dict[str, Any], timeout_s: float) -> dict[str, Any]
         raise QueuedError(f"Only the daemon's user or root may use {path}.") from None
     except (OSError, ValueError):
         raise QueuedError("The daemon did not answer. See its log.") from None
+
+
+def ask(path: Path, request: dict[str, Any], timeout_s: float) -> dict[str, Any] | None:
+    """Sends a command's `{"ping": config}` or `{"reload": config}`, and returns what it shows.
+
+    It returns None if no daemon of that config listens.
+    """
+    message = Ping(request["ping"]) if "ping" in request else Reload(request["reload"])
+    answer = exchange(path, message, timeout_s)
+    if isinstance(answer, Refused):
+        return {"error": answer.message}
+    if isinstance(answer, Reloaded):
+        return answer.report
+    return answer._asdict() if isinstance(answer, Alive) else None

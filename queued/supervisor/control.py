@@ -8,21 +8,22 @@ import os
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from queued.calling_job import EnqueueKey
+import msgspec
+
 from queued.client import AsyncClient, calls
 from queued.config.locate import Database
 from queued.errors import QueuedError
 from queued.logs import log
 from queued.protocol import control
-from queued.protocol.steps import Step
 from queued.supervisor.cluster.state_dir import StateDir
 from queued.supervisor.step_writer import StepWriter
 from queued.system.inbox import sleep_until_multiple
 
 _MAX_REQUEST_BYTES = 256 * 1024 * 1024
 _CHECK_INTERVAL_S = 2
+_REQUEST_TYPES = {kind.__name__: kind for kind in get_args(control.Request)}
 
 
 class ControlServer:
@@ -78,33 +79,39 @@ class ControlServer:
     async def _serve_client(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        with closing(writer), suppress(OSError, ValueError, KeyError, asyncio.CancelledError):
+        with closing(writer), suppress(OSError, ValueError, asyncio.CancelledError):
             while line := await reader.readline():
-                request = json.loads(line)
                 try:
-                    reply = await self._answer(request)
+                    answer = await self._answer(_decode(line))
                 except QueuedError as error:
-                    reply = {"error": str(error), "type": type(error).__name__}
-                writer.write(json.dumps(reply).encode() + b"\n")
+                    answer = control.Refused.of(error)
+                writer.write(control.encode(answer))
                 await writer.drain()
 
-    async def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
-        if "step" in request:
-            await self._steps.store(request["batch"], request["job"], Step(*request["step"]))
-            return {}
-        if "steps_of" in request:
-            return {"steps": await self._steps.load(request["steps_of"])}
-        config = request.get("reload") or request.get("ping")
-        if config and Path(config).resolve() != self._config_path.resolve():
-            return {"other_config": True}
-        if "ping" in request:
-            return {"pid": os.getpid()}
-        if "reload" in request:
-            return await self._reload()
-        options = request["options"]
-        client = self._keyed_client if "unique_key" in options else self._plain_client
-        once = EnqueueKey(*request["once"]) if request.get("once") else None
-        submit = calls.submit_text(
-            client, request["enqueue"], request["payloads"], options, request.get("job"), once=once
-        )
-        return {"ids": await client.session.perform(submit)}
+    async def _answer(self, request: control.Request) -> control.Answer:
+        match request:
+            case control.StoreStep(batch, job_id, step):
+                await self._steps.store(batch, job_id, step)
+                return control.StepStored()
+            case control.LoadSteps(job_id):
+                return control.StepsLoaded(await self._steps.load(job_id))
+            case control.Enqueue(name, payloads, options, from_job, once):
+                client = self._keyed_client if "unique_key" in options else self._plain_client
+                submit = calls.submit_text(client, name, payloads, options, from_job, once=once)
+                return control.Enqueued(await client.session.perform(submit))
+        if request.config and Path(request.config).resolve() != self._config_path.resolve():
+            return control.OtherConfig()
+        if isinstance(request, control.Ping):
+            return control.Alive(os.getpid())
+        return control.Reloaded(await self._reload())
+
+
+def _decode(line: bytes) -> control.Request:
+    try:
+        name, fields = json.loads(line)
+        request: control.Request = msgspec.convert(fields, _REQUEST_TYPES[name])
+    except (ValueError, TypeError, KeyError, msgspec.ValidationError):
+        raise QueuedError(
+            "The daemon cannot read the request. If queued has been upgraded, restart the daemon."
+        ) from None
+    return request

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from queued import errors
 from queued.calling_job import EnqueueKey
 from queued.errors import CommitUnknown, DatabaseUnavailable, QueuedError
 from queued.protocol.cancel_file import cancel_file_in
@@ -15,8 +14,9 @@ from queued.protocol.steps import Step
 from queued.worker.channel import Channel
 
 if TYPE_CHECKING:
-    from queued.protocol.control import Connection
+    from queued.protocol.control import Answer, Connection, Request
 
+A = TypeVar("A")
 _RETRY_INTERVAL_S = 0.2
 _ENQUEUE_TIMEOUT_S = 300
 _CANCEL_CHECK_INTERVAL_S = 0.02
@@ -58,27 +58,22 @@ class PipeDaemonHandle:
         from queued.options import as_text
         from queued.protocol import control
 
-        request = {
-            "enqueue": name,
-            "payloads": payloads,
-            "options": as_text(options),
-            "job": from_job,
-            "once": once,
-        }
+        request = control.Enqueue(name, payloads, as_text(options), from_job, once)
         while once:  # A step's enqueue is safe to repeat, so it waits for the database.
             try:
-                return list(self.steps.ask(request)["ids"])
+                return self.steps.ask(request, control.Enqueued).ids
             except (DatabaseUnavailable, CommitUnknown):
                 time.sleep(_RETRY_INTERVAL_S)
+        path = Path(self._folder, control.SOCKET)
         try:
-            answer = control.ask(Path(self._folder, control.SOCKET), request, _ENQUEUE_TIMEOUT_S)
+            answer = control.exchange(path, request, _ENQUEUE_TIMEOUT_S)
         except QueuedError:
             raise CommitUnknown(
                 "The daemon did not answer. The job may have been stored."
             ) from None
         if answer is None:
             raise QueuedError("The daemon is not listening, so the job was not stored.")
-        return list(_checked(answer)["ids"])
+        return _checked(answer, control.Enqueued).ids
 
 
 class _DaemonStepStore:
@@ -92,12 +87,16 @@ class _DaemonStepStore:
         self._idle: dict[int, list[Connection]] = {}  # by process, since a handler may fork
 
     def load(self, job_id: int) -> list[Step]:
-        return [Step(*fields) for fields in self.ask({"steps_of": job_id})["steps"]]
+        from queued.protocol.control import LoadSteps, StepsLoaded
+
+        return list(map(Step._make, self.ask(LoadSteps(job_id), StepsLoaded).steps))
 
     def store(self, batch: int, job_id: int, step: Step) -> None:
-        self.ask({"step": step, "batch": batch, "job": job_id})
+        from queued.protocol.control import StepStored, StoreStep
 
-    def ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        self.ask(StoreStep(batch, job_id, step), StepStored)
+
+    def ask(self, request: Request, expected: type[A]) -> A:
         """For requests that are safe to repeat. The daemon makes a deleted socket again."""
         deadline = time.monotonic() + _ENQUEUE_TIMEOUT_S
         while True:
@@ -108,9 +107,9 @@ class _DaemonStepStore:
                     raise QueuedError(f"The daemon did not answer a step: {error}") from None
                 time.sleep(_RETRY_INTERVAL_S)
             else:
-                return _checked(answer)
+                return _checked(answer, expected)
 
-    def _ask_once(self, request: dict[str, Any]) -> dict[str, Any]:
+    def _ask_once(self, request: Request) -> Answer:
         idle = self._idle.setdefault(os.getpid(), [])
         try:
             connection = idle.pop()
@@ -132,7 +131,10 @@ class _DaemonStepStore:
         return control.Connection(Path(self._folder, control.SOCKET))
 
 
-def _checked(answer: dict[str, Any]) -> dict[str, Any]:
-    if "error" in answer:
-        raise getattr(errors, answer["type"], QueuedError)(answer["error"])
+def _checked(answer: Answer, expected: type[A]) -> A:
+    from queued.protocol.control import Refused
+
+    if isinstance(answer, Refused):
+        raise answer.error()
+    assert isinstance(answer, expected)
     return answer
