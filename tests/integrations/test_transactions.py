@@ -212,10 +212,11 @@ def test_enqueue_all_stores_mixed_jobs_in_order_or_none(caller, producer, client
     def enqueue_all(*jobs):
         return caller.finish(producer.enqueue_all(jobs, connection=caller.connection))
 
+    first_payload = {"text": '%(x)s :y \\ \n " é'}
     jobs = [
-        queued.NewJob("a", {"text": '%(x)s :y \\ \n " é'}, unique_key="k"),
+        queued.NewJob("a", first_payload, unique_key="k"),
         *(queued.NewJob("b", number, priority=5, meta={"m": "1"}) for number in range(2)),
-        queued.NewJob("a", {}, unique_key="k"),
+        queued.NewJob("a", first_payload, unique_key="k"),
         queued.NewJob("c", delay="1h"),
     ]
     with pytest.raises(queued.InvalidValue):
