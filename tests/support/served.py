@@ -28,6 +28,8 @@ def contend():
         waiting = threads.submit(client.enqueue, "held", unique_key=key)
         while not holder.execute("select from pg_locks where not granted").fetchall():
             time.sleep(0.01)
+        for _ in range(500):  # If the wait held up each turn, these would outlast the request.
+            time.sleep(0.001)
         holder.commit()
         return waiting.result()
 

@@ -1,7 +1,7 @@
 """Lets other greenlets run while a statement waits for the server.
 
 psycopg chooses how to wait when it is imported. If gevent patches the process later, as under
-`gunicorn --preload`, that wait stops every greenlet, even one that holds the lock being waited for.
+`gunicorn --preload`, that wait stops every greenlet for a tenth of a second at a time.
 """
 
 from __future__ import annotations
