@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from tests.store.test_integrity import damage
+from tests.store.test_integrity import damage, dump, restore
 from tests.store.test_released_programs import upgrade, wait_for_blocked
 from tests.store.test_upgrades import FUNCTIONS, MANIFEST, new_role, run
 from tests.support.app import App
@@ -99,3 +99,15 @@ def test_its_producers_wait_for_the_upgrade_and_go_on_after_it(empty_dsn, releas
         "group('g').counts()['pending']",
         "group('g').cancel()",
     ) == ["later", "2", "3", "3"]
+
+
+def test_its_backup_restored_over_a_later_schema_can_be_upgraded(dsn, empty_dsn, tmp_path, release):
+    run(empty_dsn, release.schema)
+    run(empty_dsn, "select queued.enqueue('in the backup')")
+    run(dsn, "select queued.enqueue('replaced') from generate_series(1, 2)")
+    manifest = run(dsn, MANIFEST)
+    # It cannot drop the schema, which still holds the later objects, and reports that.
+    restore(dump(empty_dsn, tmp_path / "dump"), dsn, "--clean", check=False)
+    assert install_schema(dsn) == 2
+    assert (damage(dsn), run(dsn, MANIFEST)) == ([], manifest)
+    assert run(dsn, "select name from queued.job") == [("in the backup",)]

@@ -9,6 +9,7 @@ from psycopg.conninfo import make_conninfo
 import queued
 from queued.store.admin import definitions
 from queued.store.driver.statement import execute
+from tests.cli.test_doctor import pooled_dsn as pooled_dsn
 from tests.store.test_upgrades import FUNCTIONS, MANIFEST, new_role, run
 from tests.support.app import App
 from tests.support.database import API_CALLS
@@ -94,12 +95,15 @@ def test_commands_and_daemons_work_with_any_settings(dsn, empty_dsn, tmp_path):
             assert run(plain, query) == run(dsn, query)
 
 
-def test_values_are_read_correctly_where_settings_cannot_be_changed(client):
-    """A pooler may give each statement to another session."""
-    with client.session.connection() as connection:
-        connection.execute("set IntervalStyle = iso_8601; set extra_float_digits = -15")
-    rows = client.session.perform(execute("select interval '90 s', 1234.5::float8"))
-    assert rows == [(timedelta(seconds=90), 1234.5)]
+def test_behind_a_pooler_values_are_read_correctly_and_no_setting_leaks(dsn, pooled_dsn):
+    change_settings(dsn)
+    pooled = pooled_dsn("transaction")
+    with queued.Client(pooled) as client:
+        values = execute("select interval '90 s', 1234.5::float8, 'a\\b'")
+        assert client.session.perform(values) == [(timedelta(seconds=90), 1234.5, "a\\b")]
+        assert client.get(client.enqueue("a", "€")).payload == "€"
+    for name in ("IntervalStyle", "DateStyle", "standard_conforming_strings", "search_path"):
+        assert run(pooled, f"show {name}") == run(dsn, f"show {name}")
 
 
 def test_a_callers_connection_may_have_any_settings_and_keeps_them(client, dsn):

@@ -143,12 +143,17 @@ end $$;
 {_drop(f"(kind = 'trigger' or short_name <> all({_api_names()}))")}"""
 
 
+def _creation(definition: Definition) -> str:
+    """A function may exist unrecorded, if an older backup was restored over this release."""
+    return definition.sql.replace("create function ", "create or replace function ")
+
+
 def _replacement(definition: Definition) -> str:
     kind, name = definition.kind, definition.name
     return f"""do $replace$
 declare
     definition text := $definition$
-{definition.sql}$definition$;
+{_creation(definition)}$definition$;
     old text := (select address from {OBJECTS} o
                  where short_name = '{name}' and kind = '{kind}'
                      and kind || ' ' || name = any({_OLD}) order by oid desc limit 1);
@@ -203,7 +208,7 @@ end $$;"""
 
 def installation(*, is_upgrade: bool) -> str:
     """The step after the migrations. It records the definitions in the manifest."""
-    parts = [_replacement(d) if d.is_api and is_upgrade else d.sql for d in current()]
+    parts = [_replacement(d) if d.is_api and is_upgrade else _creation(d) for d in current()]
     if is_upgrade:
         parts.append(_drop(_IS_UNTOUCHED))  # API functions that now take other arguments
     return "\n".join(

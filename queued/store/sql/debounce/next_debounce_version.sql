@@ -1,9 +1,7 @@
--- A version above that of each unfinished job with this debounce key, even if the sequence is behind.
-create function queued.next_debounce_version(new queued.job) returns bigint language plpgsql
+-- A version above that of each unfinished job in this debounce line, even if the sequence is behind.
+create function queued.next_debounce_version(line text) returns bigint language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
-declare
-    line text := queued.debounce_line(new.name, new.owner, new.debounce_key);
 begin
     perform queued.advance_ids(coalesce(max(greatest(
         (select debounce_version from queued.job where id = l.job_id),

@@ -19,6 +19,7 @@ begin
     perform queued.payload_bytes(payloads[count]);
     new.created_at := statement_timestamp();
     new.debounce_until := new.created_at + max_delay;
-    new.debounce_version := queued.next_debounce_version(new);
+    new.debounce_version := queued.next_debounce_version(
+        queued.debounce_line(new.name, new.owner, new.debounce_key));
     return array_fill(queued.debounce(new, payloads[count]), array[count]);
 end $$;
