@@ -10,14 +10,14 @@ import gc
 import os
 import select
 import socket
-import sys
 import threading
 from contextlib import suppress
 
 from queued.protocol.template import DECLINED, MAX_MESSAGE_BYTES, REQUEST, Descriptors
 from queued.system import processes
 from queued.worker.channel import Channel, exit_with_children
-from queued.worker.descriptors import describe_socket, open_files
+from queued.worker.descriptors import open_files
+from queued.worker.forking import Imported
 
 
 class Template:
@@ -28,22 +28,15 @@ class Template:
         self._control.set_inheritable(False)
         self._own = own
         self._supervisor = os.getppid()
-        self._files_before = open_files()
+        self._imported = Imported()
 
     def problem(self) -> str | None:
         """Why workers must not be forked from this process, if there is a reason."""
-        gc.collect()  # This closes the sockets that nothing refers to.
-        known = set(self._files_before.values())
-        sockets = set()
-        for fd, name in open_files().items():
-            if name.startswith("socket:") and name not in known:
-                with suppress(OSError):  # A thread has closed it meanwhile.
-                    sockets.add(describe_socket(fd))
-        if not sockets:
+        if not (shared := self._imported.inspect()):
             return None
         return (
             f"with preload, every worker would share what the import left open: "
-            f"{'; '.join(sorted(sockets))}. Close it after use, open it in the handler, "
+            f"{'; '.join(shared)}. Close it after use, open it in the handler, "
             "or set preload = false"
         )
 
@@ -54,10 +47,10 @@ class Template:
 
     def fork_workers(self, channel: Channel) -> list[str]:
         """Returns only in a worker, with the names of the threads that it has not inherited."""
-        files = open_files()
+        files, before = open_files(), self._imported.files_before
         # An import may have copied a descriptor, as a log handler that opens /dev/stderr does.
         copies = [
-            {fd: os.get_inheritable(fd) for fd in files if files[fd] == self._files_before[own]}
+            {fd: os.get_inheritable(fd) for fd in files if files[fd] == before[own]}
             for own in self._own
         ]
         channel.detach()
@@ -71,9 +64,7 @@ class Template:
         os.setsid()
         _redirect(copies, descriptors)
         channel.attach()
-        # The `random` module reseeds itself after a fork, and NumPy does not.
-        if numpy_random := sys.modules.get("numpy.random"):
-            numpy_random.seed()
+        self._imported.separate()
         return sorted(threads - _thread_names())
 
     def exit_if_orphaned(self) -> None:

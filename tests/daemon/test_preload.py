@@ -35,6 +35,8 @@ def test_workers_share_an_import_and_nothing_else(app, client):
     assert len({template, *(entry["pid"] for entry in app.trace("start"))}) == 4
     assert {result["parent"] for result in results} == {daemon.pid}
     assert len({result["random"] for result in results}) == 3
+    assert len({result["generated"] for result in results}) == 3
+    assert [result["read"] for result in results] == ["An"] * 3
     for job_id in ids:
         for stream in ("stdout", "stderr"):
             daemon.wait_for("job.output", stream=stream, line=f"logged {job_id}")
@@ -86,3 +88,13 @@ def test_check_refuses_an_import_that_leaves_a_socket_open(app, tmp_path):
         refused = app.cli("check", env={"CONNECT_TO": path})
     assert refused.returncode != 0
     assert f"a connection to {path!r}" in " ".join(refused.stderr.split())
+
+
+def test_check_names_all_that_workers_would_share_wrongly(app):
+    shutil.copy(f"{support.__path__[0]}/unforkable.py", app.folder)
+    app.configure(toml='[handlers.square]\ncall = "unforkable:square"', defaults="preload = true")
+    refused = app.cli("check")
+    assert refused.returncode != 0
+    kinds = ["a pipe", "a semaphore", "shared memory", "eventpoll", "cache.db", "warm_0"]
+    for kind in [*kinds, "the temporary directory"]:
+        assert kind in " ".join(refused.stderr.split())

@@ -12,6 +12,9 @@ import time
 from handlers import pass_gate, trace
 
 IMPORTED_IN = os.getpid()
+GENERATOR = random.Random()
+SOURCE = open(__file__, "rb", buffering=0)  # noqa: SIM115
+SOURCE.read(3)
 MODEL = b"x" * (100 << 20)
 logging.basicConfig(
     handlers=[logging.StreamHandler(sys.stderr), logging.FileHandler("/dev/stdout")],
@@ -28,7 +31,13 @@ def describe(payload, job):
     trace("start", job)
     pass_gate(payload.get("gate", "."))
     logging.warning(job.id)
-    return {"template": IMPORTED_IN, "parent": os.getppid(), "random": random.random()}
+    return {
+        "template": IMPORTED_IN,
+        "parent": os.getppid(),
+        "random": random.random(),
+        "generated": GENERATOR.random(),
+        "read": SOURCE.read(2).decode(),
+    }
 
 
 def allocate(payload):
