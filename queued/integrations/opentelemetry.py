@@ -32,17 +32,21 @@ def current_trace() -> dict[str, str]:
 @contextmanager
 def middleware(attempt: Attempt) -> Iterator[None]:
     job = attempt.job
+    parent = _propagator.extract(job.meta, Context())
+    producer = trace.get_current_span(parent).get_span_context()
     with _tracer.start_as_current_span(
         f"process {job.name}",
-        _propagator.extract(job.meta, Context()),
+        parent,
         trace.SpanKind.CONSUMER,
         attributes={
             "messaging.system": "queued",
+            "messaging.operation.name": "process",
             "messaging.operation.type": "process",
             "messaging.destination.name": job.name,
             "messaging.message.id": str(job.id),
             "queued.attempt": job.attempt,
         },
+        links=[trace.Link(producer)] if producer.is_valid else [],
         start_time=time.time_ns() - attempt.late_ns,
         record_exception=False,
         set_status_on_exception=False,

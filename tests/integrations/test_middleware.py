@@ -90,6 +90,10 @@ def test_one_trace_and_one_event_for_each_exception(app, client):
     assert {int(span["context"]["trace_id"], 16) for span in spans.values()} == {origin.trace_id}
     assert int(spans[first.id]["parent_id"], 16) == origin.span_id
     assert spans[second.id]["parent_id"] == spans[first.id]["context"]["span_id"]
+    assert spans[first.id]["attributes"]["messaging.operation.name"] == "process"
+    assert [link["context"]["span_id"] for link in spans[first.id]["links"]] == [
+        spans[first.id]["parent_id"]
+    ]
     statuses = [spans[job.id]["status"]["status_code"] for job in (failed, first, second)]
     assert statuses == ["ERROR", "UNSET", "ERROR"]
     assert (app.folder / "traceparent").read_text().strip() == command.meta["traceparent"]
