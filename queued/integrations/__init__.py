@@ -10,11 +10,13 @@ import importlib
 import logging
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import TYPE_CHECKING
+
+from queued.integrations.import_hook import when_imported
 
 if TYPE_CHECKING:
     from queued.worker.context import JobContext
@@ -27,16 +29,29 @@ _MODULES = {
     "sqlalchemy": "sqlalchemy",
 }
 _LIBRARIES = tuple(_MODULES)
+_WITH_TRANSACTIONS = ("django.db", "sqlalchemy")
 _FLUSH_TIMEOUT_S = 1.5  # The supervisor kills a worker two seconds after dismissing it.
 _none_imported = sys.modules.keys().isdisjoint
+
+#: False where jobs run in the application's own process, as they do in its tests.
+in_worker = False
+#: Returns the job that the calling thread works for. The code that runs jobs replaces it.
+find_job: Callable[[], JobContext | None] = lambda: None  # noqa: E731
 
 
 class Attempt:
     """What an integration's middleware is given."""
 
-    def __init__(self, job: JobContext, is_async: bool, late_ns: int = 0) -> None:
+    def __init__(
+        self,
+        job: JobContext,
+        is_async: bool,
+        has_executor_calls: Callable[[], bool],
+        late_ns: int = 0,
+    ) -> None:
         self.job = job
         self.is_async = is_async
+        self.has_executor_calls = has_executor_calls
         # If the handler itself has set the library up, the middleware runs after it, and this is
         # how long the handler ran. The handler's exception is still raised inside the middleware.
         self.late_ns = late_ns
@@ -45,10 +60,25 @@ class Attempt:
 
 def active() -> tuple[ModuleType, ...]:
     """The integrations whose libraries are set up. Every job calls this."""
+    _watch_imports()
     if _none_imported(_LIBRARIES):
         return ()
     modules = [_load(name) for library, name in _MODULES.items() if library in sys.modules]
     return tuple(module for module in modules if module and module.is_set_up())
+
+
+def enter_worker() -> None:
+    """A worker calls this before it imports the application."""
+    global in_worker
+    in_worker = True
+    _watch_imports()
+
+
+@cache
+def _watch_imports() -> None:
+    """A handler may import a library itself, and begin a transaction in the next line."""
+    for library in _WITH_TRANSACTIONS:
+        when_imported(library, partial(_load, _MODULES[library]))
 
 
 @cache

@@ -1,27 +1,21 @@
-"""Rolls back what a job that did not complete has left open, so that no other job commits it."""
+"""Rolls back the transactions that a job has left open, so that no other job continues them."""
 
 from __future__ import annotations
 
-import gc
 import sys
-import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from contextvars import ContextVar
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from sqlalchemy import event
-from sqlalchemy.engine import Engine
-from sqlalchemy.orm import Session, scoped_session
+from sqlalchemy.engine import Connection, Engine
+from sqlalchemy.orm import Session, SessionTransaction
 from sqlalchemy.util import greenlet_spawn
 
 from queued.integrations import Attempt, logging_errors
+from queued.integrations.transactions import Transaction, Transactions, is_write
 
-# An async job is its own user. Sync jobs count as one user, their thread, because a job also
-# continues a transaction that an earlier job has left open.
-_current_user: ContextVar[object] = ContextVar("queued_sqlalchemy_user", default=None)
-_last_users: WeakKeyDictionary[Any, object] = WeakKeyDictionary()  # by session or connection
+_transactions = Transactions("SQLAlchemy", lambda holder: holder.in_transaction())
 
 
 def is_set_up() -> bool:
@@ -34,60 +28,81 @@ def middleware(attempt: Attempt) -> Any:
 
 @contextmanager
 def _around_sync_job(attempt: Attempt) -> Iterator[None]:
-    _current_user.set(user := threading.current_thread())
+    _roll_back_blocking(_transactions.due_before(attempt))
     try:
         yield
     finally:
-        if not attempt.completed:
-            _roll_back(_used_by(user, attempt))
+        _roll_back_blocking(_due_after(attempt))
 
 
 @asynccontextmanager
 async def _around_async_job(attempt: Attempt) -> AsyncIterator[None]:
-    _current_user.set(user := object())
+    await _roll_back_on_loop(_transactions.due_before(attempt))
     try:
         yield
     finally:
-        if not attempt.completed:
-            if "sqlalchemy.ext.asyncio" in sys.modules:  # Its drivers work only in a greenlet.
-                await greenlet_spawn(_roll_back, _used_by(user, attempt))
-            else:
-                _roll_back(_used_by(user, attempt))
+        await _roll_back_on_loop(_due_after(attempt))
+    _transactions.check_writes_kept(attempt)
 
 
-def _used_by(user: object, attempt: Attempt) -> list[Any]:
-    refs = _last_users.keyrefs()  # A copy, because other threads add to it.
-    used = [each for ref in refs if (each := ref()) and _last_users.get(each) is user]
-    return used + _unobserved_sessions(attempt.is_async) if attempt.late_ns else used
+def _due_after(attempt: Attempt) -> dict[Any, Transaction]:
+    used = _transactions.used_by(attempt.job)
+    sessions = {each: used[each] for each in used if isinstance(each, Session)}
+    for session in sessions:
+        with logging_errors("look for a SQLAlchemy session's changes"):
+            if attempt.completed and (session.deleted or session.dirty):
+                _transactions.note_writer(session, attempt.job)
+    due = _transactions.due_after(attempt)
+    if not attempt.completed:  # Not even a test's session may pass a failed job's rows on.
+        due.update({session: each for session, each in sessions.items() if each.belongs_to_test})
+    return due
 
 
-def _unobserved_sessions(is_async: bool) -> list[Any]:
-    """Finds the sessions of a job that imported SQLAlchemy itself, before we could listen.
-
-    An async job has neighbours, so only the sessions of its own scope are known to be its own.
-    """
-    objects = gc.get_objects()
-    if not is_async:
-        return [each for each in objects if issubclass(type(each), Session)]
-    extension = sys.modules.get("sqlalchemy.ext.asyncio")
-    kinds = (scoped_session, extension.async_scoped_session if extension else scoped_session)
-    sessions = [each() for each in objects if issubclass(type(each), kinds) and each.registry.has()]
-    return [getattr(session, "sync_session", session) for session in sessions]
+def _roll_back_blocking(due: dict[Any, Transaction]) -> None:
+    """A sync job may have run async code, whose connections work only on their own loop."""
+    for loop in {each.last_use.loop for each in due.values()}:
+        if loop and not loop.is_closed() and not loop.is_running():
+            own = {holder: each for holder, each in due.items() if each.last_use.loop is loop}
+            loop.run_until_complete(_roll_back_on_loop(own))
+    _roll_back(due)
 
 
-def _roll_back(used: list[Any]) -> None:
+async def _roll_back_on_loop(due: dict[Any, Transaction]) -> None:
+    if due and "sqlalchemy.ext.asyncio" in sys.modules:  # Its drivers work only in a greenlet.
+        await greenlet_spawn(_roll_back, due)
+    else:
+        _roll_back(due)
+
+
+def _roll_back(due: dict[Any, Transaction]) -> None:
     # Sessions come first, because each ends the transactions of its own connections.
-    for each in sorted(used, key=lambda each: not isinstance(each, Session)):
+    for each in sorted(due, key=lambda each: not isinstance(each, Session)):
         with logging_errors("roll back a SQLAlchemy transaction"):
             if each.in_transaction():
                 each.rollback()
 
 
-def _record_use(used: object, *_: object) -> None:
-    _last_users[used] = _current_user.get()
+def _on_session_begin(session: Session, transaction: SessionTransaction) -> None:
+    if transaction.parent is None:
+        _transactions.note_begin(session)
 
 
-for _name in ("after_transaction_create", "after_attach", "before_flush"):
-    event.listen(Session, _name, _record_use)
-event.listen(Session, "do_orm_execute", lambda state: _record_use(state.session))
-event.listen(Engine, "begin", _record_use)
+def _on_session_connect(session: Session, _: object, connection: Connection) -> None:
+    _transactions.note_part(connection, of=session)
+
+
+def _on_session_write(session: Session, *_: object) -> None:
+    _transactions.note_use(session, writes=True)
+
+
+def _on_statement(connection: Connection, _: object, statement: str, *__: object) -> None:
+    autocommits = getattr(connection.connection.dbapi_connection, "autocommit", None) is True
+    _transactions.note_use(connection, writes=not autocommits and is_write(statement))
+
+
+event.listen(Session, "after_transaction_create", _on_session_begin)
+event.listen(Session, "after_begin", _on_session_connect)
+event.listen(Session, "transient_to_pending", _on_session_write)
+event.listen(Session, "do_orm_execute", lambda state: _transactions.note_use(state.session))
+event.listen(Engine, "begin", _transactions.note_begin)
+event.listen(Engine, "before_cursor_execute", _on_statement)

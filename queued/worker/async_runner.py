@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from queued.protocol.messages import AbortAnswered, ExtendBatch, Order, RunBatch
 from queued.protocol.shared_state import BATCH_ON_LOOP, BATCH_TO_INTERRUPT, INTERRUPT_SIGNAL
 from queued.worker.batches import BatchRun, Worker
+from queued.worker.directories import Directories
 from queued.worker.event_loop import current_batch
 from queued.worker.execution import Execution, execute
 from queued.worker.lasting_loop import lasting_loop
@@ -29,6 +30,7 @@ class AsyncRunner:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._loop = lasting_loop()
+        self._loop.directories = Directories()  # A sync job may have made the loop elsewhere.
         self._loop.report_steps_to(worker.shared.cells)
         self._tasks: dict[int, asyncio.Task[None]] = {}  # Each of these is by batch.
         self._executions: dict[int, Execution] = {}
@@ -91,6 +93,9 @@ class AsyncRunner:
             if execution.background and not self._is_stopping(number):
                 with suppress(asyncio.CancelledError):  # The abort then finds the work.
                     await execution.background.end_abandoned()
+            self._loop.directories.reset()
+            if len(self._tasks) == 1:  # Otherwise the alarm may be a neighbour's.
+                signal.alarm(0)
             if (self._aborts or self._interrupted) and self._is_stopping(number):
                 worker.capture.flush(execution)
                 # An interrupt ends this task before the Abort is read. Without an answer in

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 from queued.protocol.shared_state import BATCH_ON_LOOP, LOOP_STEPS
 from queued.system import processes
 from queued.worker.background import BackgroundWork, unexplained_work_since
+from queued.worker.directories import Directories
 from queued.worker.execution import Execution, current_execution, executor_execution
 
 _MAX_REMEMBERED_CHILDREN = 1000
@@ -73,6 +74,7 @@ class JobLoop(_LoopBase):  # type: ignore[misc,valid-type]
         self._executor: Executor = ThreadPoolExecutor(thread_name_prefix="asyncio")
         self._executor_threads: set[int] = set()
         self._child_owners: dict[int, Execution | None] = {}
+        self.directories = Directories()
         super().__init__()
         self.set_task_factory(_make_task)
 
@@ -93,7 +95,8 @@ class JobLoop(_LoopBase):  # type: ignore[misc,valid-type]
     def _step(self, callback: Callable[..., object], arguments: tuple[Any, ...]) -> None:
         cells = self._shared_cells
         cells[LOOP_STEPS] += 1
-        cells[BATCH_ON_LOOP] = current_batch.get()
+        cells[BATCH_ON_LOOP] = batch = current_batch.get()
+        self.directories.switch_to(batch)
         try:
             callback(*arguments)
         finally:

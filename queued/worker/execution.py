@@ -59,6 +59,9 @@ class Execution:
             self._job = JobContext(record, self.daemon, self.batch, self.position)
         return self._job
 
+    def has_executor_calls(self) -> bool:
+        return bool(self.background and self.background.executor_calls)
+
 
 current_execution: ContextVar[Execution | None] = ContextVar("queued_execution", default=None)
 # In a thread of `run_in_executor`, which does not get the context of the job that called it.
@@ -132,7 +135,7 @@ async def _call_in_middleware(
     integrated: tuple[ModuleType, ...],
 ) -> Outcome | None:
     job = execution.job()
-    attempt = integrations.Attempt(job, handler.is_async)
+    attempt = integrations.Attempt(job, handler.is_async, execution.has_executor_calls)
 
     async def call() -> object:
         return await _resolved(handler, _call(handler, execution, job))
@@ -162,7 +165,9 @@ async def _run_late_integrations(
 
     if late := [each for each in integrations.active() if each not in integrated]:
         late_ns = monotonic_ns() - execution.started_ns
-        attempt = integrations.Attempt(execution.job(), handler.is_async, late_ns)
+        attempt = integrations.Attempt(
+            execution.job(), handler.is_async, execution.has_executor_calls, late_ns
+        )
         layers = [partial(each.middleware, attempt) for each in late]
         await run_inside(layers, end_again, handler.is_async)
 

@@ -42,6 +42,7 @@ def main(shared_fd: str, orders_fd: str, reports_fd: str, template_fd: str | Non
     capture.redirect_streams()
     calling_job.find = capture.running_job.for_clients
     running_job.find_execution = capture.running_job.find
+    integrations.enter_worker()
     if (orders := channel.wait_for_orders()) is None:
         return
     [load] = orders

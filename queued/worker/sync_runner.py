@@ -12,6 +12,7 @@ from signal import alarm
 from queued import integrations
 from queued.protocol.messages import ExtendBatch, RunBatch
 from queued.worker.batches import BatchRun, Worker
+from queued.worker.directories import current_directory
 from queued.worker.execution import execute, run_blocking
 
 
@@ -19,9 +20,8 @@ class SyncRunner:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._runs_commands = any(handler.is_command for handler in worker.handlers.values())
-        self._directory = os.readlink(b"/proc/self/cwd")  # Unlike getcwd, it works if deleted.
+        self._directory = current_directory()
         self._terminated = False
-        worker.capture.running_job.watch_threads()
         signal.signal(signal.SIGTERM, self._on_sigterm)
 
     def run(self, order: RunBatch) -> None:

@@ -29,7 +29,7 @@ def parts(client, job_id):
     return client.session.perform(calls.output(job_id, START)).parts
 
 
-def test_records_keep_their_fields_and_threads_their_own_job(daemon, client):
+def test_records_keep_their_fields_and_threads_belong_to_the_running_job(daemon, client):
     job_id = client.enqueue("records")
     named = daemon.wait_for("job.output", job_id=job_id, logger="queued.job", level="info")
     assert named["line"].startswith("2 done rows=3 share='5%'")
@@ -43,8 +43,8 @@ def test_records_keep_their_fields_and_threads_their_own_job(daemon, client):
 
     _, second = client.enqueue_many("threads", [{"first": True}, {"first": False}])
     daemon.wait_for("job.output", job_id=second, line=f"own {second}")
-    for line in ("leftover None", "its child None"):
-        assert "job_id" not in daemon.wait_for("job.output", line=line)
+    for line in (f"leftover {second}", f"its child {second}"):
+        daemon.wait_for("job.output", job_id=second, line=line)
 
 
 def test_output_is_stored_by_the_time_of_the_outcome(daemon, app, client):

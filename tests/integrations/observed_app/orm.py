@@ -19,6 +19,7 @@ async_session = async_scoped_session(
 )
 DATABASE = {"ENGINE": "django.db.backends.postgresql", "NAME": OPTIONS["dbname"]}
 settings.configure(DATABASES={"default": {**DATABASE, "OPTIONS": OPTIONS, "CONN_MAX_AGE": None}})
+django.setup()
 
 
 class Base(DeclarativeBase):
