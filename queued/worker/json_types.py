@@ -9,6 +9,8 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any, ForwardRef, Literal, Optional, Union, get_args, get_origin
 
+from queued.worker.signatures import annotations_of
+
 _SCALARS = (None, type(None), str, int, float, bool)
 _UNIONS = (Optional, Union, getattr(types, "UnionType", Union))
 _JSON_TYPES = (*_SCALARS, *_UNIONS, Any, object, Literal, list, dict, Mapping, Sequence)
@@ -34,7 +36,7 @@ def is_json_type(annotation: Any, namespace: dict[str, Any], seen: tuple[Any, ..
     elif hasattr(annotation, "__supertype__"):  # a NewType
         parts = [annotation.__supertype__]
     elif hasattr(annotation, "__total__"):  # a TypedDict
-        parts = list(annotation.__annotations__.values())
+        parts = list(annotations_of(annotation).values())
         namespace = getattr(sys.modules.get(annotation.__module__), "__dict__", namespace)
     else:
         return getattr(annotation, "_name", None) in ("Required", "NotRequired")

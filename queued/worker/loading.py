@@ -6,7 +6,6 @@ import importlib
 import inspect
 import os
 import shutil
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -17,6 +16,7 @@ from queued.protocol.messages import HandlerSpec, Load
 from queued.system import sandbox
 from queued.worker import imports, middleware, responses
 from queued.worker.command import Command
+from queued.worker.signatures import signature_of as signature_of
 
 MAKE_IT_A_TASK = "decorate it with @queued.task, and list its module in [daemon] tasks"
 
@@ -217,14 +217,6 @@ def _adapt_class(target: Any, build: Callable[..., Any]) -> _Callable:
 
     wants_job = "job" in signature_of(target.handle).parameters
     return _Callable(call, wants_job, _is_async(target.handle))
-
-
-def signature_of(target: Any, **options: Any) -> inspect.Signature:
-    if sys.version_info >= (3, 14):  # An annotation may name what only a type checker imports.
-        from annotationlib import Format
-
-        options["annotation_format"] = Format.FORWARDREF
-    return inspect.signature(target, **options)
 
 
 def _wrapper_signature(target: Any) -> inspect.Signature | None:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from queued.errors import ConfigError
+from queued.worker.signatures import signature_of
 
 Middleware = Callable[[Any], Any]
 
@@ -32,7 +33,7 @@ def _problem(middleware: Middleware, is_async: bool) -> str | None:
     if needs_loop and not is_async:
         return "is async, and the handler is not: @contextmanager works for both kinds"
     try:
-        inspect.signature(middleware).bind(None)
+        signature_of(middleware).bind(None)
     except TypeError:
         return "must take one argument, the job"
     except ValueError:  # written in C

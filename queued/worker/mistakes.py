@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
 from importlib import import_module
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from queued.protocol.messages import HandlerSpec
-from queued.worker import loading, responses
+from queued.worker import loading, responses, signatures
 
 _JSON_VALUES: tuple[object, ...] = ({}, [], "", 0, 0.0, True, None)
 
@@ -31,9 +31,10 @@ def _meant_as_task(name: str, target: object) -> Iterator[str]:
                 "call. List its module in [daemon] tasks, and remove call"
             )
     elif inspect.isfunction(target) and not hasattr(target, "__wrapped__"):
-        payload = next(iter(loading.signature_of(target).parameters), "job")
+        payload = next(iter(signatures.signature_of(target).parameters), "job")
         with suppress(Exception):  # A plain handler's annotations need not resolve.
-            hint = get_type_hints(target).get(payload, object)
+            annotation = signatures.annotations_of(target).get(payload, object)
+            hint = signatures.resolved(annotation, name, target.__globals__)
             if payload != "job" and not _fits_json(hint):
                 yield (
                     f"It expects {payload} to be {inspect.formatannotation(hint)}, but a plain "

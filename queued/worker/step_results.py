@@ -13,6 +13,7 @@ from queued.errors import ConfigError, InvalidValue
 from queued.outcome import Response
 from queued.values import encode
 from queued.worker.json_types import is_json_type
+from queued.worker.signatures import annotations_of
 
 # JSON carries these as they are, so a worker does not import pydantic for them.
 _PLAIN_TYPES = (str, int, float, bool, list, dict)
@@ -58,7 +59,7 @@ def _converter_for(name: str, function: Any) -> Any:
         annotation: object = function
     else:
         function = function if inspect.isroutine(function) else type(function).__call__
-        annotation = getattr(function, "__annotations__", {}).get("return")
+        annotation = annotations_of(function).get("return")
     if annotation in _PLAIN:
         return None
     namespace = getattr(function, "__globals__", {})
