@@ -93,7 +93,7 @@ def _measure(holder: Any, depth: int, room: int, sequences: tuple[type, ...]) ->
     for key, item in holder.items() if is_dict else enumerate(holder):
         if is_dict:
             if not isinstance(key, str):
-                raise _Refused(f"has a key of type {_type_name(key)}. Keys must be strings.")
+                raise _Refused(f"has a key of type {type_name(key)}. Keys must be strings.")
             # An identifier is always storable, and that is quicker to find out.
             if not key.isidentifier() and (problem := _text_problem(key)):
                 raise _Refused(f"has a key that {problem}")
@@ -117,7 +117,7 @@ def _measure(holder: Any, depth: int, room: int, sequences: tuple[type, ...]) ->
                 room = _measure(item, depth + 1, room, sequences) - 1
             else:
                 hint = "a list" if isinstance(item, (tuple, set, frozenset)) else "a JSON value"
-                raise _Refused(f"is a {_type_name(item)}, which JSON cannot carry. Send {hint}.")
+                raise _Refused(f"is a {type_name(item)}, which JSON cannot carry. Send {hint}.")
         except _Refused as refused:
             if refused.locate and depth:
                 refused.path = f"[{key!r:.60}]{refused.path}"
@@ -128,7 +128,7 @@ def _measure(holder: Any, depth: int, room: int, sequences: tuple[type, ...]) ->
     return room
 
 
-def _type_name(value: object) -> str:
+def type_name(value: object) -> str:
     """With its module, because a `numpy.bool` is not a `bool`."""
     kind = type(value)
     return f"{kind.__module__}.{kind.__name__}".removeprefix("builtins.")

@@ -18,8 +18,9 @@ from queued.tasks.handle import TaskHandle
 from queued.tasks.settings import TaskOptions, TaskSettings
 from queued.values import checked_text, encode
 from queued.worker.context import JobContext
-from queued.worker.loading import TypedHandler, signature_of
+from queued.worker.loading import TypedHandler
 from queued.worker.running_job import current_job
+from queued.worker.signatures import signature_of
 
 if TYPE_CHECKING:
     from queued.options import JobOptions
@@ -97,7 +98,7 @@ class Task(Enqueuer[P, T], TypedHandler, Generic[P, R, T]):
         self.settings = settings
         self._signature = signature_of(function)
         for each in self._signature.parameters.values():
-            if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+            if each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL):
                 raise TypeError(
                     f"{self.name}: {each.name} is {each.kind.description}, and a task's arguments "
                     "are stored by name. Use named parameters, a list or a dict."
@@ -123,7 +124,7 @@ class Task(Enqueuer[P, T], TypedHandler, Generic[P, R, T]):
 
     def conversions(self) -> tuple[Callable[[str], dict[str, Any]], Callable[[Any], str | None]]:
         """Returns the functions with which a worker decodes a payload and encodes a result."""
-        return self.converter.arguments.from_json, self.converter.encode_result
+        return self.converter.decode_arguments, self.converter.encode_result
 
 
 def _default_name(function: Callable[..., Any]) -> str:
