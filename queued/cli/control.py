@@ -32,6 +32,8 @@ def reload() -> None:
         print_out(f"Reloaded: {counted(answer['handlers'], 'handler')}.")
         if answer["needs_restart"]:
             print_err(f"Restart the daemon to change {', '.join(answer['needs_restart'])}.")
+        for warning in answer.get("misfits", ()):
+            print_err(warning)
         for move in answer.get("unpaused", ()):
             print_err(
                 "{handler} has moved from the paused queue {old_queue} to {queue}, so its jobs "

@@ -9,7 +9,7 @@ import click
 from queued.cli.config_flags import config_flags, load_with_flags
 from queued.cli.journal import failure_logged_as
 from queued.cli.options import named_config
-from queued.cli.terminal import counted, print_out
+from queued.cli.terminal import counted, print_err, print_out
 from queued.config.locate import configured_dsn, find_database
 from queued.errors import ConfigError
 from queued.system import processes
@@ -34,9 +34,10 @@ def run(
 @click.command()
 @config_flags
 def check(tasks: tuple[str, ...], concurrency: int | None) -> None:
-    """It imports every handler and finds every command, and does not connect to the database."""
+    """It imports every handler, finds every command, and tries pending jobs on their tasks."""
     from queued import supervisor
     from queued.store.driver.dsn import checked_dsn
+    from queued.supervisor.maintenance.misfits import describe_misfits
 
     processes.require_kernel_support()
     config = load_with_flags(tasks, concurrency)
@@ -47,6 +48,8 @@ def check(tasks: tuple[str, ...], concurrency: int | None) -> None:
         checked_dsn(dsn)
     config = supervisor.with_tasks(config)
     supervisor.check(config)
+    for warning in describe_misfits(config):
+        print_err(warning)
     print_out(
         f"{config.file or ', '.join(tasks)} is good: {counted(len(config.handlers), 'handler')}, "
         f"{counted(len(config.queues), 'queue')}, {counted(len(config.schedules), 'schedule')}."

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+#: The id, name and payload of each job to try on its task. The report's file holds them at first.
+Jobs = list[tuple[int, str, str]]
+
 
 class TaskSearch(NamedTuple):
     modules: list[str]
@@ -20,6 +23,16 @@ class DeclaredTask(NamedTuple):
     settings: dict[str, Any]  # its decorator's, not checked yet
 
 
+class Misfit(NamedTuple):
+    """The jobs of one task whose payloads it refuses."""
+
+    task: str
+    jobs: int
+    first_id: int
+    problem: str  # the first job's
+
+
 class TaskReport(NamedTuple):
     tasks: list[DeclaredTask]
     problems: list[str]
+    misfits: tuple[Misfit, ...] = ()

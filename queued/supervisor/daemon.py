@@ -33,6 +33,7 @@ from queued.supervisor.cluster.state_dir import StateDir
 from queued.supervisor.dispatcher import Dispatcher
 from queued.supervisor.job_monitor import monitor_jobs
 from queued.supervisor.maintenance.conflicts import WarnOfConflicts, handler_definition
+from queued.supervisor.maintenance.misfits import warn_of_misfits
 from queued.supervisor.maintenance.moved_handlers import warn_of_unpaused
 from queued.supervisor.maintenance.tasks import CountWaiting
 from queued.supervisor.outcome_writer import OutcomeWriter
@@ -262,6 +263,7 @@ class Daemon:
                 config = await asyncio.to_thread(load, self._config.path, self._config.flags)
                 needs_restart = self._needs_restart(config)
                 config, routes = await self._prepare(config)
+                misfits = await self._warn_of_misfits(config)  # before the new code fails them
                 if self._stop_requested.is_set():
                     raise QueuedError("The daemon is stopping.")
             except QueuedError as error:
@@ -273,7 +275,12 @@ class Daemon:
             handlers = list(self._served(config)[1])
             write("daemon.reloaded", handlers=handlers, needs_restart=needs_restart)
             unpaused = await warn_of_unpaused(old, config, self._pass_connection)
-            return {"needs_restart": needs_restart, "handlers": len(routes), "unpaused": unpaused}
+            warnings = {"needs_restart": needs_restart, "unpaused": unpaused, "misfits": misfits}
+            return {"handlers": len(routes), **warnings}
+
+    async def _warn_of_misfits(self, config: Config) -> list[str]:
+        connection, folder = self._pass_connection, self._state_dir.folder
+        return await warn_of_misfits(config, self._database, connection, self._children, folder)
 
     def _needs_restart(self, config: Config) -> list[str]:
         changed = {

@@ -1,5 +1,7 @@
-"""Imports the modules of `[daemon] tasks`, and reports their tasks. The daemon runs this in a
-process of its own, because it imports none of the application's code itself."""
+"""Imports the modules of `[daemon] tasks`, and reports their tasks and the jobs that do not fit.
+
+The daemon runs this in a process of its own, because it imports none of the application's code.
+"""
 
 from __future__ import annotations
 
@@ -14,16 +16,21 @@ from importlib.util import find_spec
 from inspect import unwrap
 from typing import Any
 
-from queued.errors import ConfigError
-from queued.protocol.tasks import DeclaredTask, TaskReport, TaskSearch
+from queued.errors import ConfigError, InvalidValue
+from queued.protocol.tasks import DeclaredTask, Jobs, Misfit, TaskReport, TaskSearch
 from queued.worker import imports, loading, responses
 
 
 def main(search_json: str, report_fd: str) -> None:
     del sys.argv[1:]
     os.set_inheritable(int(report_fd), False)
-    report = _search(TaskSearch(*json.loads(search_json)))
-    with open(int(report_fd), "w") as file:
+    with open(int(report_fd), "r+") as file:
+        jobs = json.load(file)
+        report = _search(TaskSearch(*json.loads(search_json)))
+        if not report.problems:
+            report = report._replace(misfits=_misfits(report.tasks, jobs))
+        file.seek(0)
+        file.truncate()
         json.dump(report, file)
     os._exit(0)  # The application may have started threads that never end.
 
@@ -56,6 +63,28 @@ def _search(search: TaskSearch) -> TaskReport:
     if not found and not problems:
         problems.append(f"{', '.join(search.modules)}: no function there has @queued.task")
     return TaskReport(found, problems)
+
+
+def _misfits(tasks: list[DeclaredTask], jobs: Jobs) -> tuple[Misfit, ...]:
+    """Converts each payload as a worker would, and calls no task."""
+    names = {name for _, name, _ in jobs}
+    loaded = {each.name: loading.resolve(each.call) for each in tasks if each.name in names}
+    found: dict[str, Misfit] = {}
+    for job_id, name, payload in jobs:
+        if name in loaded and (problem := _problem_with(loaded[name], payload)):
+            first = found.get(name) or Misfit(name, 0, job_id, problem)
+            found[name] = first._replace(jobs=first.jobs + 1)
+    return tuple(found.values())
+
+
+def _problem_with(task: Any, payload: str) -> str | None:
+    try:
+        task.converter.decode_arguments(payload)
+    except InvalidValue as error:
+        return str(error).removeprefix(f"{task.name}: ")
+    except Exception as error:  # Its message may quote the payload.
+        return f"converting its arguments raised {type(error).__name__}."
+    return None
 
 
 def _declared(task: Any, imported_by: str) -> DeclaredTask:

@@ -128,14 +128,13 @@ class Fields:
         members = ",".join(f"{encode(k, 'A name')}:{encode(v, k)}" for k, v in plain.items())
         arrived = self.from_json(f"{{{members}}}")
         comparison = Comparison(self._is_exact, exclude_unset)
+        normalised = self.flattened(valid)
         note: Note = {}
         for name, value in sent.items():
             if name not in arrived:
                 raise self._unfit(name, "would not arrive")
             # The annotation's own validators may normalise a string, as EmailStr does.
-            if type(value) is str is type(arrived[name]) and arrived[name] == valid.get(
-                name, value
-            ):
+            if type(value) is str is type(arrived[name]) and arrived[name] == normalised.get(name):
                 continue
             if found := self._compare(comparison, name, value, arrived[name]):
                 note[name] = found

@@ -7,6 +7,8 @@ import json
 import os
 import signal
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -17,7 +19,7 @@ from queued.config.locate import Database
 from queued.config.settings import Config
 from queued.errors import ConfigError
 from queued.printable import visible
-from queued.protocol.tasks import TaskReport, TaskSearch
+from queued.protocol.tasks import Jobs, Misfit, TaskReport, TaskSearch
 from queued.supervisor.workers.environment import Environment
 from queued.supervisor.workers.process import LOAD_TIMEOUT_S
 from queued.system import processes
@@ -35,15 +37,7 @@ def with_tasks(config: Config, database: Database | None = None) -> Config:
     """
     if config.pending_tasks is None:
         return config
-    with open(memory_file(), "r+b") as report, open(memory_file(), "r+b") as output:
-        command, options = _process(config, database, Path("none"), report, output)
-        try:
-            status = subprocess.call(
-                command, stdin=subprocess.DEVNULL, timeout=LOAD_TIMEOUT_S, **options
-            )
-        except subprocess.TimeoutExpired:
-            status = None
-        return _add_tasks(config, report, output, status)
+    return _add_tasks(config, _search(config, database, []))
 
 
 async def with_tasks_in_daemon(
@@ -52,7 +46,39 @@ async def with_tasks_in_daemon(
     """`with_tasks` for the daemon, where `children` reaps every process."""
     if config.pending_tasks is None:
         return config
-    with open(memory_file(), "r+b") as report, open(memory_file(), "r+b") as output:
+    return _add_tasks(
+        config, await _search_in_daemon(config, database, [], children, daemon_folder)
+    )
+
+
+def misfits(config: Config, database: Database, jobs: Jobs) -> list[Misfit]:
+    """Tries the jobs' payloads on their tasks, in one child process as `with_tasks` does."""
+    return list(_search(config, database, jobs).misfits)
+
+
+async def misfits_in_daemon(
+    config: Config, database: Database, jobs: Jobs, children: Children, daemon_folder: Path
+) -> list[Misfit]:
+    """`misfits` for the daemon."""
+    return list((await _search_in_daemon(config, database, jobs, children, daemon_folder)).misfits)
+
+
+def _search(config: Config, database: Database | None, jobs: Jobs) -> TaskReport:
+    with _file_of(jobs) as report, open(memory_file(), "r+b") as output:
+        command, options = _process(config, database, Path("none"), report, output)
+        try:
+            status = subprocess.call(
+                command, stdin=subprocess.DEVNULL, timeout=LOAD_TIMEOUT_S, **options
+            )
+        except subprocess.TimeoutExpired:
+            status = None
+        return _read_report(config, report, output, status)
+
+
+async def _search_in_daemon(
+    config: Config, database: Database, jobs: Jobs, children: Children, daemon_folder: Path
+) -> TaskReport:
+    with _file_of(jobs) as report, open(memory_file(), "r+b") as output:
         command, options = _process(config, database, daemon_folder, report, output)
         exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         pid = children.start_worker(command, exited.set_result, **options)
@@ -60,7 +86,16 @@ async def with_tasks_in_daemon(
             await asyncio.wait([exited], timeout=LOAD_TIMEOUT_S)
         finally:
             children.signal_tree(pid, signal.SIGKILL)
-        return _add_tasks(config, report, output, exited.result() if exited.done() else None)
+        return _read_report(config, report, output, exited.result() if exited.done() else None)
+
+
+@contextmanager
+def _file_of(jobs: Jobs) -> Iterator[IO[bytes]]:
+    with open(memory_file(), "r+b") as file:
+        file.write(json.dumps(jobs).encode())
+        file.flush()
+        file.seek(0)
+        yield file
 
 
 def _process(
@@ -76,18 +111,24 @@ def _process(
     return [str(config.daemon.python), "-u", BOOT, *arguments], options
 
 
-def _add_tasks(config: Config, report: IO[bytes], output: IO[bytes], status: int | None) -> Config:
+def _read_report(
+    config: Config, report: IO[bytes], output: IO[bytes], status: int | None
+) -> TaskReport:
     """`status` is the process's exit status, or None if it ran out of time."""
-    assert config.pending_tasks
     report.seek(0)
     try:
-        tasks, problems = msgspec.json.decode(report.read(), type=TaskReport)
+        found = msgspec.json.decode(report.read(), type=TaskReport)
     except msgspec.MsgspecError:
-        tasks, problems = [], [_explain_exit(output, status)]
-    if problems:
+        found = TaskReport([], [_explain_exit(output, status)])
+    if problems := found.problems:
         origin = f"{config.file}: daemon.tasks" if config.file else "--tasks"
         raise ConfigError("\n".join(visible(f"{origin}: {each}.") for each in problems))
-    handlers = config.handlers | config.pending_tasks(tasks)
+    return found
+
+
+def _add_tasks(config: Config, report: TaskReport) -> Config:
+    assert config.pending_tasks
+    handlers = config.handlers | config.pending_tasks(report.tasks)
     return replace(config, handlers=handlers, pending_tasks=None)
 
 
