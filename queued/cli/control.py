@@ -48,20 +48,25 @@ def reload() -> None:
 def ping(timeout: str) -> None:
     """It does not connect to the database, so an outage does not fail a liveness probe."""
     timeout_s = max(parse_duration_option(timeout, "--timeout").total_seconds(), 0.001)
-    for answer in _ask_each("ping", find_config(named_config()), timeout_s):
-        print_out(f"The daemon (pid {answer['pid']}) is alive.")
+    for answer in _ask_each(control.Ping, find_config(named_config()), timeout_s):
+        if not isinstance(answer, control.Alive):
+            raise QueuedError("The daemon did not answer as expected. See its log.")
+        print_out(f"The daemon (pid {answer.pid}) is alive.")
 
 
 def _reload_each() -> Iterator[dict[str, Any]]:
     # A daemon that was started with --tasks alone goes by the config that its folder would have.
     path = find_config(named_config()) or Path("queued.toml").absolute()
-    for answer in _ask_each("reload", path, RELOAD_TIMEOUT_S):
-        if "error" in answer:
-            raise ConfigError(f"{answer['error']}\nThe daemon keeps its old config and code.")
-        yield answer
+    for answer in _ask_each(control.Reload, path, RELOAD_TIMEOUT_S):
+        if isinstance(answer, control.Refused):
+            raise ConfigError(f"{answer.message}\nThe daemon keeps its old config and code.")
+        if isinstance(answer, control.Reloaded):
+            yield answer.report
 
 
-def _ask_each(request: str, config: Path | None, timeout_s: float) -> Iterator[dict[str, Any]]:
+def _ask_each(
+    request: type[control.Ping | control.Reload], config: Path | None, timeout_s: float
+) -> Iterator[control.Answer]:
     """The answers of the daemons of `config`, or of all if it is None. There must be one."""
     configured = unreadable = None
     try:
@@ -71,8 +76,8 @@ def _ask_each(request: str, config: Path | None, timeout_s: float) -> Iterator[d
     folders = _state_dirs(configured)
     answered = False
     for socket in (socket for folder in folders for socket in control.sockets(folder)):
-        answer = control.ask(socket, {request: config and str(config)}, timeout_s)
-        if answer is not None and not answer.get("other_config"):
+        answer = control.exchange(socket, request(str(config) if config else None), timeout_s)
+        if answer is not None and not isinstance(answer, control.OtherConfig):
             answered = True
             yield answer
     if not answered:

@@ -91,7 +91,7 @@ class _Reloader:
             self._snapshot = self._scan()
         for socket in control.sockets(self._state_dir):
             with suppress(QueuedError):  # It is stopping.
-                control.ask(socket, {"reload": str(self._config.path)}, RELOAD_TIMEOUT_S)
+                control.exchange(socket, control.Reload(str(self._config.path)), RELOAD_TIMEOUT_S)
 
     def _named_files(self) -> set[Path]:
         return {self._config.path, *(h.env_file for h in self._handlers() if h.env_file)}

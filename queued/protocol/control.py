@@ -163,17 +163,3 @@ def exchange(path: Path, request: Request, timeout_s: float) -> Answer | None:
         raise QueuedError(f"Only the daemon's user or root may use {path}.") from None
     except (OSError, ValueError):
         raise QueuedError("The daemon did not answer. See its log.") from None
-
-
-def ask(path: Path, request: dict[str, Any], timeout_s: float) -> dict[str, Any] | None:
-    """Sends a command's `{"ping": config}` or `{"reload": config}`, and returns what it shows.
-
-    It returns None if no daemon of that config listens.
-    """
-    message = Ping(request["ping"]) if "ping" in request else Reload(request["reload"])
-    answer = exchange(path, message, timeout_s)
-    if isinstance(answer, Refused):
-        return {"error": answer.message}
-    if isinstance(answer, Reloaded):
-        return answer.report
-    return answer._asdict() if isinstance(answer, Alive) else None

@@ -17,6 +17,7 @@ from inspect import unwrap
 from typing import Any
 
 from queued.errors import ConfigError, InvalidValue
+from queued.os_text import encodable
 from queued.protocol.tasks import DeclaredTask, Jobs, Misfit, TaskReport, TaskSearch
 from queued.worker import imports, loading, responses
 
@@ -46,7 +47,7 @@ def _search(search: TaskSearch) -> TaskReport:
         from queued.tasks import task
 
         defined = task.collected = []
-        os.chdir(search.directory)
+        os.chdir(encodable(search.directory))
         if search.setup:
             loading.resolve(search.setup)()
     except BaseException as error:

@@ -7,7 +7,7 @@ from typing import Any
 
 from queued.job import Job
 from queued.tasks.task import Task
-from queued.worker.loading import signature_of
+from queued.worker.signatures import signature_of
 
 _ANY_PAYLOAD = object()
 _JOBS_SHOWN = 20
@@ -21,7 +21,12 @@ class Expectation:
         self._arguments: dict[str, Any] = {}
         if args and isinstance(task := args[0], Task):
             signature = signature_of(task.function)
-            named = {key: value for key, value in kwargs.items() if key in signature.parameters}
+            takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+            named = {
+                key: value
+                for key, value in kwargs.items()
+                if key in signature.parameters or (takes_any and key not in Job.__annotations__)
+            }
             self._task = task
             self._arguments = dict(signature.bind_partial(*args[1:], **named).arguments)
             self._fields = {"name": task.name} | {k: kwargs[k] for k in kwargs if k not in named}

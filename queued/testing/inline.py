@@ -37,7 +37,7 @@ from queued.supervisor.workers.pool import explain
 from queued.testing.draining import run_through, without_waiting
 from queued.testing.lent_loop import LentLoop
 from queued.testing.store_handle import StoreHandle
-from queued.worker import loading
+from queued.worker import imports, loading
 from queued.worker.standalone import Finished, run_attempt
 
 _BATCH_SIZE = 1000
@@ -188,7 +188,10 @@ class _InlineDaemon:
         ):
             if handler.name not in self._loaded:
                 setup = None if order.setup in _finished_setups else order.setup
-                loaded, problems = loading.load_here(order._replace(setup=setup), _no_output, {})
+                hidden = imports.hidden_files(order.import_path)
+                loaded, problems = loading.load_here(
+                    order._replace(setup=setup), _no_output, hidden
+                )
                 if problems:
                     raise ConfigError(explain(handler, problems[handler.name]))
                 _finished_setups.update(filter(None, [setup]))

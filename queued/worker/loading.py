@@ -12,11 +12,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from queued.errors import ConfigError
+from queued.os_text import encodable
 from queued.protocol.messages import HandlerSpec, Load
 from queued.system import sandbox
 from queued.worker import imports, middleware, responses
 from queued.worker.command import Command
-from queued.worker.signatures import signature_of as signature_of
+from queued.worker.signatures import signature_of
 
 MAKE_IT_A_TASK = "decorate it with @queued.task, and list its module in [daemon] tasks"
 
@@ -65,7 +66,7 @@ def load_here(
     """The same with the import system as it is. `hidden` is what `imports.add_folders` returns."""
     handlers, problems = {}, {}
     try:
-        os.chdir(load.directory)
+        os.chdir(encodable(load.directory))
         if load.setup:
             resolve(load.setup)()
     except BaseException as error:
@@ -127,7 +128,7 @@ def resolve(path: str) -> Any:
 
 def _command(spec: HandlerSpec, write_output: Callable[[bytes, str], None]) -> Command:
     arguments = list(spec.command or ())
-    if shutil.which(arguments[0]) is None:
+    if shutil.which(encodable(arguments[0])) is None:
         problem = f"the program {arguments[0]!r} is missing or not executable."
         raise ConfigError((problem + sandbox.for_file(arguments[0])).removesuffix("."))
     return Command(arguments, write_output)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from queued import integrations
 from queued.calling_job import CallingJob
@@ -29,14 +28,6 @@ class RunningJob:
 
     def __init__(self) -> None:
         self.sync_execution: Execution | None = None
-
-    @contextmanager
-    def watching_threads(self) -> Iterator[None]:
-        """The process's threads belong to the sync job only until the end of this block."""
-        try:
-            yield
-        finally:
-            self.sync_execution = None
 
     def find(self) -> Execution | None:
         return current_execution.get() or executor_execution.get() or self.sync_execution

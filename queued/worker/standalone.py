@@ -55,7 +55,7 @@ def _known_to_clients(sync_execution: Execution | None) -> Iterator[None]:
     previous = calling_job.find, running_job.find_execution
     calling_job.find, running_job.find_execution = running.for_clients, running.find
     try:
-        with running.watching_threads():
-            yield
+        yield
     finally:
+        running.sync_execution = None
         calling_job.find, running_job.find_execution = previous

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from queued import lifecycle
 from queued.outcome import Kind, Outcome
+from queued.store.admin.migrate import LATEST
 from queued.store.queue import claims, leases
 from queued.store.queue.attempts import AttemptResult, record
 
@@ -27,7 +28,9 @@ def expected(state, step):
 def test_the_store_follows_the_table_of_moves_and_hears_only_the_current_claim(client, sql):
     perform = client.session.perform
     perform(
-        leases.register(1, leases.DaemonInfo("host", 1, "", timedelta(hours=1), {}, {}, {}, {}), 2)
+        leases.register(
+            1, leases.DaemonInfo("host", 1, "", timedelta(hours=1), {}, {}, {}, {}), LATEST
+        )
     )
     quota = claims.HandlerQuota("a", False, MAX_ATTEMPTS, False, None, None, None)
 

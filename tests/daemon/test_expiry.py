@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 from queued import InvalidValue
+from queued.store.admin.migrate import LATEST
 from queued.store.queue import claims, leases, maintenance, time_travel
 from queued.store.reports.waiting import waits_for
 
@@ -59,7 +60,9 @@ def test_a_claim_leaves_out_expired_jobs_that_are_not_cancelled_yet(client):
     fresh = client.enqueue("work")
     expired = client.enqueue("work", expires=PAST)
     perform(
-        leases.register(1, leases.DaemonInfo("h", 1, "i", timedelta(hours=1), {}, {}, {}, {}), 2)
+        leases.register(
+            1, leases.DaemonInfo("h", 1, "i", timedelta(hours=1), {}, {}, {}, {}), LATEST
+        )
     )
     quotas = [claims.HandlerQuota("work", may_prefetch=True, max_attempts=3, at_most_once=False)]
     [result], _ = perform(

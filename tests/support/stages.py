@@ -5,7 +5,8 @@ def add_daemon(sql):
     """Registers the daemon to which `claim_all` gives its claims."""
     sql(
         "insert into queued.daemon (id, host, pid, instance, stale_after, queues, handlers,"
-        " schedules, schema_version) values (1, 'host', 1, 'one', '1h', '{}', '{}', '{}', 2)"
+        " schedules, schema_version) values (1, 'host', 1, 'one', '1h', '{}', '{}', '{}',"
+        " (select max(version) from queued.migration))"
     )
 
 

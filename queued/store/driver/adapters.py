@@ -191,7 +191,7 @@ def run(statement: Statement, database: Database) -> Rows:
     adapter = _adapter_for(statement.connection, _BLOCKING)
     sql = in_schema(statement.sql, database.schema)
     try:
-        return adapter(statement.connection, sql, statement.params or {})
+        return _as_text(adapter(statement.connection, sql, statement.params or {}))
     except Exception as error:
         raise _in_our_words(error, statement, database) from None
 
@@ -201,9 +201,16 @@ async def run_async(statement: Statement, database: Database) -> Rows:
     adapter = _adapter_for(statement.connection, _AWAITING)
     sql = in_schema(statement.sql, database.schema)
     try:
-        return await adapter(statement.connection, sql, statement.params or {})
+        return _as_text(await adapter(statement.connection, sql, statement.params or {}))
     except Exception as error:
         raise _in_our_words(error, statement, database) from None
+
+
+def _as_text(rows: Rows) -> Rows:
+    """psycopg returns text as bytes on a connection whose encoding is SQL_ASCII."""
+    return [
+        [value.decode() if isinstance(value, bytes) else value for value in row] for row in rows
+    ]
 
 
 _BROKEN = ("psycopg.OperationalError", "psycopg2.OperationalError", "builtins.OSError")
