@@ -27,11 +27,8 @@ def expected(state, step):
 
 def test_the_store_follows_the_table_of_moves_and_hears_only_the_current_claim(client, sql):
     perform = client.session.perform
-    perform(
-        leases.register(
-            1, leases.DaemonInfo("host", 1, "", timedelta(hours=1), {}, {}, {}, {}), LATEST
-        )
-    )
+    daemon = leases.DaemonInfo("host", 1, "", timedelta(hours=1), {}, {}, {}, {})
+    perform(leases.register(1, daemon, LATEST))
     quota = claims.HandlerQuota("a", False, MAX_ATTEMPTS, False, None, None, None)
 
     @settings(

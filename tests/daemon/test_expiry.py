@@ -59,11 +59,8 @@ def test_a_claim_leaves_out_expired_jobs_that_are_not_cancelled_yet(client):
     perform = client.session.perform
     fresh = client.enqueue("work")
     expired = client.enqueue("work", expires=PAST)
-    perform(
-        leases.register(
-            1, leases.DaemonInfo("h", 1, "i", timedelta(hours=1), {}, {}, {}, {}), LATEST
-        )
-    )
+    daemon = leases.DaemonInfo("h", 1, "i", timedelta(hours=1), {}, {}, {}, {})
+    perform(leases.register(1, daemon, LATEST))
     quotas = [claims.HandlerQuota("work", may_prefetch=True, max_attempts=3, at_most_once=False)]
     [result], _ = perform(
         claims.claim(1, 0, [claims.ClaimRequest("q", 9, 9, quotas, claims.ScanState())])
