@@ -55,6 +55,8 @@ def _search(search: TaskSearch) -> TaskReport:
         return TaskReport([], [f"the set-up for tasks failed: {problem}"])
     for module in search.modules:
         try:
+            if module.partition(".")[0] in hidden:  # Its import would succeed, and find no task.
+                raise ConfigError("another module has that name")
             import_module(module)
             new, defined[:] = list(defined), []
             found += [_declared(each, module) for each in new]

@@ -98,6 +98,13 @@ def test_a_clash_with_a_standard_module_is_named(app):
         assert [name for name in names if f"/{name}.py cannot be imported" not in said] == []
 
 
+def test_a_clash_is_named_for_a_module_of_tasks(app):
+    for name in ("token", "invoices"):
+        app.write(f"{name}.py", "import queued\n\n@queued.task\ndef send(): ...\n")
+    (app.folder / "queued.toml").write_text('daemon.tasks = ["token", "invoices"]')
+    assert "/token.py cannot be imported" in app.cli("call", "token.send").stderr
+
+
 def test_text_that_an_ascii_locale_lacks_arrives_as_utf_8(app, client):
     app.write("dirección.env", "STREET=Alcalá")
     (app.folder / "año").mkdir()

@@ -7,6 +7,7 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from queued import ConfigError
 from queued.testing import PrivateQueue
 from tests.support import pooled
 
@@ -63,3 +64,12 @@ def test_pytest_fail_in_a_job_ends_the_test(queue):
     queue.client.enqueue("failing")
     with pytest.raises(pytest.fail.Exception, match="from the job"):
         asyncio.run(queue.adrain())
+
+
+def test_an_inline_drain_names_a_clash_with_a_standard_module(tmp_path):
+    (tmp_path / "token.py").write_text("def send(payload): ...")
+    (tmp_path / "queued.toml").write_text('handlers.send.call = "token:send"')
+    with PrivateQueue(tmp_path / "queued.toml") as queue:
+        queue.client.enqueue("send")
+        with pytest.raises(ConfigError, match=r"/token\.py cannot be imported"):
+            queue.drain(inline=True)
