@@ -157,7 +157,8 @@ def test_serializable_producers_with_different_keys_do_not_abort_each_other(clie
 
 
 def test_an_id_that_is_issued_twice_is_an_error_and_not_an_endless_loop(client, sql):
+    client.enqueue("work")
     client.enqueue("work", unique_key="k")
-    sql("alter sequence queued.job_id restart; set default_transaction_isolation = serializable")
+    sql("select setval('queued.job_id', 1); set default_transaction_isolation = serializable")
     with pytest.raises(psycopg.errors.UniqueViolation):
         sql("select queued.enqueue('work', unique_key => 'other')")
