@@ -27,14 +27,14 @@ from queued.errors import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from queued.client import AsyncClient, Client
-    from queued.job import Attempt, Job, State
-    from queued.new_job import NewJob
-    from queued.outcome import Fail, Response, Wait, fail, success, wait
-    from queued.schedule import StoredSchedule
+    from queued.model.job import Attempt, Job, State
+    from queued.model.new_job import NewJob
+    from queued.model.outcome import Fail, Response, Wait, fail, success, wait
+    from queued.model.schedule import StoredSchedule
     from queued.tasks.handle import TaskHandle
     from queued.tasks.task import Task, task
-    from queued.worker.context import JobContext
-    from queued.worker.running_job import current_job
+    from queued.worker.context.job_context import JobContext
+    from queued.worker.context.running_job import current_job
 
 __all__ = [
     "AsyncClient",
@@ -73,22 +73,22 @@ __all__ = [
 _LAZY = {
     "AsyncClient": "queued.client",
     "Client": "queued.client",
-    "Attempt": "queued.job",
-    "Job": "queued.job",
-    "State": "queued.job",
-    "StoredSchedule": "queued.schedule",
-    "Response": "queued.outcome",
-    "fail": "queued.outcome",
-    "success": "queued.outcome",
-    "wait": "queued.outcome",
-    "JobContext": "queued.worker.context",
-    "NewJob": "queued.new_job",
-    "Fail": "queued.outcome",
-    "Wait": "queued.outcome",
+    "Attempt": "queued.model.job",
+    "Job": "queued.model.job",
+    "State": "queued.model.job",
+    "StoredSchedule": "queued.model.schedule",
+    "Response": "queued.model.outcome",
+    "fail": "queued.model.outcome",
+    "success": "queued.model.outcome",
+    "wait": "queued.model.outcome",
+    "JobContext": "queued.worker.context.job_context",
+    "NewJob": "queued.model.new_job",
+    "Fail": "queued.model.outcome",
+    "Wait": "queued.model.outcome",
     "Task": "queued.tasks.task",
     "task": "queued.tasks.task",
     "TaskHandle": "queued.tasks.handle",
-    "current_job": "queued.worker.running_job",
+    "current_job": "queued.worker.context.running_job",
 }
 
 

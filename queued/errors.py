@@ -4,7 +4,7 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from queued.job import Job
+    from queued.model.job import Job
 
 
 class QueuedError(Exception):

@@ -11,7 +11,6 @@ from contextlib import suppress
 
 import click
 
-from queued import lifecycle
 from queued.cli.exits import Exit
 from queued.cli.options import connect, json_option, load_config
 from queued.cli.payloads import encoded
@@ -19,7 +18,8 @@ from queued.cli.terminal import print_err, print_json, print_out, span
 from queued.config.files import suggest
 from queued.config.locate import find_database
 from queued.errors import ConfigError, InvalidValue, JobNotFound
-from queued.outcome import Kind, Outcome
+from queued.model import lifecycle
+from queued.model.outcome import Kind, Outcome
 from queued.protocol.jobs import JobList
 from queued.protocol.steps import Step
 from queued.store.queue import steps

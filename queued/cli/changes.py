@@ -16,12 +16,12 @@ from queued.cli.filters import F, FilterFlags, filter_options, selected
 from queued.cli.options import connect, json_option, parse_duration_option
 from queued.cli.terminal import counted, print_err, print_json, print_out, progress
 from queued.errors import InvalidValue, JobNotFound, QueuedError, WrongState
-from queued.job import State
-from queued.options import MAX_ID, checked_priority
+from queued.model.job import State
+from queued.model.options import MAX_ID, checked_priority
+from queued.model.values import checked_text
 from queued.store.driver.session import Session
 from queued.store.queue import bulk
 from queued.store.queue.jobs import Selection, state_of
-from queued.values import checked_text
 
 _MAX_PROBLEMS_SHOWN = 10
 

@@ -8,7 +8,7 @@ from queued.cli.exits import Exit
 from queued.cli.options import json_option, named_config
 from queued.cli.terminal import print_json
 from queued.doctor import Finding, Severity, examine
-from queued.printable import visible
+from queued.system.printable import visible
 
 _COLOURS = {Severity.OK: "green", Severity.WARNING: "yellow", Severity.PROBLEM: "red"}
 

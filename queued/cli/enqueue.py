@@ -20,12 +20,12 @@ from queued.cli.terminal import counted, print_err, print_json, progress
 from queued.cli.unserved import warn_if_unserved
 from queued.client import Client, calls
 from queued.errors import CommitUnknown, DatabaseError, InvalidValue, QueuedError, WaitTimeout
-from queued.job import Job, State
-from queued.new_job import BatchCheck
-from queued.options import OPTIONS, Options
+from queued.model.job import Job, State
+from queued.model.new_job import BatchCheck
+from queued.model.options import OPTIONS, Options
+from queued.model.values import checked_text, storable
 from queued.store.driver.session import drive
 from queued.store.queue import bulk
-from queued.values import checked_text, storable
 
 _MAX_RESULT_SHOWN = 200
 _MAX_IDS_ON_A_TERMINAL = 20

@@ -9,7 +9,7 @@ import click
 
 from queued.cli.options import parse_past
 from queued.client import calls
-from queued.job import State
+from queued.model.job import State
 from queued.store.queue.jobs import Selection
 
 F = TypeVar("F", bound=Callable[..., None])

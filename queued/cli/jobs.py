@@ -11,7 +11,7 @@ from queued.cli.filters import FilterFlags, filter_options, selected
 from queued.cli.options import connect, json_option
 from queued.cli.terminal import local_time, print_err, print_json, print_out, table
 from queued.errors import InvalidValue
-from queued.job import Job, State
+from queued.model.job import Job, State
 from queued.store.queue.jobs import Selection, find
 from queued.store.reports import failures
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 from queued.errors import ConfigError, InvalidValue
-from queued.units import with_unit
-from queued.values import checked_delay
+from queued.model.units import with_unit
+from queued.model.values import checked_delay
 
 if TYPE_CHECKING:
     from pathlib import Path

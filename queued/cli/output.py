@@ -8,8 +8,8 @@ import click
 
 from queued.cli.options import connect
 from queued.client import calls
-from queued.printable import visible
 from queued.store.reports.output import START, OutputPart
+from queued.system.printable import visible
 
 _FOLLOW_INTERVAL_S = 0.25
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from queued.errors import InvalidValue, QueuedError
-from queued.values import MAX_BYTES, MAX_DEPTH, encode
+from queued.model.values import MAX_BYTES, MAX_DEPTH, encode
 
 # Escapes can make a line six times as long as the payload that it holds.
 _MAX_LINE_LENGTH = 6 * MAX_BYTES

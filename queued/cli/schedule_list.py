@@ -12,10 +12,10 @@ from queued.config.locate import find_config
 from queued.config.schedules import stored_times
 from queued.config.settings import Schedule
 from queued.errors import ConfigError, DatabaseError, InvalidValue
-from queued.job import State
-from queued.schedule import StoredSchedule
+from queued.model.job import State
+from queued.model.schedule import StoredSchedule
+from queued.model.values import checked_text
 from queued.store.queue import schedules
-from queued.values import checked_text
 
 
 @dataclass(frozen=True)

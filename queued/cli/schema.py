@@ -9,10 +9,10 @@ import click
 from queued.cli.options import connect, named_config
 from queued.cli.terminal import print_err, print_out
 from queued.config.locate import find_config, find_database
+from queued.model.values import checked_text
 from queued.store.admin import grants
 from queued.store.admin import migrate as migrations
 from queued.store.driver.session import drive
-from queued.values import checked_text
 
 
 @click.command()

@@ -11,7 +11,7 @@ import click
 from queued.cli.jobs import attempts, progress_of
 from queued.cli.options import connect, json_option
 from queued.cli.terminal import local_time, print_json, print_out, span_ms
-from queued.job import Attempt, Job
+from queued.model.job import Attempt, Job
 from queued.store.reports import output, steps
 from queued.store.reports.waiting import WaitCause, visible_waits
 

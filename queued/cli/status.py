@@ -22,14 +22,14 @@ from queued.cli.terminal import (
     table,
 )
 from queued.errors import DatabaseUnavailable
-from queued.health import assess, describe_behind, describe_failing
-from queued.options import as_text
-from queued.printable import visible
+from queued.model.options import as_text
 from queued.store.driver.statement import Operation
 from queued.store.reports import status as store
 from queued.store.reports import tenants
 from queued.store.reports.daemons import DaemonState, DaemonStatus
+from queued.store.reports.health import assess, describe_behind, describe_failing
 from queued.store.reports.status import HandlerStatus, Status
+from queued.system.printable import visible
 
 T = TypeVar("T")
 _WATCH_INTERVAL_S = 2

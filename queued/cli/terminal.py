@@ -9,8 +9,8 @@ from datetime import datetime
 
 import click
 
-from queued.printable import visible
-from queued.units import format_seconds
+from queued.model.units import format_seconds
+from queued.system.printable import visible
 
 _MIN_LAST_COLUMN_WIDTH = 30
 

@@ -7,7 +7,7 @@ import click
 from queued.cli.options import connect, json_option
 from queued.cli.terminal import counted, local_time, print_json, print_out, table
 from queued.errors import InvalidValue, QueuedError
-from queued.options import MAX_ID
+from queued.model.options import MAX_ID
 from queued.store.admin import tokens
 from queued.store.admin.tokens import Role
 

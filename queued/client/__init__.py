@@ -11,9 +11,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
 from queued.client import calls, groups, schedules
 from queued.config.locate import find_database
+from queued.model.values import checked_integer, checked_text
 from queued.store.driver.session import AsyncSession, Session
 from queued.store.driver.statement import Operation
-from queued.values import checked_integer, checked_text
 
 P = ParamSpec("P")
 T = TypeVar("T")

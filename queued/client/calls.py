@@ -10,18 +10,13 @@ from datetime import UTC, datetime, timedelta
 from math import isnan
 from typing import Any, Protocol, TypeVar, Unpack
 
-from queued import calling_job
 from queued.errors import DatabaseError, DatabaseUnavailable, InvalidValue, JobNotFound, WaitTimeout
-from queued.inheritance import inherit
-from queued.job import Job, State
-from queued.new_job import BatchCheck, NewJob
-from queued.options import MAX_ID, OPTIONS, Options, as_text, checked_priority, checked_time
-from queued.store.driver.statement import Operation, Pause
-from queued.store.queue import jobs as store
-from queued.store.queue.jobs import Selection
-from queued.store.reports import output as job_output
-from queued.store.reports.waiting import visible_waits
-from queued.values import (
+from queued.integrations.inheritance import inherit
+from queued.model import calling_job
+from queued.model.job import Job, State
+from queued.model.new_job import BatchCheck, NewJob
+from queued.model.options import MAX_ID, OPTIONS, Options, as_text, checked_priority, checked_time
+from queued.model.values import (
     MAX_CHARACTERS_A_CALL,
     TOO_MUCH_FOR_A_CALL,
     checked_delay,
@@ -30,6 +25,11 @@ from queued.values import (
     encode,
     encode_each,
 )
+from queued.store.driver.statement import Operation, Pause
+from queued.store.queue import jobs as store
+from queued.store.queue.jobs import Selection
+from queued.store.reports import output as job_output
+from queued.store.reports.waiting import visible_waits
 
 T = TypeVar("T")
 NO_PAYLOAD: Any = {}

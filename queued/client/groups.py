@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Protocol
 
 from queued.client import calls
-from queued.job import State
+from queued.model.job import State
 from queued.store.driver.statement import Operation
 from queued.store.queue import bulk
 from queued.store.queue.jobs import Selection

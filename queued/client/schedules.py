@@ -6,11 +6,11 @@ from datetime import timedelta
 
 from queued.client.calls import NO_PAYLOAD, Caller, own, own_tenant
 from queued.errors import InvalidValue, ScheduleNotFound, WrongState
-from queued.options import as_text
-from queued.schedule import StoredSchedule
+from queued.model.options import as_text
+from queued.model.schedule import StoredSchedule
+from queued.model.values import checked_delay, checked_integer, checked_text, encode
 from queued.store.driver.statement import Operation
 from queued.store.queue import schedules as store
-from queued.values import checked_delay, checked_integer, checked_text, encode
 
 
 def put(

@@ -16,9 +16,9 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import PlainValidator, ValidationInfo
 
 from queued.config.files import beside, suggest
-from queued.os_text import encodable
+from queued.model.units import MAX_DURATION, format_duration, parse_duration, parse_size, with_unit
 from queued.system import sandbox
-from queued.units import MAX_DURATION, format_duration, parse_duration, parse_size, with_unit
+from queued.system.os_text import encodable
 
 _DOTTED_NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 # A module's name comes from its file, so it need not be a Python identifier.

@@ -11,9 +11,9 @@ from typing import Any
 import tomli
 
 from queued.errors import ConfigError
-from queued.os_text import encodable
-from queued.printable import visible
 from queued.system import sandbox
+from queued.system.os_text import encodable
+from queued.system.printable import visible
 
 Table = Mapping[str, Any]
 Key = tuple[str, ...]

@@ -21,9 +21,9 @@ from queued.config.checks import RateLimit as RateLimit
 from queued.config.checks import duration, located, one_of, plain, whole_number
 from queued.config.cron import cron_line
 from queued.config.state_dirs import default_state_dir
-from queued.options import MAX_PRIORITY
+from queued.model.options import MAX_PRIORITY
+from queued.model.units import format_duration
 from queued.protocol.tasks import DeclaredTask
-from queued.units import format_duration
 
 DEFAULT_QUEUE = "default"
 MAX_CONCURRENCY = 100_000

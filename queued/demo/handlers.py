@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import queued
-from queued.outcome import Response
+from queued.model.outcome import Response
 
 
 def checksum(payload: dict[str, Any]) -> Response:

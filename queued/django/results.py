@@ -16,7 +16,7 @@ from django.utils import timezone
 from django.utils.json import normalize_json
 
 from queued.errors import JobCancelled, QueuedError
-from queued.job import Attempt, Job, State
+from queued.model.job import Attempt, Job, State
 
 _STATUSES = {
     State.PENDING: TaskResultStatus.READY,

@@ -21,9 +21,9 @@ from django.utils import timezone
 
 from queued.django import results
 from queued.django.backend import QueuedBackend
-from queued.outcome import EarlyResponse, Kind, Outcome, Response, success
+from queued.model.outcome import EarlyResponse, Kind, Outcome, Response, success
 from queued.worker import responses
-from queued.worker.context import JobContext
+from queued.worker.context.job_context import JobContext
 
 _STATUSES = {
     Kind.COMPLETED: TaskResultStatus.SUCCESSFUL,

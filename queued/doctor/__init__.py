@@ -12,9 +12,9 @@ from queued.config.locate import find_config, find_database
 from queued.doctor import postgres, preload, service
 from queued.doctor.finding import Finding, Severity
 from queued.errors import ConfigError, QueuedError
-from queued.health import assess
 from queued.store.driver.session import Session
 from queued.store.reports import conflicts, status
+from queued.store.reports.health import assess
 from queued.system import processes
 
 __all__ = ["Finding", "Severity", "examine"]

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from queued.config.locate import Database
 from queued.doctor.finding import Finding, Severity
 from queued.errors import SchemaError
-from queued.printable import first_few
+from queued.model.units import format_seconds
 from queued.store.admin import grants, integrity, migrate
 from queued.store.driver.session import Session
 from queued.store.reports import server as server_report
-from queued.units import format_seconds
+from queued.system.printable import first_few
 
 _WAKE_UP_TIMEOUT_S = 2
 _LONG_OPEN_S = 60

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from queued.config.files import suggest
 from queued.doctor.finding import Finding, Severity
-from queued.health import Health, describe_behind, describe_failing
+from queued.model.units import format_seconds
+from queued.store.reports.health import Health, describe_behind, describe_failing
 from queued.store.reports.status import Status
 from queued.system.sandbox import UNIT_VARIABLE
-from queued.units import format_seconds
 
 
 def daemons(health: Health) -> Iterator[Finding]:

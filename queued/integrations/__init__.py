@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 from queued.integrations.import_hook import when_imported
 
 if TYPE_CHECKING:
-    from queued.worker.context import JobContext
+    from queued.worker.context.job_context import JobContext
 
 # The library's module, and ours. The first is outermost, so that Sentry's event has the job's span.
 _MODULES = {

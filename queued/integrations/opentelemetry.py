@@ -12,7 +12,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from queued.errors import JobCancelled
 from queued.integrations import Attempt
-from queued.outcome import EarlyResponse
+from queued.model.outcome import EarlyResponse
 
 # Not the application's propagator, which would also store baggage that any HTTP caller can set.
 _propagator = TraceContextTextMapPropagator()

@@ -11,7 +11,7 @@ from sentry_sdk import isolation_scope  # It is missing before version 2.
 
 from queued.errors import JobCancelled
 from queued.integrations import Attempt
-from queued.outcome import EarlyResponse
+from queued.model.outcome import EarlyResponse
 
 
 def is_set_up() -> bool:

@@ -16,7 +16,7 @@ from queued.integrations import Attempt
 from queued.integrations.threads import is_at_work
 
 if TYPE_CHECKING:
-    from queued.worker.context import JobContext
+    from queued.worker.context.job_context import JobContext
 
 _WRITE = re.compile(
     r"(\s|--.*\n|/\*([^*]|\*(?!/))*\*/)*(with\b[\s\S]*[()]\s*)?"

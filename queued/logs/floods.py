@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from queued.logs.lines import Event
-from queued.rate_limiter import WINDOW_SECONDS, RateLimiter
+from queued.system.rate_limiter import WINDOW_SECONDS, RateLimiter
 
 #: The limit each second on one job's output lines, or on repeats of one handler's error.
 MAX_ALIKE = 200

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from queued.printable import visible
+from queued.system.printable import visible
 
 Event = Mapping[str, Any]
 

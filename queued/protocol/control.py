@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Union, get_args
 
 from queued import errors
-from queued.calling_job import EnqueueKey
 from queued.errors import InvalidValue, QueuedError
+from queued.model.calling_job import EnqueueKey
 from queued.protocol.steps import Step
 
 SOCKET = "control.sock"

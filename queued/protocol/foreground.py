@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from queued.outcome import Outcome
+from queued.model.outcome import Outcome
 from queued.protocol.jobs import JobList
 from queued.protocol.messages import Load
 from queued.protocol.steps import Step

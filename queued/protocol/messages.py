@@ -16,7 +16,7 @@ import pickle
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Union, get_args
 
-from queued.outcome import Kind, Outcome
+from queued.model.outcome import Kind, Outcome
 from queued.protocol.jobs import JobList, JobRow
 from queued.protocol.output import Destination
 from queued.protocol.shared_state import SharedState

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from queued.rate_limiter import RateLimiter
+from queued.system.rate_limiter import RateLimiter
 
 MAX_LINE_BYTES = 8 * 1024
 _LINES_PER_SECOND = 1000

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from queued.outcome import Outcome
+from queued.model.outcome import Outcome
 from queued.protocol.jobs import Follower, JobList, JobRow
 from queued.protocol.messages import JobOutput
 from queued.supervisor.claimed import Claim, ClaimedJob, Progress

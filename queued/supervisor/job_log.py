@@ -7,16 +7,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from queued.job import State
-from queued.lifecycle import UNREQUESTED_CANCELLATION
 from queued.logs import log
-from queued.outcome import Kind
+from queued.model.job import State
+from queued.model.lifecycle import UNREQUESTED_CANCELLATION
+from queued.model.outcome import Kind
 from queued.protocol.jobs import JobList, JobRecord
 from queued.protocol.messages import JobOutput
-from queued.rate_limiter import RateLimiter
 from queued.store.queue.attempts import AttemptResult
 from queued.store.queue.leases import HeldJob
 from queued.supervisor.claimed import Claim
+from queued.system.rate_limiter import RateLimiter
 
 _RECOVERED = (Kind.CRASHED, Kind.ABANDONED, Kind.INTERRUPTED)
 # A handler's fields cannot take these names, even on a line that lacks them.

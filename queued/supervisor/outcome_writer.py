@@ -11,11 +11,11 @@ from itertools import repeat
 from math import inf
 from typing import NamedTuple
 
-from queued import lifecycle
 from queued.errors import InvalidValue, QueuedError
-from queued.job import State
 from queued.logs import log
-from queued.outcome import UNSTORABLE, Kind, Outcome
+from queued.model import lifecycle
+from queued.model.job import State
+from queued.model.outcome import UNSTORABLE, Kind, Outcome
 from queued.store.driver.connection import ConstraintViolated, LockBusy
 from queued.store.queue import attempts
 from queued.store.queue.attempts import AttemptResult, Completed, Completions

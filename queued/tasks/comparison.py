@@ -18,8 +18,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
+from queued.model.values import type_name
 from queued.tasks.notes import FIELDS_SET, INTEGER, KEY_ORDER, Note, step_name
-from queued.values import type_name
 
 _SIMPLE = frozenset({str, int, bool, type(None), bytes, UUID, date, timedelta})  # `==` tells all.
 _CONSTANT_FACTORIES = (None, list, dict, set, frozenset, tuple, str)

@@ -13,11 +13,11 @@ import pydantic
 from typing_extensions import Unpack
 
 from queued.errors import ConfigError, InvalidValue
-from queued.outcome import Response
+from queued.model.outcome import Response
+from queued.model.values import encode
 from queued.tasks import notes
 from queued.tasks.comparison import Comparison, Difference
 from queued.tasks.fields import Fields
-from queued.values import encode
 from queued.worker import signatures
 
 _NOTE_KEY = json.dumps(notes.KEY)

@@ -17,9 +17,11 @@ from inspect import unwrap
 from typing import Any
 
 from queued.errors import ConfigError, InvalidValue
-from queued.os_text import encodable
 from queued.protocol.tasks import DeclaredTask, Jobs, Misfit, TaskReport, TaskSearch
-from queued.worker import imports, loading, responses
+from queued.system.os_text import encodable
+from queued.worker import responses
+from queued.worker.loading import handlers as loading
+from queued.worker.loading import imports
 
 
 def main(search_json: str, report_fd: str) -> None:

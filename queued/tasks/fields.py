@@ -14,10 +14,10 @@ from pydantic_core import ErrorDetails
 from typing_extensions import NotRequired, TypedDict
 
 from queued.errors import ConfigError, InvalidValue
+from queued.model.values import encode
 from queued.tasks import notes
 from queued.tasks.comparison import Comparison, Difference
 from queued.tasks.notes import Note
-from queued.values import encode
 
 _CONFIG = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
 _MAX_PROBLEMS_SHOWN = 5

@@ -10,7 +10,7 @@ from queued.errors import JobFailed
 from queued.tasks import clients
 
 if TYPE_CHECKING:
-    from queued.job import Job
+    from queued.model.job import Job
 
 T_co = TypeVar("T_co", covariant=True)
 

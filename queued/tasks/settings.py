@@ -7,7 +7,7 @@ from datetime import timedelta
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
-from queued.options import Options
+from queued.model.options import Options
 from queued.tasks.clients import AnyClient
 
 

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast, overloa
 from typing_extensions import ParamSpec, Unpack
 
 from queued.errors import InvalidValue
-from queued.new_job import NewJob, checked_options
+from queued.model.new_job import NewJob, checked_options
+from queued.model.values import checked_text, encode
 from queued.tasks import clients
 from queued.tasks.handle import TaskHandle
 from queued.tasks.settings import TaskOptions, TaskSettings
-from queued.values import checked_text, encode
-from queued.worker.context import JobContext
-from queued.worker.loading import TypedHandler
-from queued.worker.running_job import current_job
+from queued.worker.context.job_context import JobContext
+from queued.worker.context.running_job import current_job
+from queued.worker.loading.handlers import TypedHandler
 from queued.worker.signatures import signature_of
 
 if TYPE_CHECKING:
-    from queued.options import JobOptions
+    from queued.model.options import JobOptions
     from queued.tasks.conversion import Converter
 
 P = ParamSpec("P")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from queued.job import Job
+from queued.model.job import Job
 from queued.tasks.task import Task
 from queued.worker.signatures import signature_of
 

@@ -12,21 +12,21 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypedDict, Unpack
 
-from queued import lifecycle
-from queued.calling_job import EnqueueKey
-from queued.job import State
-from queued.meta import checked_meta
-from queued.options import as_text
-from queued.outcome import Kind, Outcome
+from queued.model import lifecycle
+from queued.model.calling_job import EnqueueKey
+from queued.model.job import State
+from queued.model.meta import checked_meta
+from queued.model.options import as_text
+from queued.model.outcome import Kind, Outcome
+from queued.model.values import encode
 from queued.protocol.cancel_file import cancel_file_in
 from queued.protocol.jobs import JobList
 from queued.protocol.messages import HandlerSpec, JobProgressed
 from queued.protocol.steps import Step
-from queued.values import encode
-from queued.worker import loading
-from queued.worker.execution import Execution, execute, run_blocking
-from queued.worker.lasting_loop import run_to_end
-from queued.worker.steps import MemoryStepStore
+from queued.worker.context.steps import MemoryStepStore
+from queued.worker.loading import handlers as loading
+from queued.worker.running.execution import Execution, execute, run_blocking
+from queued.worker.running.lasting_loop import run_to_end
 
 Handler = str | Callable[..., Any]
 

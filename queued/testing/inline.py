@@ -23,7 +23,7 @@ from queued.config.load import load
 from queued.config.locate import Database
 from queued.config.settings import Config, Handler
 from queued.errors import ConfigError
-from queued.outcome import Kind, Outcome
+from queued.model.outcome import Kind, Outcome
 from queued.protocol.jobs import JobList
 from queued.store.admin.migrate import LATEST
 from queued.store.queue import attempts, claims, leases, maintenance
@@ -37,8 +37,9 @@ from queued.supervisor.workers.pool import explain
 from queued.testing.draining import run_through, without_waiting
 from queued.testing.lent_loop import LentLoop
 from queued.testing.store_handle import StoreHandle
-from queued.worker import imports, loading
-from queued.worker.standalone import Finished, run_attempt
+from queued.worker.loading import handlers as loading
+from queued.worker.loading import imports
+from queued.worker.running.standalone import Finished, run_attempt
 
 _BATCH_SIZE = 1000
 _EPOCH = 0

@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-from queued.worker.loading import LoadedHandler
+from queued.worker.loading.handlers import LoadedHandler
 
 T = TypeVar("T")
 

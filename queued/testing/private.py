@@ -17,12 +17,12 @@ from queued.client import Client
 from queued.config.locate import DEFAULT_SCHEMA, Database, find_config
 from queued.devdb import PrivatePostgres
 from queued.errors import ConfigError, QueuedError
-from queued.job import Job
+from queued.model.job import Job
+from queued.model.values import checked_delay
 from queued.store.admin.recreate import recreate
 from queued.store.driver.session import drive
 from queued.testing.expectations import Expectation
 from queued.testing.lent_loop import LentLoop
-from queued.values import checked_delay
 
 _ALL = 1_000_000
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from queued.calling_job import EnqueueKey
 from queued.client import Client, calls
-from queued.options import as_text
+from queued.model.calling_job import EnqueueKey
+from queued.model.options import as_text
 from queued.protocol.cancel_file import cancel_file_in
 from queued.protocol.messages import JobProgressed
 from queued.protocol.steps import Step

@@ -12,12 +12,12 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from queued.client import calls
 from queued.errors import InvalidValue, QueuedError, WrongState
-from queued.job import Job, State
-from queued.meta import checked_meta, with_trace
-from queued.options import Options
+from queued.model.job import Job, State
+from queued.model.meta import checked_meta, with_trace
+from queued.model.options import Options
+from queued.model.values import MAX_BYTES, MAX_DEPTH, encode
 from queued.store.queue import jobs
 from queued.store.reports import job_summaries, output
-from queued.values import MAX_BYTES, MAX_DEPTH, encode
 from queued.web.access import Calling
 from queued.web.limits import read_body
 from queued.web.schemas import Error, Filters, NewJob, Stored

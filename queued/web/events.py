@@ -13,7 +13,7 @@ from fastapi import APIRouter, Header, HTTPException, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
-from queued.job import Job
+from queued.model.job import Job
 from queued.store.admin import tokens
 from queued.store.admin.tokens import Role, Token
 from queued.web.access import Calling

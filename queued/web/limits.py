@@ -6,7 +6,7 @@ import time
 
 from fastapi import HTTPException, Request
 
-from queued.units import format_size
+from queued.model.units import format_size
 
 _BURST_S = 5
 

@@ -15,11 +15,11 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from queued.health import assess
 from queued.store.admin import migrate
 from queued.store.admin.tokens import Role
 from queued.store.reports import daemons, job_stats
 from queued.store.reports.daemons import DaemonState, DaemonStatus
+from queued.store.reports.health import assess
 from queued.store.reports.job_stats import Finished
 from queued.store.reports.status import HandlerStatus, Status
 from queued.web.access import bearer_token

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
-from queued.job import State
-from queued.options import MAX_ID, OPTIONS, Option
+from queued.model.job import State
+from queued.model.options import MAX_ID, OPTIONS, Option
 
 
 def _time(value: object) -> object:

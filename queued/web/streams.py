@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from queued.errors import QueuedError
-from queued.job import Job
+from queued.model.job import Job
 from queued.store.admin import tokens
 from queued.store.admin.tokens import Role, Token
 from queued.store.driver.session import AsyncSession

@@ -13,19 +13,19 @@ from datetime import timedelta
 from typing import Any
 
 from queued import integrations
-from queued.calling_job import EnqueueKey
-from queued.options import as_text
-from queued.outcome import Kind
-from queued.printable import visible
+from queued.model.calling_job import EnqueueKey
+from queued.model.options import as_text
+from queued.model.outcome import Kind
 from queued.protocol.cancel_file import cancel_file_in
 from queued.protocol.foreground import Answer, Request
 from queued.protocol.messages import JobProgressed
 from queued.protocol.steps import Step
 from queued.system import processes
-from queued.worker import loading
+from queued.system.printable import visible
+from queued.worker.context.steps import MemoryStepStore
+from queued.worker.loading import handlers as loading
 from queued.worker.main import bind_to_supervisor
-from queued.worker.standalone import run_attempt
-from queued.worker.steps import MemoryStepStore
+from queued.worker.running.standalone import run_attempt
 
 _MAX_PAYLOAD_SHOWN = 200
 

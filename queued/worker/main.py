@@ -10,21 +10,23 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from queued import calling_job, integrations
+from queued import integrations
+from queued.model import calling_job
 from queued.protocol.messages import Load, Loaded, RunBatch
 from queued.protocol.shared_state import SharedState
 from queued.protocol.template import Descriptors
 from queued.system import processes
-from queued.worker import loading, running_job
-from queued.worker.batches import Worker
-from queued.worker.capture import Capture
-from queued.worker.channel import Channel, exit_with_children
-from queued.worker.code_versions import CodeVersions
-from queued.worker.daemon_handle import PipeDaemonHandle
-from queued.worker.sync_runner import SyncRunner
+from queued.worker.context import running_job
+from queued.worker.loading import handlers as loading
+from queued.worker.loading.code_versions import CodeVersions
+from queued.worker.output.capture import Capture
+from queued.worker.output.channel import Channel, exit_with_children
+from queued.worker.output.daemon_handle import PipeDaemonHandle
+from queued.worker.running.batches import Worker
+from queued.worker.running.sync_runner import SyncRunner
 
 if TYPE_CHECKING:
-    from queued.worker.template import Template
+    from queued.worker.running.template import Template
 
 _PARENT_DIED = signal.SIGRTMIN + 5
 
@@ -74,7 +76,7 @@ def bind_to_supervisor() -> None:
 
 
 def _template(control_fd: int, own: Descriptors) -> Template:
-    from queued.worker.template import Template  # Other workers do not pay for its imports.
+    from queued.worker.running.template import Template  # Other workers do not pay for its imports.
 
     return Template(control_fd, own)
 
@@ -82,7 +84,7 @@ def _template(control_fd: int, own: Descriptors) -> Template:
 def _fork_workers(template: Template, channel: Channel, loaded: Loaded) -> Loaded:
     """Returns only in a worker, with its report."""
     if any(loaded.is_async.values()):
-        import_module("queued.worker.async_runner")
+        import_module("queued.worker.running.async_runner")
     lost_threads = template.fork_workers(channel)
     bind_to_supervisor()
     template.exit_if_orphaned()
@@ -99,7 +101,9 @@ def _serve(worker: Worker) -> None:
         for order in orders:
             assert isinstance(order, RunBatch)
             if order.is_async:
-                from queued.worker.async_runner import AsyncRunner  # asyncio is slow to import.
+                from queued.worker.running.async_runner import (
+                    AsyncRunner,  # asyncio is slow to import.
+                )
 
                 return AsyncRunner(worker).serve(orders)
             runner.run(order)

@@ -11,10 +11,18 @@ from datetime import timedelta
 from typing import Any
 
 from queued.errors import InvalidValue, JobCancelled
-from queued.outcome import UNSTORABLE, EarlyResponse, Kind, Outcome, Response, usable_delay, wait
+from queued.model.outcome import (
+    UNSTORABLE,
+    EarlyResponse,
+    Kind,
+    Outcome,
+    Response,
+    usable_delay,
+    wait,
+)
+from queued.model.units import MAX_DURATION
+from queued.model.values import checked_delay, encode, storable
 from queued.system import sandbox
-from queued.units import MAX_DURATION
-from queued.values import checked_delay, encode, storable
 
 _RESPONSE_KEYS = {"success", "message", "retry", "delay", "data"}
 _MAX_MESSAGE = 2000

@@ -6,8 +6,8 @@ from datetime import timedelta
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from queued import lifecycle
-from queued.outcome import Kind, Outcome
+from queued.model import lifecycle
+from queued.model.outcome import Kind, Outcome
 from queued.store.admin.migrate import LATEST
 from queued.store.queue import claims, leases
 from queued.store.queue.attempts import AttemptResult, record

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from queued.job import State
+from queued.model.job import State
 from queued.store.queue import bulk
 from queued.store.queue.jobs import Selection
 

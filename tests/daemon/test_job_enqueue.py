@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from queued.options import OPTIONS
+from queued.model.options import OPTIONS
 from tests.web.test_enqueue_options import CASES, NEEDS, PARENT, plain
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from queued.job import State
+from queued.model.job import State
 from queued.store.driver.session import drive
 from queued.store.queue import bulk, jobs
 from queued.store.queue.jobs import Selection

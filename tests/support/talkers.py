@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-from queued import calling_job
+from queued.model import calling_job
 
 _next_job_runs, _leftover_spoke = threading.Event(), threading.Event()
 

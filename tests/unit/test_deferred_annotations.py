@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from queued.testing import run_handler
-from queued.worker import middleware
-from queued.worker.json_types import is_json_type
+from queued.worker.context.json_types import is_json_type
+from queued.worker.loading import middleware
 
 SOURCE = Path(__file__).parents[1] / "support" / "checked_only.py"
 

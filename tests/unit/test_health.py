@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from queued.health import BEHIND_S, assess
 from queued.store.reports.daemons import DaemonState
+from queued.store.reports.health import BEHIND_S, assess
 from queued.store.reports.job_stats import Finished
 from queued.store.reports.status import Backlog, HandlerStatus
 

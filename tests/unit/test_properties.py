@@ -10,16 +10,16 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from queued import lifecycle, values
 from queued.errors import InvalidValue
-from queued.job import State
-from queued.outcome import Kind, Outcome
+from queued.model import lifecycle, values
+from queued.model.job import State
+from queued.model.outcome import Kind, Outcome
+from queued.model.units import MAX_DURATION, format_size, parse_duration, parse_size
 from queued.protocol import output
 from queued.protocol.jobs import JobRecord
 from queued.supervisor.kept_output import KeptOutput
-from queued.units import MAX_DURATION, format_size, parse_duration, parse_size
-from queued.worker.command import _Answers
-from queued.worker.context import JobContext
+from queued.worker.context.job_context import JobContext
+from queued.worker.loading.command import _Answers
 
 seeded = settings(
     derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

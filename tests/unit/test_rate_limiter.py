@@ -1,6 +1,6 @@
 import pytest
 
-from queued.rate_limiter import RateLimiter
+from queued.system.rate_limiter import RateLimiter
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from queued.outcome import Kind, Outcome
+from queued.model.outcome import Kind, Outcome
 from queued.protocol.messages import (
     AbortAnswered,
     BatchEnded,

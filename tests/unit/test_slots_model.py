@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from queued.outcome import Kind, Outcome
+from queued.model.outcome import Kind, Outcome
 from queued.protocol.jobs import JobList
 from queued.protocol.messages import AbortAnswered, BatchEnded, BatchStarted, JobEnded
 from queued.supervisor import commands, events

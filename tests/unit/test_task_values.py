@@ -20,7 +20,7 @@ from typing_extensions import TypedDict
 
 import queued
 from queued.testing import run_handler
-from queued.worker.step_results import StepResult
+from queued.worker.context.step_results import StepResult
 from tests.unit.test_properties import seeded
 from tests.unit.test_tasks import echo_of
 

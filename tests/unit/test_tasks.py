@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 import queued
 from queued.testing import run_handler
-from queued.worker.mistakes import _fits_json
+from queued.worker.loading.mistakes import _fits_json
 from tests.support import typed
 
 SECRET = "hunter2"

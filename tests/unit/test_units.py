@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from queued.errors import InvalidValue
-from queued.units import format_duration, format_size, parse_duration, parse_size
+from queued.model.units import format_duration, format_size, parse_duration, parse_size
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from queued import InvalidValue
 from queued.client import calls
-from queued.options import OPTIONS, as_text
+from queued.model.options import OPTIONS, as_text
 from tests.cli.shell import Shell
 from tests.support.stages import claim_all
 from tests.web.server import enqueue

@@ -10,9 +10,9 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
 from queued.errors import InvalidValue
-from queued.options import MAX_PRIORITY
+from queued.model.options import MAX_PRIORITY
+from queued.model.values import checked_integer, checked_text
 from queued.store.driver.statement import Operation, Statement, execute, number_array
-from queued.values import checked_integer, checked_text
 
 SIGN_IN_LASTS = timedelta(days=7)
 STREAM_KEY_LASTS = timedelta(minutes=10)

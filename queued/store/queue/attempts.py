@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.json import encode
 
-from queued import lifecycle
-from queued.outcome import Kind, Outcome
+from queued.model import lifecycle
+from queued.model.outcome import Kind, Outcome
 from queued.store.driver.statement import Operation, call, number_array
 from queued.store.queue.maintenance import Unblocked
 

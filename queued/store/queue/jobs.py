@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from queued.calling_job import EnqueueKey
 from queued.errors import CommitUnknown, DatabaseError, DatabaseUnavailable, WrongState
-from queued.job import OPERATOR_FIELDS, Attempt, Job, State
-from queued.options import OPTIONS
+from queued.model.calling_job import EnqueueKey
+from queued.model.job import OPERATOR_FIELDS, Attempt, Job, State
+from queued.model.options import OPTIONS
 from queued.store.driver.statement import Operation, Rows, Statement, execute, number_array
 
 _OPTION_TYPES = {name: option.value_type.sql_type for name, option in OPTIONS.items()}

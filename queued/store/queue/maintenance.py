@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from queued.job import State
+from queued.model.job import State
 from queued.store.driver.statement import Operation, call, execute
 
 

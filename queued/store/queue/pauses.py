@@ -10,9 +10,9 @@ from enum import StrEnum
 
 from queued.config.files import suggest
 from queued.errors import InvalidValue
-from queued.options import as_text
+from queued.model.options import as_text
+from queued.model.values import checked_text
 from queued.store.driver.statement import Operation, execute
-from queued.values import checked_text
 
 
 class Kind(StrEnum):

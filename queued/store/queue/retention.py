@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import NamedTuple
 
-from queued.job import State
+from queued.model.job import State
 from queued.store.driver.statement import Operation, execute
 
 

@@ -8,10 +8,10 @@ from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
-from queued.job import State
-from queued.schedule import StoredSchedule
+from queued.model.job import State
+from queued.model.schedule import StoredSchedule
+from queued.model.values import encode
 from queued.store.driver.statement import Operation, Statement, call, execute
-from queued.values import encode
 
 if TYPE_CHECKING:
     from queued.config.settings import Schedule

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from queued.job import State
+from queued.model.job import State
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.jobs import Selection
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import datetime
 
-from queued.job import State
+from queued.model.job import State
 from queued.store.driver.statement import Operation, execute
 
 

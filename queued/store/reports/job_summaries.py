@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from queued.job import State
+from queued.model.job import State
 from queued.store.driver.statement import Operation, execute, number_array
 from queued.store.queue.jobs import Selection, narrowed, newest
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from queued.job import State
+from queued.model.job import State
 from queued.store.driver.statement import Operation, execute, number_array
 
 MAX_COUNTED = 10_000

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from queued.model.units import format_seconds
 from queued.store.driver.statement import Operation, execute
 from queued.store.reports.daemons import IS_ALIVE
-from queued.units import format_seconds
 
 _LIMITS = f"""select distinct handler.key as handler, l.max_running, l.rate, l.window_s
     from queued.daemon d, jsonb_each(d.tenant_limits) handler,

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 
-from queued.job import Job, State
-from queued.printable import first_few
+from queued.model.job import Job, State
+from queued.model.units import format_duration, format_seconds
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.pauses import Kind, pauses
 from queued.store.reports.daemons import broken_handlers, daemons, queues_of
 from queued.store.reports.tenant_limits import reached_limits
-from queued.units import format_duration, format_seconds
+from queued.system.printable import first_few
 
 _MAX_NAMED = 10
 

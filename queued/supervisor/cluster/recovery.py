@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Iterable
 from math import inf
 
-from queued import lifecycle
-from queued.job import State
-from queued.outcome import Kind, Outcome
+from queued.model import lifecycle
+from queued.model.job import State
+from queued.model.outcome import Kind, Outcome
 from queued.protocol import DAEMON_MARKER
 from queued.store.queue import attempts, leases
 from queued.store.queue.attempts import AttemptResult

@@ -7,11 +7,11 @@ import os
 
 from queued.config.settings import Handler
 from queued.logs import log
-from queued.os_text import storable
 from queued.store.reports import conflicts
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.maintenance.tasks import Task
 from queued.system.inbox import next_multiple
+from queued.system.os_text import storable
 
 _INTERVAL_S = 60
 

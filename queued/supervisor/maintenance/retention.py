@@ -7,13 +7,13 @@ from datetime import timedelta
 from math import inf
 
 from queued.config.settings import Retention
-from queued.job import State
 from queued.logs import log
+from queued.model.job import State
+from queued.model.units import format_duration
 from queued.store.queue import maintenance
 from queued.store.queue.retention import Rule, share
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.maintenance.tasks import Task
-from queued.units import format_duration
 
 
 class DeleteExpired(Task):

@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from queued.outcome import Outcome
+from queued.model.outcome import Outcome
 from queued.protocol.jobs import Follower, JobList
 from queued.supervisor.claimed import Claim, ClaimedJob, JobStatus, Progress, Route, StatusCheck
 from queued.supervisor.commands import AcquireWorker, HandOver

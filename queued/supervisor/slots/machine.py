@@ -6,15 +6,15 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from queued.outcome import Kind, Outcome
+from queued.model.outcome import Kind, Outcome
 from queued.protocol import messages
-from queued.rate_limiter import RateLimiter
 from queued.supervisor import commands, events
 from queued.supervisor.claimed import Progress, Route, StatusCheck
 from queued.supervisor.commands import Command
 from queued.supervisor.slots import hand_overs, stopping
 from queued.supervisor.slots.batch import START_WITHIN_S, UNSENT, Batch, State
 from queued.supervisor.slots.queue import QueueSlots
+from queued.system.rate_limiter import RateLimiter
 
 _CONFIRM_AFTER_S = 0.02
 _DEADLINE_MARGIN_S = 0.01  # A worker's write to the shared state is visible by then.

@@ -8,12 +8,12 @@ from __future__ import annotations
 import signal
 from collections.abc import Collection, Iterator
 
-from queued.outcome import Kind, Outcome
+from queued.model.outcome import Kind, Outcome
+from queued.model.units import format_duration, format_size
 from queued.supervisor import commands
 from queued.supervisor.commands import Command
 from queued.supervisor.events import LoopStalled, WorkerExited
 from queued.supervisor.slots.batch import Batch, State
-from queued.units import format_duration, format_size
 
 # Past this many, a worker with a lingering job goes on taking jobs until another has been killed.
 MAX_DRAINING_WORKERS = 8

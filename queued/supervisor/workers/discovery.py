@@ -18,13 +18,13 @@ import msgspec
 from queued.config.locate import Database
 from queued.config.settings import Config
 from queued.errors import ConfigError
-from queued.printable import visible
 from queued.protocol.tasks import Jobs, Misfit, TaskReport, TaskSearch
 from queued.supervisor.workers.environment import Environment
 from queued.supervisor.workers.process import LOAD_TIMEOUT_S
 from queued.system import processes
 from queued.system.children import BOOT, Children
 from queued.system.memory_file import memory_file
+from queued.system.printable import visible
 
 _OUTPUT_SHOWN_BYTES = 500
 

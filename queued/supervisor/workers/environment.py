@@ -11,10 +11,10 @@ from queued.config.env_file import HIDDEN_FROM_HANDLERS
 from queued.config.locate import Database, configured_schema, find_database
 from queued.config.settings import Config, Handler
 from queued.errors import ConfigError
-from queued.os_text import encodable_variables
 from queued.protocol import DAEMON_MARKER
 from queued.protocol.messages import HandlerSpec, Load
 from queued.store.driver.dsn import without_secrets
+from queued.system.os_text import encodable_variables
 
 
 class Environment(NamedTuple):

@@ -11,7 +11,7 @@ from pathlib import Path
 from queued.config.locate import Database
 from queued.config.settings import Config
 from queued.errors import ConfigError
-from queued.outcome import Kind, Outcome
+from queued.model.outcome import Kind, Outcome
 from queued.protocol.foreground import Answer, Request
 from queued.protocol.jobs import JobList
 from queued.protocol.steps import Step

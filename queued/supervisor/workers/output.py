@@ -6,9 +6,9 @@ import select
 from collections import defaultdict
 from collections.abc import Callable
 
+from queued.model.values import storable
 from queued.protocol.output import Lines, Text
 from queued.system.pipes import PipeReader
-from queued.values import storable
 
 _STDERR_TAIL_BYTES = 8000
 

@@ -15,7 +15,6 @@ from queued.config.locate import Database
 from queued.config.settings import Config, Handler
 from queued.errors import ConfigError
 from queued.logs import log
-from queued.os_text import storable
 from queued.protocol import messages
 from queued.supervisor import commands, events
 from queued.supervisor.claimed import Route
@@ -26,6 +25,7 @@ from queued.supervisor.workers.group import GroupState, Worker, WorkerGroup
 from queued.supervisor.workers.launchers import InterpreterLauncher, TemplateLauncher
 from queued.system.children import Children
 from queued.system.inbox import Inbox
+from queued.system.os_text import storable
 
 _MAX_IDLE_S = 30
 # These stay however long they idle, for a prompt start and to keep good code through a bad deploy.

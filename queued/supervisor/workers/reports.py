@@ -9,7 +9,7 @@ from itertools import groupby
 
 import msgspec
 
-from queued.outcome import Kind
+from queued.model.outcome import Kind
 from queued.protocol import messages
 from queued.protocol.messages import AbortAnswered, BatchEnded, JobEnded, JobOutput, RunBatch
 from queued.protocol.output import Text

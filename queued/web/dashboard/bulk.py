@@ -7,8 +7,8 @@ from dataclasses import replace
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from queued.errors import InvalidValue
-from queued.job import State
 from queued.logs import log
+from queued.model.job import State
 from queued.store.queue import bulk_actions
 from queued.store.queue.bulk_actions import BulkAction
 from queued.store.queue.jobs import retry_dependants

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from heapq import nlargest
 
+from queued.model.units import format_seconds
 from queued.store.reports.trends import TrendPoint
-from queued.units import format_seconds
 from queued.web.dashboard.rendering import compact
 
 _COLOURS = 6  # as many as the style sheet has

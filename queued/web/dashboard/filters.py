@@ -11,9 +11,9 @@ from pydantic import ValidationError
 
 from queued.client import calls
 from queued.errors import InvalidValue
+from queued.model.values import checked_text
 from queued.store.queue.jobs import Selection
 from queued.store.reports import names
-from queued.values import checked_text
 from queued.web.problems import in_plain_words
 from queued.web.schemas import Filters
 from queued.web.services import Services

@@ -6,9 +6,9 @@ import asyncio
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from queued.job import State
+from queued.model.job import State
+from queued.model.values import checked_text
 from queued.store.reports import groups
-from queued.values import checked_text
 from queued.web.dashboard.paging import PAGE_SIZE
 from queued.web.dashboard.rendering import render
 from queued.web.dashboard.sign_in import SignedIn

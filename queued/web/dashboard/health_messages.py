@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from queued.health import Health, describe_failing
-from queued.printable import first_few
-from queued.units import format_seconds
+from queued.model.units import format_seconds
+from queued.store.reports.health import Health, describe_failing
+from queued.system.printable import first_few
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from queued.job import State
+from queued.model.job import State
 from queued.store.reports import failures, job_summaries
 from queued.web.dashboard.filters import LABELS, FilterForm, given, read_form
 from queued.web.dashboard.paging import PAGE_SIZE

@@ -10,9 +10,9 @@ from fastapi import APIRouter, HTTPException, Request, Response
 
 from queued.config.files import suggest
 from queued.errors import InvalidValue
-from queued.health import assess
 from queued.store.queue import pauses
 from queued.store.reports import daemons, job_stats, trends
+from queued.store.reports.health import assess
 from queued.store.reports.job_stats import Finished
 from queued.store.reports.status import Backlog, HandlerStatus, is_paused
 from queued.web.dashboard import charts

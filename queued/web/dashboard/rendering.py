@@ -12,7 +12,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from queued.units import format_seconds
+from queued.model.units import format_seconds
 
 FOLDER = Path(__file__).parent
 _MAX_CHARACTERS_SHOWN = 50_000

@@ -12,10 +12,10 @@ from queued.config.cron import zone_named
 from queued.config.schedules import stored_times
 from queued.errors import InvalidValue
 from queued.logs import log
-from queued.schedule import StoredSchedule
+from queued.model.schedule import StoredSchedule
+from queued.model.values import checked_text
 from queued.store.queue import schedules
 from queued.store.reports import daemons
-from queued.values import checked_text
 from queued.web.dashboard.paging import PAGE_SIZE
 from queued.web.dashboard.rendering import link, render
 from queued.web.dashboard.sign_in import OwnForm, SignedIn, go_to

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
+from queued.model.values import checked_text
 from queued.store.queue.jobs import state_of
 from queued.store.reports import failures, names
-from queued.values import checked_text
 from queued.web.dashboard.filters import LABELS
 from queued.web.dashboard.rendering import link, render
 from queued.web.dashboard.sign_in import SignedIn, go_to

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fastapi import APIRouter, Request, Response
 
-from queued.options import as_text
+from queued.model.options import as_text
 from queued.store.queue import pauses
 from queued.store.reports import tenant_limits
 from queued.store.reports.tenants import TenantStatus

@@ -1,0 +1,1 @@
+"""Jobs, their options and their outcomes, as values and rules with no I/O."""

@@ -1,0 +1,113 @@
+"""How an attempt ends. Every return, exception and crash becomes one Outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import timedelta
+from enum import Enum
+from typing import NamedTuple
+
+from queued.errors import InvalidValue
+from queued.model.values import checked_delay
+
+UNSTORABLE = "The job ran, but its result could not be stored."
+_DEFAULT_WAIT = timedelta(minutes=5)
+
+
+class Kind(str, Enum):
+    """Stored as an attempt's `outcome`."""
+
+    COMPLETED = "completed"
+    FAILED = "failed"
+    WAITING = "waiting"
+    CANCELLED = "cancelled"
+    TIMEOUT = "timeout"
+    MEMORY = "memory_limit"
+    CRASHED = "crashed"  # its process died
+    ABANDONED = "abandoned"  # its daemon died, or lost the database for too long
+    INTERRUPTED = "interrupted"  # as the last two, but it may not have started or been to blame
+    STOPPED = "stopped"  # by a clean stop of the daemon, or for another job's sake
+    UNSTARTED = "unstarted"
+
+
+class Outcome(NamedTuple):
+    kind: Kind
+    message: str | None = None  # safe to show to an end user
+    result: str | None = None  # JSON
+    retry: bool = False
+    delay_s: float | None = None
+    error: str | None = None  # the cause in one line, for operators
+    diagnostics: str | None = None
+    isolate: bool = False  # It has blocked a shared event loop, so its retry runs alone.
+
+
+class Response(NamedTuple):
+    """What `success`, `fail` and `wait` return. A handler returns it to end its attempt."""
+
+    kind: Kind
+    message: str | None = None
+    data: object = None
+    retry: bool = False
+    delay: timedelta | None = None
+
+
+def success(message: str | None = None, data: object = None) -> Response:
+    """Return this from a handler to complete the job, with `data` as its result."""
+    return Response(Kind.COMPLETED, message, data)
+
+
+def fail(
+    message: str, retry: bool = True, delay: timedelta | str | None = None, data: object = None
+) -> Response:
+    """Return this from a handler to fail the attempt.
+
+    Unless `retry` is false, the job is retried after `delay` or the backoff while attempts remain.
+    """
+    return Response(Kind.FAILED, message, data, retry, usable_delay(delay))
+
+
+def wait(
+    message: str | None = None, delay: timedelta | str = "5m", data: object = None
+) -> Response:
+    """Return this from a handler to run the job again after `delay`, without using an attempt."""
+    usable = usable_delay(delay)
+    return Response(Kind.WAITING, message, data, delay=_DEFAULT_WAIT if usable is None else usable)
+
+
+class EarlyResponse(Exception):
+    """Ends the attempt as returning `response` from the handler does."""
+
+    def __init__(self, response: Response) -> None:
+        super().__init__(response.message)
+        self.response = response
+
+
+class Fail(EarlyResponse):
+    """Raise it at any depth of a handler, to do what returning `fail` does."""
+
+    def __init__(
+        self, message: str, retry: bool = True, delay: timedelta | str | None = None
+    ) -> None:
+        super().__init__(fail(message, retry, delay))
+
+
+class Wait(EarlyResponse):
+    """Raise it at any depth of a handler, to do what returning `wait` does."""
+
+    def __init__(self, message: str | None = None, delay: timedelta | str = "5m") -> None:
+        super().__init__(wait(message, delay))
+
+
+def usable_delay(
+    delay: object, check: Callable[[object], timedelta] = checked_delay
+) -> timedelta | None:
+    """Logs a mistake in a delay and returns None, because raising would fail the job for good."""
+    try:
+        return None if delay is None else check(delay)
+    except InvalidValue as error:
+        import logging  # The command line imports this module, and starts sooner without it.
+
+        logging.getLogger("queued.job").warning(
+            "The delay %.60r was ignored, and the default applies: %s", delay, error
+        )
+        return None

@@ -1,0 +1,1 @@
+"""The `job` that a handler gets, with its steps and its log."""

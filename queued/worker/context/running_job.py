@@ -1,0 +1,39 @@
+"""Finds the job that the calling code belongs to, in whichever thread it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from queued import integrations
+from queued.integrations.inheritance import passed_on_by
+from queued.model.calling_job import CallingJob
+from queued.worker.context.job_context import JobContext
+from queued.worker.running.execution import Execution, current_execution, executor_execution
+
+#: A worker puts `RunningJob.find` here, which also knows the threads of a sync job.
+find_execution: Callable[[], Execution | None] = current_execution.get
+
+
+def current_job() -> JobContext | None:
+    """The running job's context, in any handler or task. Outside one it is None."""
+    execution = find_execution()
+    return execution.job() if execution and execution.handler else None
+
+
+integrations.find_job = current_job
+
+
+class RunningJob:
+    """A sync worker runs one job at a time, so all its threads belong to that job."""
+
+    def __init__(self) -> None:
+        self.sync_execution: Execution | None = None
+
+    def find(self) -> Execution | None:
+        return current_execution.get() or executor_execution.get() or self.sync_execution
+
+    def for_clients(self) -> CallingJob:
+        if (execution := self.find()) is None:
+            return CallingJob()
+        record = execution.jobs.record(execution.position, default_max_attempts=1)
+        return CallingJob(record.id, passed_on_by(record))

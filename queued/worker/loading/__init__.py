@@ -1,0 +1,1 @@
+"""Finds and checks the application's code."""

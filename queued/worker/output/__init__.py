@@ -1,0 +1,1 @@
+"""What a worker sends to its supervisor: reports, requests and captured output."""

@@ -1,0 +1,1 @@
+"""Runs attempts, one at a time or side by side on an event loop."""

@@ -1,0 +1,215 @@
+"""Runs one attempt of one job. Sync workers, async workers and `queued.testing` all use this."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Awaitable, Coroutine
+from contextvars import ContextVar
+from functools import partial
+from time import monotonic_ns
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, cast
+
+from queued import integrations
+from queued.model.outcome import Kind, Outcome
+from queued.protocol.jobs import JobList
+from queued.worker import responses
+from queued.worker.context.job_context import DaemonHandle, JobContext
+from queued.worker.loading.handlers import LoadedHandler
+from queued.worker.loading.middleware import run_inside
+
+if TYPE_CHECKING:
+    from queued.worker.running.background import BackgroundWork
+
+_parse_json = json.JSONDecoder().raw_decode  # PostgreSQL has checked that nothing follows a value.
+# For example, by a neighbour that cancels everything in `asyncio.all_tasks()`.
+_CANCELLED_FROM_OUTSIDE = Outcome(Kind.INTERRUPTED, error="Code in its process cancelled its task")
+
+
+class Execution:
+    """An attempt that is under way. It is cheap to make, because every job needs one."""
+
+    __slots__ = (
+        "_job",
+        "background",
+        "batch",
+        "daemon",
+        "handler",
+        "jobs",
+        "position",
+        "started_ns",
+    )
+
+    def __init__(self, batch: int, jobs: JobList, position: int, started_ns: int) -> None:
+        self.batch = batch
+        self.jobs = jobs
+        self.position = position
+        self.started_ns = started_ns
+        self.background: BackgroundWork | None = None
+        self.handler: LoadedHandler | None = None  # `execute` sets this and `daemon`.
+        self.daemon: DaemonHandle | None = None
+        self._job: JobContext | None = None
+
+    def job(self) -> JobContext:
+        """The job's context. It is made on first use, because most jobs never need it."""
+        if self._job is None:
+            assert self.handler and self.daemon
+            record = self.jobs.record(self.position, self.handler.max_attempts)
+            self._job = JobContext(record, self.daemon, self.batch, self.position)
+        return self._job
+
+    def has_executor_calls(self) -> bool:
+        return bool(self.background and self.background.executor_calls)
+
+
+current_execution: ContextVar[Execution | None] = ContextVar("queued_execution", default=None)
+# In a thread of `run_in_executor`, which does not get the context of the job that called it.
+executor_execution: ContextVar[Execution | None] = ContextVar("queued_executor", default=None)
+
+
+async def execute(
+    handler: LoadedHandler, execution: Execution, daemon: DaemonHandle
+) -> Outcome | None:
+    """Calls the handler, and returns how the attempt ended: None if the handler returned None.
+
+    It suspends only where an async handler does. Run it in a context of its own.
+    """
+    execution.handler, execution.daemon = handler, daemon
+    current_execution.set(execution)
+    try:
+        integrated = integrations.active()
+        try:
+            if integrated or handler.middleware:
+                outcome = await _call_in_middleware(handler, execution, integrated)
+            else:
+                job = execution.job() if handler.wants_job else None
+                if (value := _call(handler, execution, job)) is not None:
+                    value = await _resolved(handler, value)
+                outcome = (
+                    _outcome(handler, value) if value is not None or handler.encode_result else None
+                )
+        except BaseException as error:
+            await _run_late_integrations(handler, execution, integrated, error)
+            raise
+        if integrations.active() != integrated:
+            await _run_late_integrations(handler, execution, integrated, outcome)
+    except BaseException as error:
+        if _cancelled_this_task(error):
+            return _CANCELLED_FROM_OUTSIDE
+        return responses.raised(error, handler.retry_on)
+    return outcome
+
+
+def _outcome(handler: LoadedHandler, value: Any) -> Outcome | None:
+    if handler.encode_result:
+        return responses.task_returned(value, handler.encode_result)
+    return value if value is None or type(value) is Outcome else responses.returned(value)
+
+
+def _is_completed(outcome: Outcome | None) -> bool:
+    return outcome is None or outcome.kind is Kind.COMPLETED
+
+
+def _call(handler: LoadedHandler, execution: Execution, job: JobContext | None) -> Any:
+    payload: Any = execution.jobs.payloads[execution.position]
+    if type(payload) is bytes:
+        payload = payload.decode()
+    if handler.decode_arguments:
+        return handler.call(**handler.decode_arguments(payload))
+    if not handler.is_command:
+        payload = _parse_json(payload.lstrip())[0]
+    return handler.call(payload, job=job) if handler.wants_job else handler.call(payload)
+
+
+async def _resolved(handler: LoadedHandler, value: Any) -> Any:
+    """Awaits what the handler returned, if that is awaitable."""
+    if not hasattr(type(value), "__await__"):
+        return value
+    return await (value if handler.is_async else _await_with_a_loop(value))
+
+
+async def _call_in_middleware(
+    handler: LoadedHandler,
+    execution: Execution,
+    integrated: tuple[ModuleType, ...],
+) -> Outcome | None:
+    job = execution.job()
+    attempt = integrations.Attempt(job, handler.is_async, execution.has_executor_calls)
+
+    async def call() -> object:
+        return await _resolved(handler, _call(handler, execution, job))
+
+    async def run_attempt() -> Outcome | None:
+        own_layers = [partial(each, job) for each in handler.middleware]
+        outcome = _outcome(handler, await run_inside(own_layers, call, handler.is_async))
+        attempt.completed = _is_completed(outcome)
+        return outcome
+
+    layers = [partial(each.middleware, attempt) for each in integrated]
+    return cast("Outcome | None", await run_inside(layers, run_attempt, handler.is_async))
+
+
+async def _run_late_integrations(
+    handler: LoadedHandler,
+    execution: Execution,
+    integrated: tuple[ModuleType, ...],
+    ending: BaseException | Outcome | None,
+) -> None:
+    """Shows the attempt's end to the libraries that the handler itself has set up."""
+
+    async def end_again() -> None:
+        if isinstance(ending, BaseException):
+            raise ending
+        attempt.completed = _is_completed(ending)
+
+    if late := [each for each in integrations.active() if each not in integrated]:
+        late_ns = monotonic_ns() - execution.started_ns
+        attempt = integrations.Attempt(
+            execution.job(), handler.is_async, execution.has_executor_calls, late_ns
+        )
+        layers = [partial(each.middleware, attempt) for each in late]
+        await run_inside(layers, end_again, handler.is_async)
+
+
+def run_blocking(execution: Coroutine[Any, Any, Outcome | None]) -> Outcome | None:
+    """Runs `execute` for a sync handler, which needs no event loop."""
+    try:
+        execution.send(None)
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
+    raise RuntimeError("A sync handler has suspended.")
+
+
+async def _await_with_a_loop(awaitable: Awaitable[object]) -> object:
+    """For an async function behind a plain decorator, which looks like a sync handler."""
+    import asyncio
+
+    from queued.worker.running.lasting_loop import run_to_end
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return await awaitable
+    return run_to_end(awaitable)
+
+
+def _cancelled_this_task(error: BaseException) -> bool:
+    """Whether the current task itself was cancelled, and not only something that it awaited.
+
+    It withdraws the cancellation, so that the next job does not inherit it. Before Python 3.11 a
+    task cannot tell.
+    """
+    asyncio = sys.modules.get("asyncio")
+    if not asyncio or not isinstance(error, asyncio.CancelledError):
+        return False
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:
+        return False
+    cancelled = hasattr(task, "cancelling") and task.cancelling() > 0
+    while cancelled and task.uncancel():
+        pass
+    return bool(cancelled)
