@@ -6,8 +6,7 @@ export PATH := $(PATH):/usr/sbin
 SUITE := -n 3 -m 'not slow' --ignore tests/benchmarks --ignore tests/packaging
 SUITE_NEEDS := jq php php-pgsql pgbouncer
 # Left to `test-slow`, so that `test` stays under five minutes on two cores.
-HEAVY := tests/chaos tests/web/test_deployment.py \
-	$(wildcard tests/web/test_browser*.py tests/*/test_hand_overs.py)
+HEAVY := tests/chaos tests/web/test_deployment.py $(wildcard tests/web/test_browser*.py)
 HEAVY_NEEDS := pgbouncer faketime chromium node nginx openssl promtool
 CORE := -n 3 -m 'not slow' tests/store tests/daemon tests/chaos
 # Under root, PostgreSQL runs as another user, who must be able to read this folder.

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
-from typing import Any, NamedTuple, Optional, Union
-
-JobRow = tuple[int, str, Union[str, bytes], float, Optional[dict[str, Any]]]  # one job of a JobList
+from typing import Any, NamedTuple
 
 
 class JobRecord(NamedTuple):
@@ -29,24 +27,6 @@ class JobRecord(NamedTuple):
     has_steps: bool = False  # Earlier attempts have stored some.
 
 
-class Follower(NamedTuple):
-    """A pending job that waits only for the one before it."""
-
-    id: int
-    name: str
-    payload: str
-    run_at: float
-    details: dict[str, Any] | None
-    has_parent: bool  # It is given the result of the job before it.
-
-    def as_row(self, previous_id: int, previous_result: str | None) -> JobRow:
-        details = self.details
-        if self.has_parent:
-            parents = f'{{"{previous_id}":{previous_result or "null"}}}'
-            details = {**(details or {}), "parents": parents}
-        return self.id, self.name, self.payload, self.run_at, details
-
-
 @dataclass
 class JobList:
     """Jobs as parallel lists, so that the supervisor makes no object for each plain job."""
@@ -57,20 +37,6 @@ class JobList:
     payloads: list[str | bytes]
     run_ats: list[float]
     details: list[dict[str, Any] | None]  # the other fields of JobRecord
-
-    @classmethod
-    def of(cls, job: JobRow) -> JobList:
-        jobs = cls([], [], [], [], [])
-        jobs.append(job)
-        return jobs
-
-    def append(self, job: JobRow) -> None:
-        job_id, name, payload, run_at, details = job
-        self.ids.append(job_id)
-        self.names.append(name)
-        self.payloads.append(payload)
-        self.run_ats.append(run_at)
-        self.details.append(details)
 
     def __len__(self) -> int:
         return len(self.ids)

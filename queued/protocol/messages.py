@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Union, get_args
 
 from queued.model.outcome import Kind, Outcome
-from queued.protocol.jobs import JobList, JobRow
+from queued.protocol.jobs import JobList
 from queued.protocol.output import Destination
 from queued.protocol.shared_state import SharedState
 
@@ -52,16 +52,7 @@ class RunBatch(NamedTuple):
     jobs: JobList
     is_async: bool
     deadline: float
-    region: int | None  # where in the shared state it reports its start, and jobs that return None
-    is_open: bool = False  # After its last job, the worker waits for an ExtendBatch.
-
-
-class ExtendBatch(NamedTuple):
-    """Gives an open batch its next job, or with None ends it."""
-
-    batch: int
-    job: JobRow | None
-    is_open: bool
+    region: int | None  # where in the shared state it reports the jobs that return None
 
 
 class RunSharedBatch(NamedTuple):
@@ -89,8 +80,6 @@ class Loaded(NamedTuple):
 
 
 class BatchStarted(NamedTuple):
-    """It is sent again for each job that extends the batch."""
-
     batch: int
 
 
@@ -141,7 +130,7 @@ class AbortAnswered(NamedTuple):
     stopped: bool
 
 
-Order = Union[Load, RunBatch, RunSharedBatch, ExtendBatch, Abort]
+Order = Union[Load, RunBatch, RunSharedBatch, Abort]
 Report = Union[Loaded, BatchStarted, JobProgressed, JobOutput, JobEnded, BatchEnded, AbortAnswered]
 _ORDER_TYPES = {order.__name__: order for order in get_args(Order)}
 

@@ -20,7 +20,6 @@ LOOP_STEPS = 3  # It stops rising while the loop is blocked.
 
 INTERRUPT_SIGNAL = signal.SIGRTMIN + 6
 REGIONS = 256
-NOT_STARTED = -1
 MAX_JOBS_PER_REGION = 1023
 _REGION_CELLS = MAX_JOBS_PER_REGION + 1
 _CELL_BYTES = (REGIONS + 1) * _REGION_CELLS * 8
@@ -46,8 +45,6 @@ class SharedState:
     def region(self, index: int) -> memoryview:
         """A batch's cells: how many of its jobs have ended, then each one's nanoseconds.
 
-        The count is NOT_STARTED until the first job starts, or the job that extends an open batch.
-        This stands in for BatchStarted, since waking the supervisor would delay that job.
         A job that did anything but return None is reported on the pipe before it is counted here.
         """
         start = (index + 1) * _REGION_CELLS

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Awaitable, Mapping, Sequence
 from math import inf
 
@@ -18,10 +17,8 @@ from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.cluster.lease import Lease
 from queued.supervisor.cluster.recovery import Recovery
 from queued.supervisor.cluster.state_dir import StateDir
-from queued.supervisor.commands import HandOver
 from queued.supervisor.dispatcher import Dispatcher
 from queued.supervisor.events import JobsClaimed
-from queued.supervisor.followers import FollowerClaims
 from queued.supervisor.maintenance.retention import DeleteExpired
 from queued.supervisor.maintenance.schedules import (
     FireConfigSchedules,
@@ -30,9 +27,7 @@ from queued.supervisor.maintenance.schedules import (
 from queued.supervisor.maintenance.tasks import Task
 from queued.supervisor.outcome_writer import OutcomeWriter
 from queued.supervisor.pass_timing import PassTiming
-from queued.supervisor.polling import (
-    PassEvent,
-)
+from queued.supervisor.polling import PassEvent
 from queued.supervisor.quotas import quota_of
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system.inbox import Inbox
@@ -62,8 +57,6 @@ class ClaimPass:
         self._pool = pool
         self._writer = writer
         self._recovery = recovery
-        self._followers = FollowerClaims(connection, lease, dispatcher, writer.output)
-        self._hand_overs: deque[HandOver] = deque()
         self._timing = PassTiming(connection, lease, dispatcher.slots, recovery)
         self._lasting_tasks = [*self._timing.tasks, *extra_tasks]
         self._tasks: list[Task] = []
@@ -98,13 +91,11 @@ class ClaimPass:
                 await self._inbox.sleep(1)
                 continue
             try:
-                await self._hand_over()
                 if is_finishing:
                     if await self._nothing_is_left():
                         return
                 elif (pass_at := self._next_pass_at()) > time.monotonic():
-                    if not await self._followers.wait_for_job():
-                        await self._inbox.sleep_until(pass_at)
+                    await self._inbox.sleep_until(pass_at)
                 elif once:
                     await self._pass()
                 elif self._state_dir.take_pass_lock():
@@ -121,10 +112,7 @@ class ClaimPass:
 
     def _read_inbox(self) -> None:
         for event in self._inbox.drain():
-            if isinstance(event, HandOver):
-                self._hand_overs.append(event)
-            else:
-                self._timing.on_event(event)
+            self._timing.on_event(event)
 
     def _next_pass_at(self) -> float:
         now = time.monotonic()
@@ -159,13 +147,6 @@ class ClaimPass:
             self._dispatcher.dispatch(event)
         await self._timing.after_pass(sum(len(event.jobs) for event in claimed))
         return progressed or bool(claimed)
-
-    async def _hand_over(self) -> None:
-        while self._hand_overs:
-            order = self._hand_overs.popleft()
-            poller = self._timing.pollers.get(order.completion.claim.queue)
-            is_wanted = poller is not None and not poller.needs_free_slot
-            await self._followers.hand_over(order, is_wanted=is_wanted)
 
     async def _maintain(self, now: float) -> bool:
         progressed = await self._try("recovery", self._recovery.run(now))
@@ -205,12 +186,7 @@ class ClaimPass:
             self._timing.on_completions_stored(write.answer.unblocked.done)
         elif write.batches:
             return []  # The completions were refused, and the claim with them.
-        # If one completion has released one job, the next in its line or chain may be waiting too.
-        has_released = len(write.batches) == 1 and write.answer and write.answer.unblocked.done
-        followers = {}
-        for request, result in zip(requests, results or (), strict=False):
-            if has_released:
-                followers[request.queue] = await self._followers.read(request, result)
+        for result in results or ():
             if not all(result.jobs.payloads):
                 await self._connection.perform(claims.read_large_payloads(result.jobs))
         if not lease.is_held() or lease.term != term or results is None:
@@ -223,8 +199,7 @@ class ClaimPass:
             )
             if result.jobs:
                 claim = Claim(result.token, request.queue, now, routes)
-                behind = followers.get(request.queue, ())
-                claimed.append(JobsClaimed(claim, result.jobs, result.for_free_slots, behind))
+                claimed.append(JobsClaimed(claim, result.jobs, result.for_free_slots))
         return claimed
 
     def _request(self, queue: str, now: float) -> ClaimRequest | None:

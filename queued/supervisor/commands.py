@@ -5,7 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from queued.model.outcome import Outcome
-from queued.protocol.jobs import Follower, JobList, JobRow
+from queued.protocol.jobs import JobList
 from queued.protocol.messages import JobOutput
 from queued.supervisor.claimed import Claim, ClaimedJob, Progress
 
@@ -38,23 +38,6 @@ class StartBatch(WorkerCommand):
     jobs: JobList
     is_async: bool
     deadline: float
-    is_open: bool  # Followers may follow its job.
-    reports_in_shared_state: bool  # What it notes there is read by the next tick.
-
-
-class ExtendBatch(WorkerCommand):
-    """Send an open batch its next job."""
-
-    batch: int
-    job: JobRow
-    is_open: bool
-
-
-class CloseBatch(WorkerCommand):
-    """Tell an open batch that no more jobs follow."""
-
-    batch: int
-    unused: int  # of the jobs that AcquireWorker counted
 
 
 class AbortBatch(WorkerCommand):
@@ -86,14 +69,6 @@ class RecordCompletions(Command):
     results: list[str | None]
 
 
-class HandOver(Command):
-    """Store one completion and claim its follower, or do neither. HandOverAnswered says which."""
-
-    batch: int
-    completion: RecordCompletions
-    follower: Follower
-
-
 class RecordOutcome(Command):
     job: ClaimedJob
     outcome: Outcome
@@ -123,10 +98,6 @@ class SetCancelFile(Command):
 
 class LogStart(Command):
     job: ClaimedJob
-
-
-class LogCompletions(Command):
-    stored: RecordCompletions
 
 
 class LogOutput(Command):

@@ -55,10 +55,6 @@ class Dispatcher:
         else:
             self._drain(event)
 
-    def wait_for_report(self, worker: int, milliseconds: int) -> None:
-        """Blocks until this worker has reported something, and handles that."""
-        self._drain(*self._pool.wait_for_events(worker, milliseconds))
-
     def held(self) -> Iterator[tuple[int, int]]:
         """The id and token of each job that is claimed, and whose outcome is not stored."""
         yield from self.slots.held()
@@ -81,10 +77,6 @@ class Dispatcher:
         match command:
             case commands.WorkerCommand() | commands.AcquireWorker() | commands.ReleaseWorker():
                 self._pool.carry_out(command)
-            case commands.HandOver():
-                self._claim_inbox.put(command)
-            case commands.LogCompletions(stored):
-                self._writer.completion_log.add_all(stored.claim, stored.jobs, stored.durations_ns)
             case commands.RecordCompletions():
                 self._writer.add_completions(command)
             case commands.ClaimMore():

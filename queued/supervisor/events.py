@@ -5,15 +5,14 @@ Most of a worker's reports are events as they stand: see `queued.protocol.messag
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import TypeAlias
 
 from msgspec import Struct
 
 from queued.protocol import messages
-from queued.protocol.jobs import Follower, JobList
+from queued.protocol.jobs import JobList
 from queued.supervisor.claimed import Claim, Route, StatusCheck
-from queued.supervisor.commands import HandOver
 
 
 class SupervisorEvent(Struct):
@@ -35,12 +34,6 @@ class JobsClaimed(SupervisorEvent):
     claim: Claim
     jobs: JobList  # in the order in which they should start
     for_free_slots: Collection[int]  # The ids of those that are not prefetched.
-    followers: Sequence[Follower] = ()  # If it has one job, these may follow in its batch.
-
-
-class HandOverAnswered(SupervisorEvent):
-    order: HandOver
-    is_claimed: bool
 
 
 class StatusChecked(SupervisorEvent):

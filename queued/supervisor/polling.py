@@ -7,7 +7,6 @@ from math import inf
 from typing import NamedTuple, TypeAlias
 
 from queued.store.queue.claims import ScanState
-from queued.supervisor.commands import HandOver
 from queued.system.inbox import next_multiple
 
 BUSY_POLL_S = 0.05
@@ -29,7 +28,7 @@ class ResultsStored(NamedTuple):
     ready_queues: Collection[str]  # These have jobs that are pending again, with no delay.
 
 
-PassEvent: TypeAlias = Notified | DatabaseRestored | CompletionsStored | ResultsStored | HandOver
+PassEvent: TypeAlias = Notified | DatabaseRestored | CompletionsStored | ResultsStored
 
 
 class QueuePoller:

@@ -1,4 +1,4 @@
-"""Pipe ends for the event loop, which block it only if they are asked to wait."""
+"""Pipe ends for the event loop, which never block it."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ _CAPACITY = 256 * 1024
 _MAX_PARTS = 1024  # that one writev takes
 
 
-def is_readable(fd: int, within_ms: int = 0) -> bool:
+def is_readable(fd: int) -> bool:
     poller = select.poll()
     poller.register(fd, select.POLLIN)
-    return bool(poller.poll(within_ms))
+    return bool(poller.poll(0))
 
 
 def large_pipe() -> tuple[int, int]:
@@ -58,10 +58,6 @@ class PipeReader:
         if not data:
             self.close()
         return data
-
-    def wait(self, milliseconds: int) -> bool:
-        """Blocks until there is something to read, and returns whether there is."""
-        return self._fd is not None and is_readable(self._fd, milliseconds)
 
     def pause(self, seconds: float) -> None:
         """Lets data gather, so that the loop does not wake for each write."""

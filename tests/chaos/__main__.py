@@ -24,7 +24,6 @@ def show(report):
     print(f"{report.states.total():,} jobs: {listed(report.states)}")
     print(f"{report.starts:,} starts. Where a job had more to tell: {listed(report.outcomes)}")
     print(f"{report.neighbours_of_threads:,} async jobs ended well beside a timeout in a thread")
-    print(f"{report.hand_overs:,} jobs handed their claim to a follower")
     ledger = report.ledger
     print(f"{len(ledger.refused):,} refused or rolled back, {ledger.unknown:,} of unknown commit")
     print("\nThe daemon that was never restarted:\n  seconds       jobs  memory  descriptors")

@@ -136,7 +136,7 @@ class Producer:
         self._send(name, {}, tenant=PAUSED_TENANT)
 
     def _send_line(self, key):
-        """Quick jobs that each wait for the one before, so that daemons hand over between them."""
+        """Quick jobs that each wait for the one before."""
         name = self._chance.choice(["in_line", "in_line_async"])
         if self._chance.random() < 0.5:
             self._send(name, {"keys": [key]}, count=_LINE, serial_key=str(key))

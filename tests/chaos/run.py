@@ -41,7 +41,6 @@ class Report:
     outcomes: Counter
     samples: list[Sample]
     starts: int
-    hand_overs: int
     neighbours_of_threads: int
     ledger: Ledger
 
@@ -96,7 +95,6 @@ def run(folder, *, seed, jobs, faults, deck=DECK, product=None, say=lambda text:
             producer.result()
         _drain(cluster)
         rows = checker.read_rows(cluster.server.dsn)
-        [[hand_overs]] = cluster.ask("select count(is_handed_over) from queued.outcome")
 
     notes = checker.read_notes(cluster.app.folder / "trace")
     broken = list(checker.check(ledger, rows, notes, cluster.disruptions))
@@ -108,7 +106,6 @@ def run(folder, *, seed, jobs, faults, deck=DECK, product=None, say=lambda text:
         Counter(attempt["outcome"] for row in rows for attempt in row.history or ()),
         samples,
         sum(note.event == "start" for own in notes.values() for note in own),
-        hand_overs,
         checker.count_neighbours_of_threads(rows, notes),
         ledger,
     )

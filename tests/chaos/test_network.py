@@ -46,26 +46,6 @@ def test_an_outcome_whose_reply_is_lost_is_stored_and_logged_once(far_app, proxy
     assert not daemon.events("job.outcome_refused")
 
 
-@pytest.mark.parametrize("fault", ["lose_reply", "delay_reply"])
-@pytest.mark.parametrize("name", ["work", "async_work"])
-def test_a_hand_over_whose_reply_is_lost_or_late_repeats_no_job(
-    far_app, proxy, client, sql, fault, name
-):
-    ids = client.enqueue_many(name, [{}] * 100, serial_key="k")
-    trap = getattr(proxy, fault)(".hand_over(")
-    daemon = far_app.run(name)
-    far_app.until(trap.sprung.is_set)
-    # The daemon stops waiting for the answer, and logs the completion when it finds it stored.
-    [[done]] = sql("select min(id) from queued.outcome where is_handed_over")
-    daemon.wait_for("job.completed", job_id=done)
-    trap.released.set()
-    daemon.wait_for("job.completed", job_id=ids[-1])
-    assert [entry["id"] for entry in far_app.trace("start")] == ids
-    assert sorted(event["job_id"] for event in daemon.events("job.completed")) == ids
-    assert sql("select distinct attempts from queued.jobs") == [(1,)]
-    assert not daemon.events("job.outcome_refused")
-
-
 def test_a_stall_is_noticed_and_mended_while_pings_and_sigterm_work(
     far_app, proxy, client, tmp_path
 ):

@@ -5,8 +5,6 @@ import ctypes
 import fcntl
 import json
 import os
-import sys
-import threading
 import time
 
 import queued
@@ -85,19 +83,6 @@ def take_seat(payload, job):
             trace("seated", job, tag=payload["tag"], seat=seat)
             return time.sleep(0.02)
     return trace("crowded", job)
-
-
-def exit_when_the_worker_waits():
-    """Leaves a thread that ends the process once the job is over."""
-    main = threading.main_thread().ident
-    sys.setswitchinterval(600)  # Nothing then runs between the thread's look and the exit.
-
-    def watch():
-        while sys._current_frames()[main].f_code.co_name != "receive":
-            time.sleep(0.00005)
-        os._exit(3)
-
-    threading.Thread(target=watch).start()
 
 
 def write_to_the_report_pipe():

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from queued.config.settings import Handler
-from queued.protocol.jobs import Follower, JobList
+from queued.protocol.jobs import JobList
 from queued.supervisor.claimed import Route
 
 
@@ -34,7 +34,3 @@ def job_list(names, first_id=1, isolated=False):
     count, details = len(names), {"isolated": True} if isolated else None
     ids = list(range(first_id, first_id + count))
     return JobList(ids, list(names), ["{}"] * count, [0.0] * count, [details] * count)
-
-
-def follower_list(names, first_id):
-    return [Follower(n, name, "{}", 0.0, None, False) for n, name in enumerate(names, first_id)]

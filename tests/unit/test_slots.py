@@ -17,7 +17,6 @@ from queued.supervisor import commands
 from queued.supervisor.claimed import Claim, StatusCheck
 from queued.supervisor.events import (
     Configured,
-    HandOverAnswered,
     JobsClaimed,
     JobsCompleted,
     LeaseLost,
@@ -34,7 +33,7 @@ from queued.supervisor.events import (
 from queued.supervisor.slots.machine import Slots
 from queued.supervisor.slots.queue import MAX_ISOLATED_ASYNC_JOBS
 from queued.supervisor.slots.stopping import MAX_DRAINING_WORKERS
-from tests.support.slots import ROUTES, follower_list, job_list
+from tests.support.slots import ROUTES, job_list
 
 WORKER = 7
 FAILED = Outcome(Kind.FAILED)
@@ -48,8 +47,6 @@ def describe(command):
             return f"{outcome.kind.value} {job.record.id}" + " isolate" * outcome.isolate
         case commands.RecordCompletions() | commands.ReturnJobs():
             return f"{name} {command.jobs.ids}"
-        case commands.ExtendBatch():
-            return f"{name} with {command.job[0]}"
         case commands.SignalWorker():
             return signal.Signals(command.signum).name
         case commands.SetCancelFile():
@@ -66,21 +63,6 @@ def configured(concurrency):
 def claimed(*names, first_id=1, prefetched=False, isolated=False):
     jobs = job_list(names, first_id, isolated)
     return JobsClaimed(Claim(1, "q", 0, ROUTES), jobs, [] if prefetched else jobs.ids)
-
-
-def with_followers(name):
-    """Job 1 runs in batch 2, and jobs 2 and 3 may follow it."""
-    event = claimed(name, prefetched=True)
-    event.followers = follower_list([name] * 2, first_id=2)
-    return [ONE_SLOT, (0, event), (0, WorkerAssigned(2, WORKER)), (0, BatchStarted(2))]
-
-
-def answered(is_claimed):
-    """The answer to the hand-over of job 1 to job 2."""
-    event = claimed("sync", prefetched=True)
-    completion = commands.RecordCompletions(event.claim, event.jobs, [5], [None])
-    order = commands.HandOver(2, completion, *follower_list(["sync"], first_id=2))
-    return HandOverAnswered(order, is_claimed)
 
 
 def checked(cancellations):
@@ -134,51 +116,8 @@ INTERRUPTED = [
     (2.0, LoopStalled(WORKER, 1, 2.0, 2.0), []),
     (2.2, LoopStalled(WORKER, 1, 0.2, 2.2), ["InterruptBatch 1"]),
 ]
-COMPLETED = JobsCompleted(2, [5], [None])
-HANDING_OVER = [*with_followers("sync"), (0, COMPLETED, ["HandOver 2"])]
-CLOSED = ["RecordCompletions [1]", "CloseBatch 2"]
 
 TABLES = {
-    "a follower starts only once it is granted": [
-        *HANDING_OVER,
-        (0, answered(True), ["ExtendBatch with 2", "LogCompletions"]),
-        (0, BatchStarted(2), []),
-        (0, JobEnded(2, 1, 5, FAILED), ["failed 2", "CloseBatch 2"]),
-        (0, BatchEnded(2, 0), []),
-    ],
-    "a follower that never started is not charged for a crash": [
-        *HANDING_OVER,
-        (0, answered(True)),
-        (0, exited(), ["ReturnJobs [2]"]),
-    ],
-    "a refused hand-over leaves an ordinary completion": [
-        *HANDING_OVER,
-        (0, answered(False), CLOSED),
-        (0, BatchEnded(2, 0), []),
-    ],
-    "a follower that is granted too late goes back": [
-        *HANDING_OVER,
-        (0.2, TICK, []),
-        (0.3, TICK, CLOSED),
-        (0.3, answered(True), ["ReturnJobs [2]"]),
-        (0.3, BatchEnded(2, 0), []),
-    ],
-    "the worker dies during a hand-over": [
-        *HANDING_OVER,
-        (0, exited(), ["RecordCompletions [1]"]),
-        (0, answered(True), ["ReturnJobs [2]"]),
-    ],
-    "a reload ends a hand-over": [*HANDING_OVER, (0, configured(1), CLOSED)],
-    "no follower is asked for after the deadline": [
-        *with_followers("sync"),
-        (0.3, COMPLETED, CLOSED),
-    ],
-    "no follower passes a job that waits for the slot": [
-        *with_followers("sync"),
-        (0, claimed("sync", first_id=9, prefetched=True), []),
-        (0, COMPLETED, CLOSED),
-        (0, LeaseLost("lost"), ["ReturnJobs [9]", "SIGKILL"]),
-    ],
     "a job completes": [
         *running("sync"),
         (1, JobsCompleted(1, [5], [None]), ["RecordCompletions [1]"]),

@@ -10,14 +10,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from queued.model.outcome import Kind, Outcome
-from queued.protocol.jobs import JobList
 from queued.protocol.messages import AbortAnswered, BatchEnded, BatchStarted, JobEnded
 from queued.supervisor import commands, events
 from queued.supervisor.claimed import Claim
 from queued.supervisor.slots.machine import Slots
 from queued.supervisor.slots.queue import MAX_ISOLATED_ASYNC_JOBS
 from queued.supervisor.slots.stopping import MAX_DRAINING_WORKERS
-from tests.support.slots import ROUTES, follower_list, job_list
+from tests.support.slots import ROUTES, job_list
 
 ENDS_BY_ITSELF = ("sync", "sync_large", "healthy", "brief")
 
@@ -27,16 +26,13 @@ class Run:
     """A batch as its worker sees it."""
 
     order: commands.StartBatch
-    jobs: JobList
-    is_open: bool
-    awaits_follower: bool = False
     position: int = -1
     abort_sent: bool = False
     lingers: bool = False
 
     @property
     def name(self):
-        return self.jobs.names[self.position] if self.position >= 0 else None
+        return self.order.jobs.names[self.position] if self.position >= 0 else None
 
 
 @dataclass(eq=False)
@@ -61,7 +57,6 @@ class World:
         self.workers, self.unassigned = {}, {}
         self.held, self.started_on, self.cancelled = set(), {}, {}
         self.shown_as_started, self.prefetched, self.completed = set(), set(), set()
-        self.hand_overs, self.granted = [], set()
         self.checks, self.next_job, self.most_slots = None, 1, 0
         self.reload()
         self.slots.queues["q"].policy.mean_ms = 1
@@ -77,10 +72,6 @@ class World:
         isolated = [b for b in batches if b.route.is_async and b.jobs.details[0]]
         assert len(isolated) <= MAX_ISOLATED_ASYNC_JOBS
         assert sum(worker.draining for worker in self.workers.values()) <= MAX_DRAINING_WORKERS
-        for worker in self.workers.values():
-            for run in () if worker.unread or worker.signal else worker.runs:
-                if run.awaits_follower and not run.abort_sent:
-                    assert run.order.batch in [order.batch for order in self.hand_overs]
         for answer in answers:
             self.send(answer)
 
@@ -95,15 +86,11 @@ class World:
                 return [events.WorkerPending(command.batch) if wait else self.assign(command.batch)]
             case commands.ReleaseWorker():
                 self.unassigned.pop(command.batch, None)
-            case commands.HandOver():
-                self.hand_overs.append(command)
             case commands.ReturnJobs():
                 for job in command.jobs.ids:
                     assert job not in self.started_on
                     self.held.remove(job)
-            case commands.RecordCompletions(_, jobs) | commands.LogCompletions(
-                commands.RecordCompletions(_, jobs)
-            ):
+            case commands.RecordCompletions(_, jobs):
                 for job in jobs.ids:
                     self.completed.remove(job)
                     self.held.remove(job)
@@ -118,18 +105,7 @@ class World:
         match command:
             case commands.StartBatch():
                 assert self.shown_as_started | self.prefetched >= set(command.jobs.ids)
-                worker.runs.append(Run(command, command.jobs.slice(0), command.is_open))
-            case commands.ExtendBatch() | commands.CloseBatch():
-                for run in [run for run in worker.runs if run.order.batch == command.batch]:
-                    assert run.awaits_follower
-                    run.awaits_follower, run.is_open = False, False
-                    if isinstance(command, commands.ExtendBatch):
-                        run.is_open = command.is_open
-                        assert command.job[0] in self.granted
-                        run.jobs.append(command.job)
-                        if not worker.signal:
-                            worker.unread.append(BatchStarted(command.batch))
-                    self.start_next(worker, run, is_late=False)
+                worker.runs.append(Run(command))
             case commands.AbortBatch():
                 for run in worker.runs:
                     run.abort_sent |= run.order.batch == command.batch
@@ -168,20 +144,8 @@ class World:
         self.held.update(jobs.ids)
         self.shown_as_started |= singles
         self.prefetched |= set(jobs.ids) - singles
-        followers = []
-        if len(jobs) == 1 and not singles:
-            followers = follower_list(names * self.rng.randint(0, 5), self.next_job)
-            self.next_job += len(followers)
         claim = Claim(1, "q", self.now, self.routes)
-        self.send(events.JobsClaimed(claim, jobs, singles, followers))
-
-    def answer_hand_over(self):
-        if self.hand_overs:
-            order, is_claimed = self.hand_overs.pop(0), self.rng.random() < 0.8
-            if is_claimed:
-                self.granted.add(order.follower.id)
-                self.held.add(order.follower.id)
-            self.send(events.HandOverAnswered(order, is_claimed))
+        self.send(events.JobsClaimed(claim, jobs, singles))
 
     def load_worker(self):
         if batch := self.pick(self.unassigned):
@@ -192,13 +156,8 @@ class World:
             self.step(worker, self.pick(worker.runs))
 
     def step(self, worker, run):
-        number, jobs = run.order.batch, run.jobs
+        number, jobs = run.order.batch, run.order.jobs
         if worker.blocker or run.lingers or worker.signal == signal.SIGKILL:
-            return
-        if run.awaits_follower:
-            if run.abort_sent:
-                worker.unread.append(AbortAnswered(number, True))
-                worker.runs.remove(run)
             return
         if run.position < 0 and not worker.signal:
             worker.unread.append(BatchStarted(number))
@@ -216,13 +175,7 @@ class World:
                 return
         elif run.name:
             return
-        if run.is_open and run.position >= 0:
-            run.awaits_follower = True
-        else:
-            self.start_next(worker, run, run.position >= 0 and self.now >= run.order.deadline)
-
-    def start_next(self, worker, run, is_late):
-        number, jobs = run.order.batch, run.jobs
+        is_late = run.position >= 0 and self.now >= run.order.deadline
         run.position += 1
         if run.position == len(jobs) or is_late or worker.signal:
             worker.unread.append(BatchEnded(number, 0))
@@ -318,7 +271,6 @@ WEIGHTS = {
     World.read: 20,
     World.tick: 14,
     World.check_status: 14,
-    World.answer_hand_over: 14,
     World.load_worker: 8,
     World.claim: 6,
     World.reap: 4,

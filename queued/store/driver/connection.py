@@ -75,14 +75,10 @@ def _is_single(statement: Statement) -> bool:
     return bool(statement.params) or ";" not in statement.sql
 
 
-def _until(
-    deadline: float, block_ms: int, socket: int, steps: Generator[Any, Any, T]
-) -> Generator[Any, Any, T]:
+def _until(deadline: float, socket: int, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
     """Adds a deadline to a psycopg generator, which psycopg resumes several times a second."""
     try:
         waiting = next(steps)
-        if block_ms and waiting == Wait.R and is_readable(socket, block_ms):
-            waiting = steps.send(Ready.R)
         while True:
             ready = yield waiting
             if not ready and time.monotonic() > deadline:
@@ -103,12 +99,11 @@ class _SharedConnection:
     pgconn: psycopg.pq.abc.PGconn
     database: Database
     deadline = float("inf")
-    _block_ms = 0
     is_direct = False
     _statements: PreparedStatements | None = None
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        steps = _until(self.deadline, self._block_ms, self.pgconn.socket, gen)
+        steps = _until(self.deadline, self.pgconn.socket, gen)
         return super().wait(steps, *args, **kwargs)  # type: ignore[misc]
 
     def _require_supported_server(self) -> None:
@@ -128,7 +123,6 @@ class _SharedConnection:
 
     def _begin(self, statement: Statement) -> Any:
         self.deadline = time.monotonic() + statement.timeout_s
-        self._block_ms = statement.block_ms
         if statement.is_in_schema:
             return statement.sql
         return in_schema(statement.sql, self.database.schema)

@@ -25,7 +25,6 @@ class Statement(NamedTuple):
     frequent: bool = False  # worth preparing, and its plan is the same for any parameters
     is_in_schema: bool = False  # PostgreSQL wrote the SQL, so it names the real schema
     has_large_rows: bool = False  # and so is quicker to read a few rows at a time
-    block_ms: int = 0  # An async caller blocks its loop for so long before it yields.
 
 
 class Pause(NamedTuple):

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from queued.model.outcome import Outcome
-from queued.protocol.jobs import Follower, JobList
+from queued.protocol.jobs import JobList
 from queued.supervisor.claimed import Claim, ClaimedJob, JobStatus, Progress, Route, StatusCheck
-from queued.supervisor.commands import AcquireWorker, HandOver
+from queued.supervisor.commands import AcquireWorker
 
 # A prefetched job that has not started by then goes back, so it never waits long behind a slow one.
 START_WITHIN_S = 0.25
@@ -26,7 +25,6 @@ class State(Enum):
     CONFIRMING = auto()  # It had to wait, so the database is asked whether it is still wanted.
     STARTING = auto()  # It has been sent to its worker.
     RUNNING = auto()
-    HANDING_OVER = auto()  # Its job has completed, and the database is asked for the follower.
     STOPPING = auto()  # Its current job has been told to stop.
     LINGERING = auto()  # Its async job has not stopped, and waits for its neighbours to finish.
     KILLING = auto()  # Its worker has been sent SIGKILL.
@@ -61,8 +59,6 @@ class Batch:
     stop_reason: Outcome | None = None  # The current job's outcome, once it has stopped.
     interrupted_at: float | None = None
     start_withdrawn: bool = False  # The database may no longer show its job as started.
-    followers: deque[Follower] = field(default_factory=deque)  # These are not claimed yet.
-    hand_over: HandOver | None = None  # It has the completion that is not stored yet.
 
     def move_to(self, state: State, now: float) -> None:
         self.state, self.state_since = state, now
@@ -91,7 +87,7 @@ class Batch:
 
     def worker_request(self) -> AcquireWorker:
         handler, group, is_async = self.route
-        names = self.jobs.names + [follower.name for follower in self.followers]
+        names = self.jobs.names
         alone = not is_async or handler.memory_limit or self.is_isolated_async
         key = None if alone else self.claim.queue
         return AcquireWorker(self.number, group, set(names), len(names), is_async, key)

@@ -11,8 +11,8 @@ from queued.protocol import messages
 from queued.supervisor import commands, events
 from queued.supervisor.claimed import Progress, Route, StatusCheck
 from queued.supervisor.commands import Command
-from queued.supervisor.slots import hand_overs, stopping
-from queued.supervisor.slots.batch import START_WITHIN_S, UNSENT, Batch, State
+from queued.supervisor.slots import stopping
+from queued.supervisor.slots.batch import UNSENT, Batch, State
 from queued.supervisor.slots.queue import QueueSlots
 from queued.system.rate_limiter import RateLimiter
 
@@ -47,10 +47,9 @@ class Slots:
         return [*self.batches.values(), *waiting]
 
     def held(self) -> Iterator[tuple[int, int]]:
-        """The id and token of each job that has not ended, or that is being handed over."""
+        """The id and token of each job that has not ended."""
         for batch in self.all_batches():
-            first = batch.position - bool(batch.hand_over)
-            yield from zip(batch.jobs.ids[first:], itertools.repeat(batch.claim.token))
+            yield from zip(batch.jobs.ids[batch.position :], itertools.repeat(batch.claim.token))
 
     def status_checks(self, now: float) -> list[StatusCheck]:
         """The caller sends these to the database, and waits for the answer before it asks again."""
@@ -66,9 +65,6 @@ class Slots:
             queue.concurrency = event.concurrency.get(name, 0)
             queue.max_batch_size = event.max_batch_size
         yield from self._return_unsent()
-        for batch in self.batches.values():
-            if batch.state is State.HANDING_OVER:
-                yield from hand_overs.close(batch, self._now)
 
     def _on_claimed(self, event: events.JobsClaimed) -> Commands:
         if event.claim.routes is not self.routes:  # A reload or a stop came during the claim.
@@ -102,10 +98,8 @@ class Slots:
         assert batch.worker is not None
         batch.move_to(State.STARTING, self._now)
         self._on_worker.setdefault(batch.worker, {})[batch] = None
-        is_async, is_open = batch.route.is_async, bool(batch.followers)
-        is_shared = len(batch.jobs) > 1 or not self._logs_its_start(batch)
         return commands.StartBatch(
-            batch.worker, batch.number, batch.jobs, is_async, batch.deadline, is_open, is_shared
+            batch.worker, batch.number, batch.jobs, batch.route.is_async, batch.deadline
         )
 
     def _on_status_checked(self, event: events.StatusChecked) -> Commands:
@@ -128,15 +122,12 @@ class Slots:
             elif check.confirms and batch.state is State.CONFIRMING:
                 yield self._start(batch)
 
-    def _on_batch_started(self, batch: Batch, _: object = None) -> Commands:
+    def _on_batch_started(self, batch: Batch, _: messages.BatchStarted) -> Commands:
         batch.current.started_at = self._now
         if batch.state is State.STARTING:
             batch.move_to(State.RUNNING, self._now)
-        if self._logs_its_start(batch):
+        if not batch.prefetched or self.queues[batch.claim.queue].policy.mean_ms > 50:
             yield from self._log_start(batch)
-
-    def _logs_its_start(self, batch: Batch) -> bool:
-        return not batch.prefetched or self.queues[batch.claim.queue].policy.mean_ms > 50
 
     def _log_start(self, batch: Batch) -> Commands:
         running_s = batch.running_s(self._now)
@@ -162,8 +153,6 @@ class Slots:
     def _on_completed(self, batch: Batch, event: events.JobsCompleted) -> Commands:
         durations_ns, results = event.durations_ns, event.results
         current = batch.current
-        if current.started_at is None:  # A completion stands for a start that was not reported.
-            yield from self._on_batch_started(batch)
         if any(current.progress) or current.has_cancel_file or batch.stop_reason:
             outcome = Outcome(Kind.COMPLETED, result=results[0])
             yield from self._record(batch, outcome, durations_ns[0])
@@ -174,23 +163,7 @@ class Slots:
             jobs = batch.jobs.slice(batch.position, batch.position + len(durations_ns))
             self.queues[batch.claim.queue].policy.measure(jobs.names, durations_ns)
             batch.advance(len(jobs), self._now)
-            completions = commands.RecordCompletions(batch.claim, jobs, durations_ns, results)
-            if batch.followers and self._may_go_on(batch):
-                yield hand_overs.begin(batch, completions, self._now)
-                return
-            yield completions
-        yield from hand_overs.close(batch, self._now)
-
-    def _may_go_on(self, batch: Batch) -> bool:
-        """A follower becomes due only now, so it must not pass a job that waits for a slot."""
-        return (
-            self._now < batch.deadline
-            and batch.claim.routes is self.routes
-            and not self.queues[batch.claim.queue].has_waiting
-        )
-
-    def _on_hand_over_answered(self, event: events.HandOverAnswered) -> Commands:
-        return hand_overs.on_answered(self.batches.get(event.order.batch), event, self._now)
+            yield commands.RecordCompletions(batch.claim, jobs, durations_ns, results)
 
     def _on_job_ended(self, batch: Batch, event: messages.JobEnded) -> Commands:
         outcome = event.outcome
@@ -200,7 +173,6 @@ class Slots:
             outcome = batch.stop_reason
             yield from stopping.kill(batch.worker, [batch], outcome, self._now)
         yield from self._record(batch, outcome, event.duration_ns)
-        yield from hand_overs.close(batch, self._now)
 
     def _record(self, batch: Batch, outcome: Outcome, duration_ns: int | None = None) -> Commands:
         if duration_ns is None:
@@ -236,7 +208,6 @@ class Slots:
             del self._on_worker[batch.worker][batch]
             if not self._on_worker[batch.worker]:
                 del self._on_worker[batch.worker]
-        yield from hand_overs.give_up(batch)
         if batch.current.has_cancel_file:
             yield commands.SetCancelFile(batch.job, exists=False)
         if batch.jobs_left:
@@ -266,8 +237,6 @@ class Slots:
                 # `queued.protocol.messages` says why the worker cannot start the others any more.
                 yield commands.ReturnJobs(batch.claim, batch.jobs.slice(batch.position + 1))
                 batch.jobs = batch.jobs.slice(0, batch.position + 1)
-            if batch.state is State.HANDING_OVER and self._now - batch.state_since > START_WITHIN_S:
-                yield from hand_overs.close(batch, self._now)
             running_s = None if batch.current.start_logged else batch.running_s(self._now)
             if running_s and running_s > _LOG_START_AFTER_S:
                 yield from self._log_start(batch)
@@ -306,7 +275,6 @@ _HANDLERS: dict[type, Callable[..., Any]] = {
     events.Configured: Slots._on_configured,
     events.JobsClaimed: Slots._on_claimed,
     events.StatusChecked: Slots._on_status_checked,
-    events.HandOverAnswered: Slots._on_hand_over_answered,
     events.Tick: Slots._on_tick,
     events.LoopStalled: Slots._on_loop_stalled,
     events.MemoryExceeded: Slots._on_memory_exceeded,

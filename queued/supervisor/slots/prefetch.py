@@ -14,8 +14,6 @@ _BATCH_MS = 40
 _QUICK_MS = 150  # A job that waits for a slot behind one of these still starts in good time.
 _OVERHEAD_MS = 0.02  # of each job, outside its handler
 _MAX_PREFETCH = 6000
-_FOLLOWERS_MS = 200  # of work, which then ends before the batch's deadline
-_HAND_OVER_MS = 0.5
 
 
 class PrefetchPolicy:
@@ -59,10 +57,6 @@ class PrefetchPolicy:
     @property
     def batch_size(self) -> int:
         return max(1, min(int(_BATCH_MS / self.mean_ms), MAX_JOBS_PER_REGION))
-
-    @property
-    def max_followers(self) -> int:
-        return int(_FOLLOWERS_MS / (self.mean_ms + _HAND_OVER_MS))
 
 
 def _blend(mean: float, sample: float, weight: float) -> float:

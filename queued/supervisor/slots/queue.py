@@ -45,16 +45,6 @@ class QueueSlots:
     def waiting(self) -> list[Batch]:
         return [*self.waiting_unprefetched(), *self._prefetched]
 
-    @property
-    def has_waiting(self) -> bool:
-        return bool(self._prefetched or self._for_free_slots or self._isolated)
-
-    @property
-    def max_followers(self) -> int:
-        """A worker must have room for them all, so they are only a share of what it may run."""
-        count = self.policy.max_followers
-        return min(count, self.max_batch_size // 4) if self.max_batch_size else count
-
     def withdraw(self, is_unwanted: Callable[[Batch], bool]) -> list[Batch]:
         """Removes these batches from those that wait for a slot."""
         if unwanted := dict.fromkeys(filter(is_unwanted, self.waiting())):
@@ -90,8 +80,6 @@ class QueueSlots:
             jobs = jobs.select([n for n, job_id in enumerate(jobs.ids) if job_id not in singles])
         self._prefetched += (self._batch(claim, run, True, now) for run in self._split(claim, jobs))
         self._prefetched_jobs += len(jobs)
-        if claimed.followers and jobs:
-            self._prefetched[-1].followers += claimed.followers
 
     def _batch(self, claim: Claim, jobs: JobList, prefetched: bool, now: float) -> Batch:
         return Batch(next(self._batch_numbers), claim, jobs, prefetched, now)
@@ -131,9 +119,7 @@ class QueueSlots:
         self._prefetched_jobs -= len(taken)
         if not first.jobs_left:
             self._prefetched.popleft()
-        batch = self._batch(first.claim, taken, True, now)
-        batch.followers = first.followers
-        return batch
+        return self._batch(first.claim, taken, True, now)
 
     def free_slot(self, batch: Batch) -> None:
         self.in_slots.remove(batch)

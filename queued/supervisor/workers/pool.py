@@ -153,11 +153,6 @@ class WorkerPool:
         match command:
             case commands.StartBatch():
                 worker.process.start(command)
-            case commands.ExtendBatch():
-                worker.process.extend(command)
-            case commands.CloseBatch():
-                worker.usage.jobs -= command.unused
-                worker.process.send(messages.ExtendBatch(command.batch, None, is_open=False))
             case commands.AbortBatch():
                 worker.process.send(messages.Abort(command.batch))
             case commands.InterruptBatch():
@@ -201,10 +196,6 @@ class WorkerPool:
                     worker.process.poll(now)
                     if worker.usage.exceeds_memory_limit():
                         self._inbox.put(events.MemoryExceeded(worker.process.id))
-
-    def wait_for_events(self, worker_id: int, milliseconds: int) -> list[Event]:
-        """Blocks until this worker reports something. Those events do not go through the inbox."""
-        return self._find(worker_id)[1].process.wait_for_events(milliseconds)
 
     def maintain(self) -> None:
         active = self._active_groups()

@@ -14,7 +14,7 @@ from queued.protocol import messages, shared_state
 from queued.protocol.shared_state import SharedState
 from queued.protocol.template import Descriptors
 from queued.supervisor import events
-from queued.supervisor.commands import ExtendBatch, StartBatch
+from queued.supervisor.commands import StartBatch
 from queued.supervisor.events import Event
 from queued.supervisor.workers.output import OutputCollector
 from queued.supervisor.workers.reports import MalformedReport, ReportReader
@@ -107,11 +107,6 @@ class WorkerProcess:
                 self._shared.forget_batches()
             self.send(messages.share_if_large(self._reports.expect(start), self._shared))
 
-    def extend(self, extension: ExtendBatch) -> None:
-        if not self.has_exited:
-            self._reports.expect_one_more(extension.batch, extension.job[1])
-            self.send(messages.ExtendBatch(extension.batch, extension.job, extension.is_open))
-
     def halt(self, batches: Iterable[int]) -> None:
         """These batches start no more jobs, whether or not they have been sent yet."""
         if not self.has_exited:
@@ -144,9 +139,6 @@ class WorkerProcess:
             self._loop_steps, self._stalled_since = steps, now
         self._polled_at = now
 
-    def wait_for_events(self, milliseconds: int) -> list[Event]:
-        return self._take_events() if self._report_pipe.wait(milliseconds) else []
-
     def _batch_on_loop(self) -> int | None:
         return self._cells[shared_state.BATCH_ON_LOOP] or None
 
@@ -160,12 +152,6 @@ class WorkerProcess:
             self._report_pipe.pause(_READ_PAUSE_S)
 
     def _read(self, ended_counts: dict[int, int] | None = None) -> list[Event]:
-        found = self._take_events(ended_counts)
-        for event in found:
-            self._inbox.put(event)
-        return found
-
-    def _take_events(self, ended_counts: dict[int, int] | None = None) -> list[Event]:
         reports, data = self._reports, self._report_pipe.read()
         if not reports.has_loaded:  # Its pid must be known before it counts as loaded.
             self._children.read_announcements()
@@ -175,10 +161,11 @@ class WorkerProcess:
         except MalformedReport:
             self._kill("something wrote to its own descriptor")
         for batch, count in (ended_counts or {}).items():
-            reports.notice_start(batch)
             if not self._killed_because:
                 reports.take_completions(batch, count)
         found, reports.events = reports.events, []
+        for event in found:
+            self._inbox.put(event)
         return found
 
     def _on_exit(self, status: int) -> None:

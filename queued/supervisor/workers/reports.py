@@ -13,7 +13,7 @@ from queued.model.outcome import Kind
 from queued.protocol import messages
 from queued.protocol.messages import AbortAnswered, BatchEnded, JobEnded, JobOutput, RunBatch
 from queued.protocol.output import Text
-from queued.protocol.shared_state import NOT_STARTED, REGIONS, SharedState
+from queued.protocol.shared_state import REGIONS, SharedState
 from queued.supervisor import events
 from queued.supervisor.commands import StartBatch
 from queued.supervisor.events import Event
@@ -32,7 +32,6 @@ class MalformedReport(Exception):
 class _SentBatch:
     names: list[str]
     region: int | None
-    has_started: bool = False
     ended: int = 0  # How many of its jobs have been reported to have ended.
 
 
@@ -49,22 +48,12 @@ class ReportReader:
         self.events: list[Event] = []  # The caller takes these.
 
     def expect(self, start: StartBatch) -> RunBatch:
-        has_region = start.reports_in_shared_state and self._free_regions
+        has_region = len(start.jobs) > 1 and self._free_regions
         region = self._free_regions.pop() if has_region else None
         if region is not None:
-            self._shared.region(region)[0] = NOT_STARTED
+            self._shared.region(region)[0] = 0
         self.batches[start.batch] = _SentBatch(start.jobs.names[:], region)
-        return RunBatch(
-            start.batch, start.jobs, start.is_async, start.deadline, region, start.is_open
-        )
-
-    def expect_one_more(self, batch: int, name: str) -> None:
-        """Call this before an open batch is sent its next job, whose start is reported anew."""
-        if sent := self.batches.get(batch):
-            sent.names.append(name)
-            sent.has_started = False
-            if sent.region is not None:
-                self._shared.region(sent.region)[0] = NOT_STARTED
+        return RunBatch(start.batch, start.jobs, start.is_async, start.deadline, region)
 
     def ended_counts(self) -> dict[int, int]:
         """Call this before reading the pipe, which then holds every report that it counts."""
@@ -105,26 +94,14 @@ class ReportReader:
                 if report.stream == "stderr":  # It may be the worker's own traceback.
                     self._output.add_to_stderr_tail(report.line.encode() + b"\n")
         elif isinstance(report, messages.BatchStarted):
-            self._take_start(report.batch)
+            self._has_started_a_batch = True
+            self.events.append(report)
         elif isinstance(report, BatchEnded | AbortAnswered):
             self._take_batch_end(report)
         else:
             assert report.batch is not None
-            self.notice_start(report.batch)
             self.take_completions(report.batch, report.position)
             self.events.append(report)
-
-    def notice_start(self, batch: int) -> None:
-        """Makes the event for a start that the worker has noted in the shared state."""
-        sent = self.batches.get(batch)
-        if not sent or sent.has_started or sent.region is None:
-            return
-        if self._shared.region(sent.region)[0] != NOT_STARTED:
-            self._take_start(batch)
-
-    def _take_start(self, batch: int) -> None:
-        self._has_started_a_batch = self.batches[batch].has_started = True
-        self.events.append(messages.BatchStarted(batch))
 
     def _take_job_end(self, report: JobEnded) -> None:
         sent, outcome = self.batches[report.batch], report.outcome
@@ -132,11 +109,10 @@ class ReportReader:
         if not report.position == sent.ended < len(sent.names):
             raise MalformedReport
         sent.ended += 1
-        if sent.ended == len(sent.names):  # An open batch may get another job after this.
+        if sent.ended == len(sent.names):
             self.take_unlabelled(self._output.flush())
         if outcome.kind is Kind.COMPLETED and outcome.message is None:
             return self._add_completions(report.batch, [report.duration_ns], [outcome.result])
-        self.notice_start(report.batch)
         if outcome.kind is Kind.UNSTARTED:
             name = sent.names[report.position]
             self.events.append(events.CommandFailedToStart(self._worker, name, str(outcome.error)))
@@ -145,7 +121,6 @@ class ReportReader:
     def _take_batch_end(self, report: BatchEnded | AbortAnswered) -> None:
         region = self.batches[report.batch].region
         if region is not None:
-            self.notice_start(report.batch)
             self.take_completions(report.batch, self._shared.region(region)[0])
         self.take_unlabelled(self._output.flush())
         self.events.append(report)
@@ -164,7 +139,6 @@ class ReportReader:
     def _add_completions(
         self, batch: int, durations_ns: list[int], results: list[str | None]
     ) -> None:
-        self._has_started_a_batch = self.batches[batch].has_started = True
         last = self.events[-1] if self.events else None
         if isinstance(last, events.JobsCompleted) and last.batch == batch:
             last.durations_ns.extend(durations_ns)
@@ -179,7 +153,6 @@ class ReportReader:
         batch, position = None, 0
         if len(self.batches) == 1:
             [(number, sent)] = self.batches.items()
-            self.notice_start(number)
             if sent.ended >= len(sent.names) - 1:
                 batch, position = number, len(sent.names) - 1
         self.events += [JobOutput(batch, position, stream, "info", *text) for stream, text in lines]

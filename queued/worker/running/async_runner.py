@@ -13,7 +13,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-from queued.protocol.messages import AbortAnswered, ExtendBatch, Order, RunBatch
+from queued.protocol.messages import AbortAnswered, Order, RunBatch
 from queued.protocol.shared_state import BATCH_ON_LOOP, BATCH_TO_INTERRUPT, INTERRUPT_SIGNAL
 from queued.worker.running.batches import BatchRun, Worker
 from queued.worker.running.directories import Directories
@@ -35,7 +35,6 @@ class AsyncRunner:
         self._tasks: dict[int, asyncio.Task[None]] = {}  # Each of these is by batch.
         self._executions: dict[int, Execution] = {}
         self._aborts: dict[int, asyncio.Task[None]] = {}
-        self._extensions: dict[int, asyncio.Queue[ExtendBatch]] = {}
         self._interrupted: set[int] = set()
         self._orders_ended = False
 
@@ -61,31 +60,21 @@ class AsyncRunner:
                 token = current_batch.set(order.batch)
                 self._tasks[order.batch] = asyncio.Task(self._run(order), loop=self._loop)
                 current_batch.reset(token)
-            elif isinstance(order, ExtendBatch):
-                if extensions := self._extensions.get(order.batch):
-                    extensions.put_nowait(order)
             else:  # It waits a turn, so that a batch that arrived with it has started.
                 self._loop.call_soon(self._abort, order.batch)
 
     async def _run(self, order: RunBatch) -> None:
         number, batch = order.batch, BatchRun(self._worker, order)
-        if batch.is_open:
-            self._extensions[number] = asyncio.Queue()
         try:
-            while await self._run_jobs(number, batch) and batch.is_open:
-                if not (extension := await self._wait_for_follower(number)):
-                    break
-                batch.extend(extension)
+            await self._run_jobs(number, batch)
         except Exception:  # Left to end only this task, it would leave the job running for ever.
             traceback.print_exc(file=sys.__stderr__)
             os._exit(1)
         finally:
             del self._tasks[number]
             self._executions.pop(number, None)
-            self._extensions.pop(number, None)
 
-    async def _run_jobs(self, number: int, batch: BatchRun) -> bool:
-        """Returns False if the batch has been stopped."""
+    async def _run_jobs(self, number: int, batch: BatchRun) -> None:
         worker = self._worker
         for handler, execution in batch:
             self._executions[number] = execution
@@ -102,16 +91,8 @@ class AsyncRunner:
                 # progress the loop could idle, and the supervisor would take it for blocked.
                 if number not in self._aborts:
                     self._abort(number)
-                return False
+                return
             batch.report(execution, outcome)
-        return True
-
-    async def _wait_for_follower(self, number: int) -> ExtendBatch | None:
-        """Returns None if the batch is aborted, but outlasts a cancellation by a neighbour."""
-        while number not in self._aborts:
-            with suppress(asyncio.CancelledError):
-                return await self._extensions[number].get()
-        return None
 
     def _is_stopping(self, batch: int) -> bool:
         return batch in self._aborts or batch in self._interrupted

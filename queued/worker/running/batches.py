@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from math import inf
 from time import monotonic, monotonic_ns
 
 from queued.model.outcome import Kind, Outcome
-from queued.protocol.messages import BatchEnded, BatchStarted, ExtendBatch, JobEnded, RunBatch
+from queued.protocol.messages import BatchEnded, BatchStarted, JobEnded, RunBatch
 from queued.protocol.shared_state import HALTED_UP_TO, SharedState
 from queued.system import processes
 from queued.worker.context.job_context import DaemonHandle
@@ -48,57 +47,39 @@ class Worker:
 
 
 class BatchRun:
-    """Iterate over it for each job that may still start, and `report` each before the next.
-
-    While it `is_open` after that, `extend` it with the supervisor's answer and iterate again.
-    """
+    """Iterate over it for each job that may still start, and `report` each before the next."""
 
     def __init__(self, worker: Worker, order: RunBatch) -> None:
         self._worker = worker
         self._order = order
-        self.is_open = order.is_open
-        self._first_position = 0
         self._last_report: list[JobEnded] = []
         self._region = None if order.region is None else worker.shared.region(order.region)
 
     def __iter__(self) -> Iterator[tuple[LoadedHandler, Execution]]:
         worker, batch, jobs = self._worker, self._order.batch, self._order.jobs
-        cells, first = worker.shared.cells, self._first_position
+        cells = worker.shared.cells
         # Once one job has expired, the rest go back too. The next claim leaves out the expired.
-        start_by = inf if first else jobs.start_by()
+        start_by = jobs.start_by()
         deadline_ns = int(min(self._order.deadline, start_by) * 1e9)
-        if first < len(jobs) and cells[HALTED_UP_TO] < batch and monotonic() < start_by:
-            if self._region is not None:
-                self._region[0] = first
-            else:
-                worker.channel.send(BatchStarted(batch))
+        if cells[HALTED_UP_TO] < batch and monotonic() < start_by:
+            worker.channel.send(BatchStarted(batch))
             now_ns = monotonic_ns()
-            handlers = map(worker.handlers.__getitem__, jobs.names[first:])
-            for position, handler in enumerate(handlers, first):
+            for position, handler in enumerate(map(worker.handlers.__getitem__, jobs.names)):
                 yield handler, Execution(batch, jobs, position, now_ns)
                 if (now_ns := monotonic_ns()) >= deadline_ns or cells[HALTED_UP_TO] >= batch:
                     break
-        else:
-            self.is_open = False
-        if not self.is_open:
-            worker.channel.send(*self._last_report, BatchEnded(batch, worker.resident_bytes()))
-
-    def extend(self, order: ExtendBatch) -> None:
-        self.is_open, self._first_position = order.is_open, len(self._order.jobs)
-        if order.job:
-            self._order.jobs.append(order.job)
+        worker.channel.send(*self._last_report, BatchEnded(batch, worker.resident_bytes()))
 
     def report(self, execution: Execution, outcome: Outcome | None) -> None:
         duration_ns = monotonic_ns() - execution.started_ns
-        worker, position = self._worker, execution.position
-        region = None if self.is_open else self._region  # The supervisor must hear of it at once.
+        worker, position, region = self._worker, execution.position, self._region
         if worker.channel.forked:  # A handler's child has returned from the handler.
             os._exit(0)
         if worker.capture.partial_lines:
             worker.capture.flush(execution)
         if outcome or region is None:
             ended = JobEnded(execution.batch, position, duration_ns, outcome or _COMPLETED)
-            if position + 1 == len(execution.jobs) and not self.is_open:
+            if position + 1 == len(execution.jobs):
                 self._last_report.append(ended)  # One write then carries the batch's end too.
                 return
             worker.channel.send(ended)

@@ -10,7 +10,7 @@ from os import fchdir
 from signal import alarm
 
 from queued import integrations
-from queued.protocol.messages import ExtendBatch, RunBatch
+from queued.protocol.messages import RunBatch
 from queued.worker.running.batches import BatchRun, Worker
 from queued.worker.running.directories import current_directory
 from queued.worker.running.execution import execute, run_blocking
@@ -29,18 +29,9 @@ class SyncRunner:
             directory_fd = os.open(self._directory, os.O_PATH)
         except OSError:
             directory_fd = os.open(".", os.O_PATH)
-        batch = BatchRun(self._worker, order)
-        self._run_jobs(batch, directory_fd)
-        while batch.is_open:
-            batch.extend(self._wait_for_follower(order.batch))
-            self._run_jobs(batch, directory_fd)
+        self._run_jobs(BatchRun(self._worker, order), directory_fd)
         with suppress(OSError):  # A handler may have closed it.
             os.close(directory_fd)
-
-    def _wait_for_follower(self, batch: int) -> ExtendBatch:
-        [order] = self._worker.channel.wait_for_orders() or [ExtendBatch(batch, None, False)]
-        assert isinstance(order, ExtendBatch)
-        return order
 
     def _run_jobs(self, batch: BatchRun, directory_fd: int) -> None:
         capture, daemon = self._worker.capture, self._worker.daemon
