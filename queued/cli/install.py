@@ -11,7 +11,7 @@ from queued.cli.options import named_config
 from queued.cli.terminal import print_out
 from queued.config.locate import SYSTEM_CONFIG
 from queued.errors import InvalidValue, QueuedError
-from queued.system.service import install as steps
+from queued.service import install as steps
 
 
 @click.command()

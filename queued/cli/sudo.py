@@ -39,7 +39,7 @@ def _drop_root(name: str) -> None:
         config = find_config(named_config())
     if config and config.is_relative_to(SYSTEM_CONFIG.parent):
         from queued.cli.options import name_config
-        from queued.system.service.identity import assume
+        from queued.service.identity import assume
 
         name_config(config)
         assume(

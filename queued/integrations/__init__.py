@@ -14,12 +14,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from queued.integrations.import_hook import when_imported
-
-if TYPE_CHECKING:
-    from queued.worker.context.job_context import JobContext
 
 # The library's module, and ours. The first is outermost, so that Sentry's event has the job's span.
 _MODULES = {
@@ -33,10 +30,20 @@ _WITH_TRANSACTIONS = ("django.db", "sqlalchemy")
 _FLUSH_TIMEOUT_S = 1.5  # The supervisor kills a worker two seconds after dismissing it.
 _none_imported = sys.modules.keys().isdisjoint
 
+
+class AttemptedJob(Protocol):
+    """What integrations use of a job's context."""
+
+    id: int
+    name: str
+    attempt: int
+    meta: dict[str, str]
+
+
 #: False where jobs run in the application's own process, as they do in its tests.
 in_worker = False
 #: Returns the job that the calling thread works for. The code that runs jobs replaces it.
-find_job: Callable[[], JobContext | None] = lambda: None  # noqa: E731
+find_job: Callable[[], AttemptedJob | None] = lambda: None  # noqa: E731
 
 
 class Attempt:
@@ -44,7 +51,7 @@ class Attempt:
 
     def __init__(
         self,
-        job: JobContext,
+        job: AttemptedJob,
         is_async: bool,
         has_executor_calls: Callable[[], bool],
         late_ns: int = 0,

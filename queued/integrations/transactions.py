@@ -7,16 +7,13 @@ import logging
 import re
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet, ref
 
 from queued import integrations
 from queued.errors import QueuedError
-from queued.integrations import Attempt
+from queued.integrations import Attempt, AttemptedJob
 from queued.integrations.threads import is_at_work
-
-if TYPE_CHECKING:
-    from queued.worker.context.job_context import JobContext
 
 _WRITE = re.compile(
     r"(\s|--.*\n|/\*([^*]|\*(?!/))*\*/)*(with\b[\s\S]*[()]\s*)?"
@@ -33,7 +30,7 @@ def is_write(statement: object) -> bool:
 class Use(NamedTuple):
     """Where a transaction was used, and for which job."""
 
-    job: JobContext | None
+    job: AttemptedJob | None
     thread: threading.Thread
     task: ref[asyncio.Task[Any]] | None  # A task's traceback would keep the session alive.
     loop: asyncio.AbstractEventLoop | None
@@ -50,8 +47,8 @@ class Transaction:
     def __init__(self, begun_by_job: bool) -> None:
         # Outside a worker, a transaction that no job began belongs to a test.
         self.belongs_to_test = not (begun_by_job or integrations.in_worker)
-        self.users: set[JobContext] = set()  # the running jobs that have used it
-        self.writers: set[JobContext] = set()
+        self.users: set[AttemptedJob] = set()  # the running jobs that have used it
+        self.writers: set[AttemptedJob] = set()
         self.is_abandoned = False
         self.last_use = Use.here()
 
@@ -76,8 +73,8 @@ class Transactions:
         self._library = library
         self._is_open = is_open
         self._open: WeakKeyDictionary[Any, Transaction] = WeakKeyDictionary()
-        self._ended_jobs: WeakSet[JobContext] = WeakSet()
-        self._lost_writes: WeakSet[JobContext] = WeakSet()
+        self._ended_jobs: WeakSet[AttemptedJob] = WeakSet()
+        self._lost_writes: WeakSet[AttemptedJob] = WeakSet()
 
     def note_begin(self, holder: object) -> None:
         self._open[holder] = Transaction(begun_by_job=integrations.find_job() is not None)
@@ -105,10 +102,10 @@ class Transactions:
         if writes:
             transaction.writers.add(job)
 
-    def used_by(self, job: JobContext) -> dict[Any, Transaction]:
+    def used_by(self, job: AttemptedJob) -> dict[Any, Transaction]:
         return {holder: each for holder, each in self._all() if job in each.users}
 
-    def note_writer(self, holder: object, job: JobContext) -> None:
+    def note_writer(self, holder: object, job: AttemptedJob) -> None:
         """For writes that have not reached the database, if no job is known to have made them."""
         if (transaction := self._open.get(holder)) and not transaction.writers:
             transaction.writers.add(job)

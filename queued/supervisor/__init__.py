@@ -10,12 +10,12 @@ from pathlib import Path
 from queued import logs
 from queued.config.locate import Database
 from queued.config.settings import Config
+from queued.supervisor.children import Children
 from queued.supervisor.daemon import Daemon, RunOptions
 from queued.supervisor.events import Event
 from queued.supervisor.workers.discovery import with_tasks
 from queued.supervisor.workers.pool import LoadReport, WorkerPool
 from queued.system import processes
-from queued.system.children import Children
 from queued.system.inbox import Inbox
 
 __all__ = ["LoadReport", "RunOptions", "check", "run", "with_tasks"]

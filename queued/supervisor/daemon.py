@@ -25,6 +25,7 @@ from queued.store.driver.dsn import checked_dsn
 from queued.store.queue import leases
 from queued.store.queue.schedules import definition
 from queued.supervisor import control, events
+from queued.supervisor.children import Children
 from queued.supervisor.claim_pass import ClaimPass
 from queued.supervisor.claimed import Route
 from queued.supervisor.cluster.lease import Lease
@@ -42,7 +43,6 @@ from queued.supervisor.quotas import tenant_limits
 from queued.supervisor.step_writer import StepWriter
 from queued.supervisor.workers.discovery import with_tasks_in_daemon
 from queued.supervisor.workers.pool import WorkerPool
-from queued.system.children import Children
 from queued.system.inbox import Inbox, sleep_until_multiple
 from queued.system.systemd import Notifier
 

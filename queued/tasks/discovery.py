@@ -20,8 +20,9 @@ from queued.errors import ConfigError, InvalidValue
 from queued.protocol.tasks import DeclaredTask, Jobs, Misfit, TaskReport, TaskSearch
 from queued.system.os_text import encodable
 from queued.worker import responses
-from queued.worker.loading import handlers as loading
 from queued.worker.loading import imports
+from queued.worker.loading.handlers import resolve
+from queued.worker.loading.problems import load_problem
 
 
 def main(search_json: str, report_fd: str) -> None:
@@ -51,9 +52,9 @@ def _search(search: TaskSearch) -> TaskReport:
         defined = task.collected = []
         os.chdir(encodable(search.directory))
         if search.setup:
-            loading.resolve(search.setup)()
+            resolve(search.setup)()
     except BaseException as error:
-        problem = loading.load_problem(error, search.import_path, hidden)
+        problem = load_problem(error, search.import_path, hidden)
         return TaskReport([], [f"the set-up for tasks failed: {problem}"])
     for module in search.modules:
         try:
@@ -63,7 +64,7 @@ def _search(search: TaskSearch) -> TaskReport:
             new, defined[:] = list(defined), []
             found += [_declared(each, module) for each in new]
         except BaseException as error:
-            problem = loading.load_problem(error, search.import_path, hidden)
+            problem = load_problem(error, search.import_path, hidden)
             problems.append(f"cannot load {module}: {problem}")
     if not found and not problems:
         problems.append(f"{', '.join(search.modules)}: no function there has @queued.task")
@@ -73,7 +74,7 @@ def _search(search: TaskSearch) -> TaskReport:
 def _misfits(tasks: list[DeclaredTask], jobs: Jobs) -> tuple[Misfit, ...]:
     """Converts each payload as a worker would, and calls no task."""
     names = {name for _, name, _ in jobs}
-    loaded = {each.name: loading.resolve(each.call) for each in tasks if each.name in names}
+    loaded = {each.name: resolve(each.call) for each in tasks if each.name in names}
     found: dict[str, Misfit] = {}
     for job_id, name, payload in jobs:
         if name in loaded and (problem := _problem_with(loaded[name], payload)):

@@ -23,9 +23,10 @@ from queued.protocol.cancel_file import cancel_file_in
 from queued.protocol.jobs import JobList
 from queued.protocol.messages import HandlerSpec, JobProgressed
 from queued.protocol.steps import Step
+from queued.worker.context.execution import Execution
 from queued.worker.context.steps import MemoryStepStore
-from queued.worker.loading import handlers as loading
-from queued.worker.running.execution import Execution, execute, run_blocking
+from queued.worker.loading.handlers import adapt, resolve, with_middleware
+from queued.worker.running.execute import execute, run_blocking
 from queued.worker.running.lasting_loop import run_to_end
 
 Handler = str | Callable[..., Any]
@@ -101,12 +102,10 @@ class _Attempt:
         for key in given.keys() - AttemptOptions.__annotations__.keys():
             known = ", ".join(AttemptOptions.__annotations__)
             raise TypeError(f"{key} is not an option of run_handler. These are: {known}.")
-        target = loading.resolve(handler) if isinstance(handler, str) else handler
+        target = resolve(handler) if isinstance(handler, str) else handler
         attempt, max_attempts = given.get("attempt", 1), given.get("max_attempts", 3)
         spec = HandlerSpec(None, None, tuple(given.get("retry_on", ())), max_attempts)
-        self.handler = loading.with_middleware(
-            loading.adapt(target, spec), given.get("middleware", ())
-        )
+        self.handler = with_middleware(adapt(target, spec), given.get("middleware", ()))
         self._rules = lifecycle.Rules(attempt, max_attempts, at_most_once=False, isolated=False)
         parents = {str(job_id): result for job_id, result in given.get("results", {}).items()}
         details = {

@@ -37,8 +37,8 @@ from queued.supervisor.workers.pool import explain
 from queued.testing.draining import run_through, without_waiting
 from queued.testing.lent_loop import LentLoop
 from queued.testing.store_handle import StoreHandle
-from queued.worker.loading import handlers as loading
-from queued.worker.loading import imports
+from queued.worker.loading import imports, loader
+from queued.worker.loading.handlers import LoadedHandler
 from queued.worker.running.standalone import Finished, run_attempt
 
 _BATCH_SIZE = 1000
@@ -110,7 +110,7 @@ class _InlineDaemon:
         self._folder = folder
         self._deadline = time.monotonic() + timeout_s
         self._id = secrets.randbits(62)
-        self._loaded: dict[str, loading.LoadedHandler] = {}
+        self._loaded: dict[str, LoadedHandler] = {}
         self._scans = {queue: claims.ScanState() for queue in config.queues}
 
     @contextmanager
@@ -190,9 +190,7 @@ class _InlineDaemon:
             if handler.name not in self._loaded:
                 setup = None if order.setup in _finished_setups else order.setup
                 hidden = imports.hidden_files(order.import_path)
-                loaded, problems = loading.load_here(
-                    order._replace(setup=setup), _no_output, hidden
-                )
+                loaded, problems = loader.load_here(order._replace(setup=setup), _no_output, hidden)
                 if problems:
                     raise ConfigError(explain(handler, problems[handler.name]))
                 _finished_setups.update(filter(None, [setup]))
@@ -202,7 +200,7 @@ class _InlineDaemon:
             raise exception
         return outcome
 
-    def _call(self, handler: loading.LoadedHandler, jobs: JobList, handle: StoreHandle) -> Finished:
+    def _call(self, handler: LoadedHandler, jobs: JobList, handle: StoreHandle) -> Finished:
         if self._loop is None:
             return run_attempt(handler, jobs, handle)
         return run_attempt(self._loop.adopt(handler), jobs, handle, self._loop.run)

@@ -23,7 +23,7 @@ from queued.protocol.steps import Step
 from queued.system import processes
 from queued.system.printable import visible
 from queued.worker.context.steps import MemoryStepStore
-from queued.worker.loading import handlers as loading
+from queued.worker.loading import loader
 from queued.worker.main import bind_to_supervisor
 from queued.worker.running.standalone import run_attempt
 
@@ -55,7 +55,7 @@ def main(exchange_fd: str) -> None:
 
 def _run(request: Request) -> Answer:
     [name] = request.jobs.names
-    handlers, problems = loading.load_handlers(request.load, _write_output)
+    handlers, problems = loader.load_handlers(request.load, _write_output)
     if name not in handlers:
         return Answer(load_problem=problems[name])
     _show_log_records()

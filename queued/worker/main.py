@@ -17,7 +17,7 @@ from queued.protocol.shared_state import SharedState
 from queued.protocol.template import Descriptors
 from queued.system import processes
 from queued.worker.context import running_job
-from queued.worker.loading import handlers as loading
+from queued.worker.loading import loader
 from queued.worker.loading.code_versions import CodeVersions
 from queued.worker.output.capture import Capture
 from queued.worker.output.channel import Channel, exit_with_children
@@ -50,7 +50,7 @@ def main(shared_fd: str, orders_fd: str, reports_fd: str, template_fd: str | Non
     [load] = orders
     assert isinstance(load, Load)
     versions = CodeVersions(load.import_path)
-    handlers, problems = loading.load_handlers(load, capture.write)
+    handlers, problems = loader.load_handlers(load, capture.write)
     capture.redirect_logging()
     capture.flush(None)
     if template and not problems and (problem := template.problem()):
@@ -101,9 +101,8 @@ def _serve(worker: Worker) -> None:
         for order in orders:
             assert isinstance(order, RunBatch)
             if order.is_async:
-                from queued.worker.running.async_runner import (
-                    AsyncRunner,  # asyncio is slow to import.
-                )
+                # asyncio is slow to import.
+                from queued.worker.running.async_runner import AsyncRunner
 
                 return AsyncRunner(worker).serve(orders)
             runner.run(order)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from queued.config.load import load
 from queued.supervisor import commands, events
+from queued.supervisor.children import Children
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system import processes
-from queued.system.children import Children
 from queued.system.inbox import Inbox
 
 

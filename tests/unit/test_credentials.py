@@ -2,7 +2,7 @@
 
 import pytest
 
-from queued.system.service import unit
+from queued.service import unit
 
 DELIVERED = "/run/credentials/queued@test.service/dsn"
 

@@ -14,9 +14,9 @@ from queued.protocol.tasks import Misfit
 from queued.store.driver.session import Session
 from queued.store.reports import pending_payloads
 from queued.store.reports.pending_payloads import Sample
+from queued.supervisor.children import Children
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.workers import discovery
-from queued.system.children import Children
 
 
 def describe_misfits(config: Config) -> list[str]:

@@ -19,10 +19,10 @@ from queued.config.locate import Database
 from queued.config.settings import Config
 from queued.errors import ConfigError
 from queued.protocol.tasks import Jobs, Misfit, TaskReport, TaskSearch
+from queued.supervisor.children import BOOT, Children
 from queued.supervisor.workers.environment import Environment
 from queued.supervisor.workers.process import LOAD_TIMEOUT_S
 from queued.system import processes
-from queued.system.children import BOOT, Children
 from queued.system.memory_file import memory_file
 from queued.system.printable import visible
 

@@ -15,10 +15,10 @@ from queued.model.outcome import Kind, Outcome
 from queued.protocol.foreground import Answer, Request
 from queued.protocol.jobs import JobList
 from queued.protocol.steps import Step
+from queued.supervisor.children import BOOT
 from queued.supervisor.workers.environment import Environment
 from queued.supervisor.workers.pool import explain
 from queued.system import processes
-from queued.system.children import BOOT
 from queued.system.memory_file import memory_file
 
 

@@ -16,13 +16,13 @@ from queued.errors import QueuedError
 from queued.logs import log
 from queued.protocol.messages import Loaded
 from queued.supervisor import events
+from queued.supervisor.children import Children
 from queued.supervisor.commands import AcquireWorker
 from queued.supervisor.events import Event
 from queued.supervisor.workers.broken import BrokenHandlers
 from queued.supervisor.workers.environment import Environment
 from queued.supervisor.workers.process import Launcher, WorkerProcess
 from queued.supervisor.workers.usage import WorkerUsage
-from queued.system.children import Children
 from queued.system.inbox import Inbox
 
 

@@ -15,9 +15,9 @@ from typing import NamedTuple
 from queued.logs import log
 from queued.protocol.messages import Load
 from queued.protocol.template import DECLINED, MAX_MESSAGE_BYTES, REQUEST, Descriptors
+from queued.supervisor.children import BOOT, Children
 from queued.supervisor.workers.process import EXIT_GRACE_S, Launch
 from queued.system import processes
-from queued.system.children import BOOT, Children
 
 
 class InterpreterLauncher(NamedTuple):

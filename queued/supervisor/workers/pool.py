@@ -17,13 +17,13 @@ from queued.errors import ConfigError
 from queued.logs import log
 from queued.protocol import messages
 from queued.supervisor import commands, events
+from queued.supervisor.children import Children
 from queued.supervisor.claimed import Route
 from queued.supervisor.commands import AcquireWorker
 from queued.supervisor.events import Event
 from queued.supervisor.workers.environment import Environment
 from queued.supervisor.workers.group import GroupState, Worker, WorkerGroup
 from queued.supervisor.workers.launchers import InterpreterLauncher, TemplateLauncher
-from queued.system.children import Children
 from queued.system.inbox import Inbox
 from queued.system.os_text import storable
 

@@ -14,12 +14,12 @@ from queued.protocol import messages, shared_state
 from queued.protocol.shared_state import SharedState
 from queued.protocol.template import Descriptors
 from queued.supervisor import events
+from queued.supervisor.children import Children
 from queued.supervisor.commands import StartBatch
 from queued.supervisor.events import Event
 from queued.supervisor.workers.output import OutputCollector
 from queued.supervisor.workers.reports import MalformedReport, ReportReader
 from queued.system import processes
-from queued.system.children import Children
 from queued.system.inbox import Inbox
 from queued.system.memory_file import memory_file
 from queued.system.pipes import PipeReader, PipeWriter, large_pipe, open_pipe

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from queued import integrations
 from queued.integrations.inheritance import passed_on_by
 from queued.model.calling_job import CallingJob
+from queued.worker.context.execution import Execution, current_execution, executor_execution
 from queued.worker.context.job_context import JobContext
-from queued.worker.running.execution import Execution, current_execution, executor_execution
 
 #: A worker puts `RunningJob.find` here, which also knows the threads of a sync job.
 find_execution: Callable[[], Execution | None] = current_execution.get
@@ -17,7 +17,7 @@ find_execution: Callable[[], Execution | None] = current_execution.get
 def current_job() -> JobContext | None:
     """The running job's context, in any handler or task. Outside one it is None."""
     execution = find_execution()
-    return execution.job() if execution and execution.handler else None
+    return execution.job() if execution and execution.daemon else None
 
 
 integrations.find_job = current_job

@@ -1,22 +1,17 @@
-"""Finds the code that the config names."""
+"""Gives every kind of handler the one shape that a worker calls."""
 
 from __future__ import annotations
 
 import importlib
 import inspect
-import os
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from queued.errors import ConfigError
-from queued.protocol.messages import HandlerSpec, Load
-from queued.system import sandbox
-from queued.system.os_text import encodable
-from queued.worker import responses
-from queued.worker.loading import imports, middleware
+from queued.protocol.messages import HandlerSpec
+from queued.worker.loading import middleware, problems
 from queued.worker.loading.command import Command
 from queued.worker.signatures import signature_of
 
@@ -27,6 +22,7 @@ class LoadedHandler(NamedTuple):
     call: Callable[..., Any]  # It takes the payload, and `job=` if it wants that.
     wants_job: bool
     is_async: bool
+    wraps_async: bool  # It is an async function behind a plain decorator.
     is_command: bool
     retry_on: tuple[str, ...]
     max_attempts: int
@@ -52,69 +48,7 @@ class _Callable(NamedTuple):
     call: Callable[..., Any]
     wants_job: bool
     is_async: bool
-
-
-def load_handlers(
-    load: Load, write_output: Callable[[bytes, str], None]
-) -> tuple[dict[str, LoadedHandler], dict[str, str]]:
-    """Returns the handlers that loaded, and why each of the others did not."""
-    return load_here(load, write_output, imports.add_folders(load.import_path))
-
-
-def load_here(
-    load: Load, write_output: Callable[[bytes, str], None], hidden: dict[str, str]
-) -> tuple[dict[str, LoadedHandler], dict[str, str]]:
-    """The same with the import system as it is. `hidden` is what `imports.add_folders` returns."""
-    handlers, problems = {}, {}
-    try:
-        os.chdir(encodable(load.directory))
-        if load.setup:
-            resolve(load.setup)()
-    except BaseException as error:
-        problem = f"its set-up failed: {load_problem(error, load.import_path, hidden)}"
-        return {}, dict.fromkeys(load.handlers, problem)
-    for name, spec in load.handlers.items():
-        try:
-            if spec.imported_by:
-                importlib.import_module(spec.imported_by)
-            target = resolve(spec.call) if spec.call else _command(spec, write_output)
-            handlers[name] = with_middleware(adapt(target, spec), spec.middleware)
-        except BaseException as error:
-            problems[name] = load_problem(error, load.import_path, hidden)
-    if load.is_check:
-        from queued.worker.loading import mistakes
-
-        unnamed = [] if problems else _clashes(hidden)
-        for name in handlers:
-            if found := [*mistakes.in_handler(name, load.handlers[name]), *unnamed]:
-                problems[name], unnamed = ". ".join(found), []
-    return handlers, problems
-
-
-def load_problem(error: BaseException, folders: list[str], hidden: dict[str, str]) -> str:
-    """Says why an import failed. `hidden` is what `imports.add_folders` has returned."""
-    return ". ".join([_problem(error, folders), *_clashes(hidden)])
-
-
-def _clashes(hidden: dict[str, str]) -> list[str]:
-    return [
-        f"The file {path} cannot be imported, because queued uses another module {name}. Rename it"
-        for name, path in sorted(hidden.items())
-    ]
-
-
-def _problem(error: BaseException, folders: list[str]) -> str:
-    if isinstance(error, ConfigError):
-        return str(error)
-    places = [
-        line.strip()
-        for line in responses.explain(error).splitlines()
-        if line.startswith("  File ") and "importlib" not in line
-    ]
-    problem = responses.describe(error) + (f" ({places[-1]})" if places else "")
-    missing = isinstance(error, ModuleNotFoundError)
-    hint = sandbox.for_code(*folders) if missing else sandbox.for_exception(error)
-    return f"{problem}.{hint}".removesuffix(".") if hint else problem
+    wraps_async: bool = False
 
 
 def resolve(path: str) -> Any:
@@ -125,14 +59,6 @@ def resolve(path: str) -> Any:
     if not callable(found):
         raise ConfigError(f"{path} is a {type(found).__name__}, not a function or a class")
     return found
-
-
-def _command(spec: HandlerSpec, write_output: Callable[[bytes, str], None]) -> Command:
-    arguments = list(spec.command or ())
-    if shutil.which(encodable(arguments[0])) is None:
-        problem = f"the program {arguments[0]!r} is missing or not executable."
-        raise ConfigError((problem + sandbox.for_file(arguments[0])).removesuffix("."))
-    return Command(arguments, write_output)
 
 
 def adapt(target: Any, spec: HandlerSpec) -> LoadedHandler:
@@ -159,7 +85,7 @@ def with_middleware(
         try:
             target = resolve(entry) if isinstance(entry, str) else entry
         except Exception as error:
-            problem = _problem(error, [])
+            problem = problems.explain(error, [])
             raise ConfigError(f"its middleware {name} does not load: {problem}") from error
         loaded.append(middleware.checked(target, name, handler.is_async))
     return handler._replace(middleware=tuple(loaded))
@@ -173,16 +99,8 @@ def _adapt_callable(target: Any) -> _Callable:
         adapted = _Callable(target, False, _is_async(target))
     else:
         adapted = _adapt_function(target)
-    if adapted.is_async or not inspect.iscoroutinefunction(inspect.unwrap(target)):
-        return adapted
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        from queued.worker.running.lasting_loop import lasting_loop
-
-        lasting_loop()  # The decorator may call `gather` or `shield`, which look for a loop.
-        return adapted.call(*args, **kwargs)
-
-    return adapted._replace(call=call)
+    wraps_async = not adapted.is_async and inspect.iscoroutinefunction(inspect.unwrap(target))
+    return adapted._replace(wraps_async=wraps_async)
 
 
 def _adapt_function(target: Any) -> _Callable:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from queued.protocol.messages import HandlerSpec
 from queued.worker import responses, signatures
-from queued.worker.loading import handlers as loading
+from queued.worker.loading.handlers import MAKE_IT_A_TASK, TypedHandler, resolve
 
 _JSON_VALUES: tuple[object, ...] = ({}, [], "", 0, 0.0, True, None)
 
@@ -20,12 +20,12 @@ def in_handler(name: str, spec: HandlerSpec) -> list[str]:
     """Describes the mistakes in a handler that has loaded."""
     problems = in_retry_on(spec.retry_on)
     if spec.call and not spec.imported_by:
-        problems += _meant_as_task(name, loading.resolve(spec.call))
+        problems += _meant_as_task(name, resolve(spec.call))
     return problems
 
 
 def _meant_as_task(name: str, target: object) -> Iterator[str]:
-    if isinstance(target, loading.TypedHandler):
+    if isinstance(target, TypedHandler):
         if target.name != name or target.settings:
             yield (
                 f"It calls the task {target.name}, whose name and settings do not apply through "
@@ -39,7 +39,7 @@ def _meant_as_task(name: str, target: object) -> Iterator[str]:
             if payload != "job" and not _fits_json(hint):
                 yield (
                     f"It expects {payload} to be {inspect.formatannotation(hint)}, but a plain "
-                    f"handler gets JSON values. To have them converted, {loading.MAKE_IT_A_TASK}"
+                    f"handler gets JSON values. To have them converted, {MAKE_IT_A_TASK}"
                 )
 
 

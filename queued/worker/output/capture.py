@@ -11,9 +11,9 @@ from typing import Any
 from queued.protocol.messages import JobOutput
 from queued.protocol.output import Lines, Text
 from queued.worker.context import log_records
+from queued.worker.context.execution import Execution
 from queued.worker.context.running_job import RunningJob
 from queued.worker.output.channel import Channel
-from queued.worker.running.execution import Execution
 
 
 class Capture:

@@ -15,10 +15,11 @@ from typing import Any, TypeVar
 
 from queued.protocol.messages import AbortAnswered, Order, RunBatch
 from queued.protocol.shared_state import BATCH_ON_LOOP, BATCH_TO_INTERRUPT, INTERRUPT_SIGNAL
+from queued.worker.context.execution import Execution
 from queued.worker.running.batches import BatchRun, Worker
 from queued.worker.running.directories import Directories
 from queued.worker.running.event_loop import current_batch
-from queued.worker.running.execution import Execution, execute
+from queued.worker.running.execute import execute
 from queued.worker.running.lasting_loop import lasting_loop
 
 T = TypeVar("T")

@@ -10,11 +10,11 @@ from queued.model.outcome import Kind, Outcome
 from queued.protocol.messages import BatchEnded, BatchStarted, JobEnded, RunBatch
 from queued.protocol.shared_state import HALTED_UP_TO, SharedState
 from queued.system import processes
+from queued.worker.context.execution import Execution
 from queued.worker.context.job_context import DaemonHandle
 from queued.worker.loading.handlers import LoadedHandler
 from queued.worker.output.capture import Capture
 from queued.worker.output.channel import Channel
-from queued.worker.running.execution import Execution
 
 _COMPLETED = Outcome(Kind.COMPLETED)
 _MEMORY_SAMPLE_INTERVAL_NS = 5_000_000

@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING, Any
 
 from queued.protocol.shared_state import BATCH_ON_LOOP, LOOP_STEPS
 from queued.system import processes
-from queued.worker.running.background import BackgroundWork, unexplained_work_since
+from queued.worker.context.background import BackgroundWork, unexplained_work_since
+from queued.worker.context.execution import Execution, current_execution, executor_execution
 from queued.worker.running.directories import Directories
-from queued.worker.running.execution import Execution, current_execution, executor_execution
 
 _MAX_REMEMBERED_CHILDREN = 1000
 _LoopBase = asyncio.BaseEventLoop if TYPE_CHECKING else object

@@ -8,8 +8,8 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import TypeVar
 
+from queued.worker.context.execution import current_execution
 from queued.worker.running.event_loop import JobLoop
-from queued.worker.running.execution import current_execution
 
 T = TypeVar("T")
 _loop: JobLoop | None = None

@@ -12,9 +12,10 @@ from queued.model import calling_job
 from queued.model.outcome import Kind, Outcome
 from queued.protocol.jobs import JobList
 from queued.worker.context import running_job
+from queued.worker.context.execution import Execution
 from queued.worker.context.job_context import DaemonHandle
 from queued.worker.loading.handlers import LoadedHandler
-from queued.worker.running.execution import Execution, execute, run_blocking
+from queued.worker.running.execute import execute, run_blocking
 from queued.worker.running.lasting_loop import run_to_end
 
 

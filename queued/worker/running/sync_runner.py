@@ -13,7 +13,7 @@ from queued import integrations
 from queued.protocol.messages import RunBatch
 from queued.worker.running.batches import BatchRun, Worker
 from queued.worker.running.directories import current_directory
-from queued.worker.running.execution import execute, run_blocking
+from queued.worker.running.execute import execute, run_blocking
 
 
 class SyncRunner:

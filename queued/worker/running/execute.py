@@ -5,67 +5,22 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Awaitable, Coroutine
-from contextvars import ContextVar
 from functools import partial
 from time import monotonic_ns
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from queued import integrations
 from queued.model.outcome import Kind, Outcome
-from queued.protocol.jobs import JobList
 from queued.worker import responses
+from queued.worker.context.execution import Execution, current_execution
 from queued.worker.context.job_context import DaemonHandle, JobContext
 from queued.worker.loading.handlers import LoadedHandler
 from queued.worker.loading.middleware import run_inside
 
-if TYPE_CHECKING:
-    from queued.worker.running.background import BackgroundWork
-
 _parse_json = json.JSONDecoder().raw_decode  # PostgreSQL has checked that nothing follows a value.
 # For example, by a neighbour that cancels everything in `asyncio.all_tasks()`.
 _CANCELLED_FROM_OUTSIDE = Outcome(Kind.INTERRUPTED, error="Code in its process cancelled its task")
-
-
-class Execution:
-    """An attempt that is under way. It is cheap to make, because every job needs one."""
-
-    __slots__ = (
-        "_job",
-        "background",
-        "batch",
-        "daemon",
-        "handler",
-        "jobs",
-        "position",
-        "started_ns",
-    )
-
-    def __init__(self, batch: int, jobs: JobList, position: int, started_ns: int) -> None:
-        self.batch = batch
-        self.jobs = jobs
-        self.position = position
-        self.started_ns = started_ns
-        self.background: BackgroundWork | None = None
-        self.handler: LoadedHandler | None = None  # `execute` sets this and `daemon`.
-        self.daemon: DaemonHandle | None = None
-        self._job: JobContext | None = None
-
-    def job(self) -> JobContext:
-        """The job's context. It is made on first use, because most jobs never need it."""
-        if self._job is None:
-            assert self.handler and self.daemon
-            record = self.jobs.record(self.position, self.handler.max_attempts)
-            self._job = JobContext(record, self.daemon, self.batch, self.position)
-        return self._job
-
-    def has_executor_calls(self) -> bool:
-        return bool(self.background and self.background.executor_calls)
-
-
-current_execution: ContextVar[Execution | None] = ContextVar("queued_execution", default=None)
-# In a thread of `run_in_executor`, which does not get the context of the job that called it.
-executor_execution: ContextVar[Execution | None] = ContextVar("queued_executor", default=None)
 
 
 async def execute(
@@ -75,7 +30,7 @@ async def execute(
 
     It suspends only where an async handler does. Run it in a context of its own.
     """
-    execution.handler, execution.daemon = handler, daemon
+    execution.max_attempts, execution.daemon = handler.max_attempts, daemon
     current_execution.set(execution)
     try:
         integrated = integrations.active()
@@ -112,6 +67,10 @@ def _is_completed(outcome: Outcome | None) -> bool:
 
 
 def _call(handler: LoadedHandler, execution: Execution, job: JobContext | None) -> Any:
+    if handler.wraps_async:
+        from queued.worker.running.lasting_loop import lasting_loop  # asyncio is slow to import.
+
+        lasting_loop()  # The decorator may call `gather` or `shield`, which look for a loop.
     payload: Any = execution.jobs.payloads[execution.position]
     if type(payload) is bytes:
         payload = payload.decode()

@@ -17,8 +17,8 @@ from queued.config.locate import SYSTEM_CONFIG, configured_dsn
 from queued.config.private import PORT
 from queued.config.state_dirs import SYSTEM_STATE_DIR
 from queued.errors import InvalidValue, QueuedError
+from queued.service.unit import Unit
 from queued.store.admin import provision
-from queued.system.service.unit import Unit
 
 DEFAULT_USER = "queued"
 _LOCAL_UNITS = Path("/etc/systemd/system")

@@ -15,7 +15,7 @@ from pathlib import Path
 from queued.config.files import read_text
 from queued.config.locate import configured_dsn
 from queued.errors import ConfigError
-from queued.system.service.unit import Unit
+from queued.service.unit import Unit
 
 _CLONE_NEWNS = 0x20000
 
