@@ -20,7 +20,7 @@ from queued.model.job import State
 from queued.model.options import MAX_ID, checked_priority
 from queued.model.values import checked_text
 from queued.store.driver.session import Session
-from queued.store.queue import bulk
+from queued.store.queue import bulk, retries
 from queued.store.queue.jobs import Selection, state_of
 
 _MAX_PROBLEMS_SHOWN = 10
@@ -95,20 +95,29 @@ def retry(
     selection = replace(selection, state=selection.state or State.FAILED, retried=False)
     session = connect().session
     targets = _named(session, ids) if ids else _confirmed(session, selection, "Retry", yes)
-    answers: list[bulk.Retried] = []
+    answers: list[retries.Retried] = []
     for batch in _batches(targets, "Retrying"):
         places = range(len(answers), len(answers) + len(batch))
         delays_s = [spread_s * place / len(targets) for place in places]
-        answers += session.perform(bulk.retry(batch, priority, delays_s, fresh=fresh))
+        answers += session.perform(retries.retry_many(batch, priority, delays_s, fresh=fresh))
 
     retried = [answer for answer in answers if answer.retried_as]
+    merged = [answer for answer in retried if answer.merged]
     if as_json:
-        print_json({"matched": len(targets), "retried": len(retried), "jobs": answers})
+        counts = {"matched": len(targets), "retried": len(retried), "merged": len(merged)}
+        print_json(counts | {"jobs": answers})
     elif not ids:
         print_out(f"Retried {counted(len(retried))}.")
+        if merged:
+            verb = "was" if len(merged) == 1 else "were"
+            print_out(
+                f"Of those, {len(merged):,} {verb} merged into another job with the same key."
+            )
     else:
         for answer in retried:
             print_out(str(answer.retried_as))
+        for answer in merged:
+            print_err(f"Job {answer.id} was merged into job {answer.retried_as} by its key.")
     _fail_for([answer.problem for answer in answers if answer.problem])
 
 

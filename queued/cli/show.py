@@ -10,7 +10,7 @@ import click
 
 from queued.cli.jobs import attempts, progress_of
 from queued.cli.options import connect, json_option
-from queued.cli.terminal import local_time, print_json, print_out, span_ms
+from queued.cli.terminal import counted, local_time, print_json, print_out, span_ms
 from queued.model.job import Attempt, Job
 from queued.store.reports import output, steps
 from queued.store.reports.waiting import WaitCause, visible_waits
@@ -43,6 +43,9 @@ def show(job_id: int, as_json: bool) -> None:
             print_out(f"{label:<12}{_moment(value) if isinstance(value, datetime) else value}")
     if finished.total:
         _show_steps(finished)
+    if job.history and job.omitted_waits:
+        print_out()
+        print_out(f"The history leaves out {counted(job.omitted_waits, 'earlier wait')}.")
     for attempt in job.history or ():
         _show_attempt(attempt)
     if is_operator and (lines := client.session.perform(output.tail(job_id, _OUTPUT_LINES))):

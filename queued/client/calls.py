@@ -27,6 +27,7 @@ from queued.model.values import (
 )
 from queued.store.driver.statement import Operation, Pause
 from queued.store.queue import jobs as store
+from queued.store.queue import retries
 from queued.store.queue.jobs import Selection
 from queued.store.reports import output as job_output
 from queued.store.reports.waiting import visible_waits
@@ -323,7 +324,7 @@ def retry(
     if priority is not None:
         checked_priority(priority)
     yield from _state(caller, job_id)
-    return (yield from store.retry(job_id, priority, fresh=bool(fresh)))
+    return (yield from retries.retry(job_id, priority, fresh=bool(fresh)))
 
 
 def _state(caller: Caller, job_id: int) -> Operation[State]:

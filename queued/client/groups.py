@@ -10,7 +10,7 @@ from typing import Protocol
 from queued.client import calls
 from queued.model.job import State
 from queued.store.driver.statement import Operation
-from queued.store.queue import bulk
+from queued.store.queue import bulk, retries
 from queued.store.queue.jobs import Selection
 from queued.store.reports import groups
 
@@ -64,10 +64,10 @@ def retry(group: GroupCaller, *, cancelled: bool = False) -> Operation[int]:
     """
     ids: list[int] = []
     for state in (State.FAILED, State.CANCELLED) if cancelled else (State.FAILED,):
-        ids += yield from bulk.matching(replace(_members(group), state=state))
+        ids += yield from groups.latest_in_state(replace(_members(group), retried=None), state)
     done = 0
-    for batch in _batches(sorted(ids)):
-        answers = yield from bulk.retry(batch, None, [0] * len(batch))
+    for batch in _batches(sorted(set(ids))):
+        answers = yield from retries.retry_many(batch, None, [0] * len(batch))
         done += sum(answer.retried_as is not None for answer in answers)
     return done
 

@@ -78,6 +78,7 @@ class Job:
     group_key: str | None = None
     run_if: str | None = None  # None for a job without `after`
     failure_of: int | None = None  # the job whose failure enqueued it, through on_failure
+    omitted_waits: int = 0  # how many attempts that ended in a wait `history` leaves out
     last_error: str | None = None  # this and `history` are for operators only
     history: list[Attempt] | None = None
     meta: dict[str, str] | None = None  # None for a client that is confined to an owner

@@ -12,7 +12,14 @@ from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.cluster.lease import Lease
 from queued.supervisor.cluster.recovery import Recovery
 from queued.supervisor.maintenance.schedules import FireRuntimeSchedules
-from queued.supervisor.maintenance.tasks import CancelExpired, Promote, Task, Unblock
+from queued.supervisor.maintenance.tasks import (
+    ApplyDeferred,
+    CancelExpired,
+    Promote,
+    RetryDependants,
+    Task,
+    Unblock,
+)
 from queued.supervisor.polling import (
     BUSY_POLL_S,
     CompletionsStored,
@@ -41,8 +48,15 @@ class PassTiming:
         self._slots = slots
         self._recovery = recovery
         self._cancel_expired, self._promote, self._unblock = CancelExpired(), Promote(), Unblock()
+        self._apply_deferred, self._retry_dependants = ApplyDeferred(), RetryDependants()
         self.runtime_schedules = FireRuntimeSchedules(lease)
-        self.tasks: list[Task] = [self._cancel_expired, self._promote, self._unblock]
+        self.tasks: list[Task] = [
+            self._apply_deferred,
+            self._retry_dependants,
+            self._cancel_expired,
+            self._promote,
+            self._unblock,
+        ]
         self.pollers: dict[str, QueuePoller] = {}
         self.handlers: dict[str, list[Handler]] = {}  # by queue
         self.poll_interval_s = inf
@@ -100,7 +114,8 @@ class PassTiming:
         self.deadlines_due_at = min(self.deadlines_due_at, self._deadlines_read_at + gap_s)
 
     def make_all_due(self) -> None:
-        self._cancel_expired.due_at = self._promote.due_at = self._unblock.due_at = 0
+        for task in self.tasks:
+            task.due_at = 0
         self.wake_all()
 
     def is_busy(self, now: float) -> bool:
@@ -148,8 +163,13 @@ class PassTiming:
         self._promote.expect(deadlines.due_in_s, now)
         self._cancel_expired.expect(deadlines.expiry_in_s, now)
         self.runtime_schedules.expect(deadlines.slot_in_s, now)
-        if deadlines.unblocks:
-            self._unblock.expect(0, now)
+        for task, has_work in (
+            (self._unblock, deadlines.unblocks),
+            (self._apply_deferred, deadlines.has_deferred),
+            (self._retry_dependants, deadlines.has_retried),
+        ):
+            if has_work:
+                task.expect(0, now)
         for (handler, rate), age_s in zip(
             rated + per_tenant, deadlines.oldest_permits_s, strict=True
         ):

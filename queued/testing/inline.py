@@ -129,9 +129,12 @@ class _InlineDaemon:
             pass
 
     def _maintain(self) -> bool:
+        applied, _ = self._perform(maintenance.apply_deferred(0))
+        retried = self._perform(maintenance.retry_dependants())
         expired = self._perform(maintenance.cancel_expired(_BATCH_SIZE))
         promoted = self._perform(maintenance.promote(_BATCH_SIZE))
-        return any([expired, promoted, *self._perform(maintenance.unblock(_BATCH_SIZE))])
+        unblocked = self._perform(maintenance.unblock(_BATCH_SIZE))
+        return any([applied, retried, expired, promoted, *unblocked])
 
     def _run_next(self, queue: str) -> bool:
         """Returns whether the queue had a job that was due."""

@@ -16,7 +16,7 @@ from queued.model.job import Job, State
 from queued.model.meta import checked_meta, with_trace
 from queued.model.options import Options
 from queued.model.values import MAX_BYTES, MAX_DEPTH, encode
-from queued.store.queue import jobs
+from queued.store.queue import jobs, retries
 from queued.store.reports import job_summaries, output
 from queued.web.access import Calling
 from queued.web.limits import read_body
@@ -167,7 +167,7 @@ async def retry_job(id: int, caller: Calling, services: Shared, fresh: bool = Fa
     caller.require_handler(failed.name)
     async with services.backlog_turn(token):
         new_id = await services.perform(
-            jobs.retry(id, token.capped(failed.priority), token.max_pending, fresh=fresh)
+            retries.retry(id, token.capped(failed.priority), token.max_pending, fresh=fresh)
         )
     job = await caller.client.get(new_id)
     return json_response(job.to_dict(), 200, _location(job.id))

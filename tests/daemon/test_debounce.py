@@ -6,10 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from queued import InvalidValue, WrongState
+from queued import InvalidValue
 from queued.store.reports.waiting import waits_for
 from tests.support.stages import claim_all, finish, give_back, unblock_all
-from tests.support.waiting import eventually
 
 LATER = {"debounce_key": "k", "delay": "1h"}
 
@@ -87,22 +86,22 @@ def test_a_returned_job_is_replaced_and_passes_on_its_max_delay(client, sql):
     claim_all(sql)
     second = client.enqueue("work", 2, **LATER)
     give_back(sql)
+    unblock_all(sql)
     assert pending(client) == [(second, 2)]
     assert client.get(second).run_at == client.get(first).run_at
-    with pytest.raises(WrongState, match=f"job {second} has its debounce key"):
-        client.retry(first)
+    assert client.retry(first) == second
     finish(sql, [second], "cancelled")
     client.retry(second)
     assert client.enqueue("work", 3, **LATER) == client.get(second).retried_as
 
 
-@pytest.mark.parametrize("ending", ["keep_newest(key)", "cancel(job_id)"])
+@pytest.mark.parametrize("ending", ["keep_newest(name, key)", "cancel(job_id)"])
 def test_a_slow_statement_does_not_date_a_cancellation_at_its_own_start(client, sql, dsn, ending):
     with psycopg.connect(dsn) as transaction:
         first = client.enqueue("work", 1, **LATER, connection=transaction)
         client.enqueue("work", 2, **LATER)
     [[before, _]] = sql(
-        f"select clock_timestamp(), queued.{ending} from queued.serial_line where job_id = %s",
+        f"select clock_timestamp(), queued.{ending} from queued.job_key where job_id = %s",
         first,
     )
     assert client.get(first).finished_at > before
@@ -131,7 +130,7 @@ def test_dependants_wait_for_the_job_that_replaces_their_parent(client, sql, dsn
     claim_all(sql)
     dependants = [child, late, apology]
     seen = [(job.state, job.after) for job in map(client.get, dependants)]
-    assert seen == [("pending", [third])] * 3
+    assert seen == [("pending", [first]), ("pending", [first, second]), ("pending", [first])]
 
     finish(sql, [third], ending)
     unblock_all(sql)
@@ -145,23 +144,21 @@ def replaced_job(client, sql):
     first = client.enqueue("work", debounce_key="k")
     unblock_all(sql)
     claim_all(sql)
-    second = client.enqueue("work", debounce_key="k")
+    sql("insert into queued.job_state (id, started_at) values (%s, now())", first)
     give_back(sql)
+    second = client.enqueue("work", debounce_key="k")
+    assert client.get(first).state == "cancelled"
     return first, second
 
 
-def test_a_dependant_that_commits_during_unblock_follows_the_replacement(client, sql, dsn):
+def test_a_dependant_that_commits_after_the_replacement_follows_it(client, sql, dsn):
     first, second = replaced_job(client, sql)
-    with ThreadPoolExecutor() as threads, psycopg.connect(dsn) as transaction:
+    with psycopg.connect(dsn) as transaction:
         child = client.enqueue("next", after=[first], connection=transaction)
-        client.enqueue("next", after=[second])  # This makes it look for dependants.
-        # This stops `unblock` after it has moved the dependants that it can see.
-        transaction.execute("select from queued.serial_line where job_id = %s for update", [first])
-        unblocking = threads.submit(unblock_all, sql)
-        query = "select from pg_locks where pg_backend_pid() = any(pg_blocking_pids(pid))"
-        eventually(lambda: transaction.execute(query).rowcount, "unblock to wait")
-    unblocking.result()
-    assert (client.get(child).state, client.get(child).after) == ("pending", [second])
+        unblock_all(sql)
+    unblock_all(sql)
+    [wait] = [each for each in client.session.perform(waits_for(child)) if each.job_ids]
+    assert (client.get(child).after, wait.job_ids) == ([first], [second])
 
 
 def test_a_locked_dependant_does_not_hold_up_the_replacement(client, sql, dsn):

@@ -77,6 +77,7 @@ def test_keys_retries_and_time_travel(client):
     client.cancel(fresh)
     client.retry(fresh)
     assert client.jobs()[0].expires_at == client.get(fresh).expires_at
+    assert perform(maintenance.cancel_expired(10)) == {"work": 1}
     assert perform(maintenance.cancel_expired(10)) == {}
     perform(time_travel.advance(timedelta(hours=1)))
     assert perform(maintenance.cancel_expired(10)) == {"work": 1}

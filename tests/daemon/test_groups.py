@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 import queued
+from tests.support.stages import unblock_all
 
 CONFIG = """
 [handlers.part]
@@ -77,14 +78,15 @@ def test_a_daemon_without_the_handler_enqueues_on_failure_for_a_dead_one(app, cl
     assert 'no handler is named "ecko"' in checked.stdout + checked.stderr
 
 
-def test_a_retry_that_overtakes_the_cancellations_brings_all_back(app, client, dsn):
+def test_a_locked_dependant_comes_back_after_the_others(app, client, dsn, sql):
     parent = client.enqueue("echo")
     children = client.enqueue_many("echo", [{}] * 120, after=[parent], group_key="g")
     last = client.enqueue("echo", after=children, group_key="g")
     client.cancel(parent)
-    client.retry(parent)
+    unblock_all(sql)
     with psycopg.connect(dsn) as in_the_way:
         in_the_way.execute("select from queued.job where id = %s for no key update", children[:1])
+        client.retry(parent)
         app.run("echo")
         app.until(lambda: client.group("g").counts()["completed"] == 119)
     app.until(lambda: client.get(last).retried_as)

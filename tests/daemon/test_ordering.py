@@ -122,10 +122,10 @@ def test_dependants_of_a_failure_are_cancelled_and_retried_with_it(app, client):
         client.retry(child)
     app.open_gate("fixed")
     app.open_gate()
-    new_parent = client.retry(parent)
+    client.retry(parent)
     new_child = client.get(child).retried_as
     assert client.retry(child) == new_child
-    assert client.wait(new_child, 30).result == [slow, new_parent]
+    assert client.wait(new_child, 30).result == [slow, parent]
 
 
 def test_a_job_may_finish_while_its_follower_is_being_enqueued(app, client, dsn):

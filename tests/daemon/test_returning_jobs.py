@@ -21,10 +21,10 @@ def test_after_a_failed_job_means_after_its_retry(app, client, sql):
     claim_all(sql)
     finish(sql, [parent], "failed")
     app.run("echo", "work")
-    retry = client.wait(client.retry(parent), 30).id
+    client.wait(client.retry(parent), 30)
     code = "result = list(job.results.items())"
     child = client.wait(client.enqueue("work", {"code": code}, after=[parent]), 30)
-    assert (child.state, child.after, child.result) == ("completed", [retry], [[retry, 7]])
+    assert (child.state, child.after, child.result) == ("completed", [parent], [[parent, 7]])
 
 
 def test_a_schedule_fires_after_its_handler_is_renamed_with_a_job_in_backoff(app, client):

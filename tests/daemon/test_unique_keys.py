@@ -92,9 +92,10 @@ def test_a_daemon_waits_for_few_of_the_keys_that_a_transaction_holds(client, dsn
         first.commit()
         claim_all(sql)
         finish(sql, holders, "completed")
+        unblock_all(sql)
         [[last_id]] = first.execute(enqueue).fetchall()[-1:]
         deferring.commit()
-        unblock_all(sql)
+        sql("select queued.apply_deferred(0)")
         # Each try draws an id, and then waits 5 ms for its key.
         assert 0 < sql("select last_value from queued.job_id")[0][0] - last_id <= 4
         first.rollback()

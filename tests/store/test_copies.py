@@ -115,7 +115,7 @@ def test_a_logical_replica_takes_over(tmp_path):
         serializable = "set default_transaction_isolation = serializable"
         with psycopg.connect(replica, autocommit=True) as connection:
             connection.execute(serializable)
-            assert connection.execute("select queued.enqueue('echo')").fetchone()[0] > 2
+            assert connection.execute("select queued.enqueue('echo')").fetchone()[0] > 1
         run(replica, DEBOUNCE.format('"newest"').replace("1h", "0"))
         create_token(replica, "third")
         with App(tmp_path / "app", replica) as app:

@@ -12,7 +12,6 @@ def install_schema(dsn, schema="queued"):
 API_CALLS = {
     "bare_key": "queued.bare_key(one)",
     "enqueue": "queued.enqueue(one, owner => one, unique_key => one, group_key => one)",
-    "enqueue_v1": "queued.enqueue_v1(one, serial_key => other)",
     "submit": "queued.submit(one, '{1}', owner => one, debounce_key => other, confined => true)",
     "step_enqueue_ids": "queued.step_enqueue_ids(1, one, other)",
     "group_counts": "array(select queued.group_counts(one, other, null))",

@@ -52,12 +52,13 @@ def make_pending(sql, job_id):
 
 def unblock_all(sql):
     """Does what a daemon does for blocked jobs, until no more can be done."""
-    while sql("select done from queued.unblock(1000)") != [(0,)]:
+    maintain = "select (queued.apply_deferred(0)).done, queued.retry_dependants(false),"
+    while sql(f"{maintain} (queued.unblock(1000)).done") != [(0, 0, 0)]:
         pass
 
 
 def delete_all_jobs(sql):
     """Empties the queue, for tests that share a database."""
-    tables = "claimed pending outcome job_state unique_lock serial_line dependency recheck job"
-    tables += " deferred_enqueue"
+    tables = "claimed pending outcome job_state job_key serial_line dependency recheck job"
+    tables += " deferred_enqueue job_identity latest_job"
     sql("; ".join(f"delete from queued.{table}" for table in tables.split()))

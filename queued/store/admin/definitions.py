@@ -1,10 +1,11 @@
 """Builds the SQL that replaces the installed functions, views, triggers and argument types.
 
-Each has one current file, store/sql/TOPIC/NAME.sql. A trigger is in its function's file.
+They are in numbered files in store/sql/, and each uses only those that come before it. A trigger
+follows its function.
 
-What is in sql/api/ is used by applications, whose own views and functions may depend on it, so it
-is replaced in place. Everything else is internal: it is dropped before the migrations run, and
-created again after them.
+What is in a file named NN_api_* is used by applications, whose own views and functions may depend
+on it, so it is replaced in place. Everything else is internal: it is dropped before the migrations
+run, and created again after them.
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ from queued.store.admin.catalog import OBJECTS
 
 FOLDER = Path(__file__).parents[1] / "sql"
 KINDS = "('trigger', 'view', 'function', 'type')"
+_CREATE = r"^create (function|view|type) queued\.(\w+)"
+_BETWEEN_DEFINITIONS = re.compile(r"(?<=\n)\n(?=(?:--.*\n)*create (?:function|view|type) )")
 
 # Applications call these with their own rights, through queued.enqueue and the view. No other
 # function may be open to every role. PL/pgSQL resolves the types of a function's variables once in
@@ -35,7 +38,7 @@ PRIVILEGES_ARE_LOST = f"""exists (
 
 
 class Definition(NamedTuple):
-    """One file of store/sql/."""
+    """One function, view or type, with its comment and its triggers."""
 
     kind: str
     name: str
@@ -47,13 +50,12 @@ class Definition(NamedTuple):
 def current() -> list[Definition]:
     """Every definition, in an order in which they can be created."""
     found = []
-    for path in FOLDER.glob("*/*.sql"):
-        sql = path.read_text("utf-8")
-        [kind] = re.findall(rf"^create (function|view|type) queued\.{path.stem}\b", sql, re.M)
-        found.append(Definition(kind, path.stem, path.parent.name == "api", sql))
-    # PostgreSQL resolves the calls in a `language sql` function when it is created.
-    order = ("type", "function", "view")
-    return sorted(found, key=lambda d: (order.index(d.kind), "language sql" in d.sql, d.name))
+    for path in sorted(FOLDER.glob("*.sql")):
+        _heading, *texts = _BETWEEN_DEFINITIONS.split(path.read_text("utf-8"))
+        for sql in texts:
+            [(kind, name)] = re.findall(_CREATE, sql, re.M)
+            found.append(Definition(kind, name, "_api_" in path.name, sql))
+    return found
 
 
 def digest() -> str:

@@ -33,7 +33,7 @@ class Completed(NamedTuple):
         return cls(row[0], Unblocked(*row[1:]))
 
 
-COMPLETE_COLUMNS = "all_stored, unblocked, cancelled"
+COMPLETE_COLUMNS = "all_stored, unblocked, released, cancelled"
 COMPLETE_CALL = (
     "queued.complete(%(ids)s::bigint[], %(claims)s::bigint[], %(tokens)s::bigint[],"
     " %(durations)s::bigint[], string_to_array(%(results)s::text, chr(10), ''))"

@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 from queued.errors import CommitUnknown, DatabaseUnavailable
+from queued.store.driver.giving_way import giving_way
 from queued.store.driver.statement import Operation, Statement, number_array
-from queued.store.queue.jobs import Selection, retry_dependants, submit
+from queued.store.queue.jobs import Selection, submission
 
 # Few enough that a daemon which needs one of the rows waits less than its lock_timeout.
 BATCH = 500
@@ -23,15 +24,6 @@ _STAGES = {  # each one's condition, and whether it is final
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Retried:
-    """The result of retrying one job."""
-
-    id: int
-    retried_as: int | None
-    problem: str | None  # why the job was not retried
-
-
 def submit_all(
     name: str, batches: Iterable[Sequence[str]], options: Mapping[str, str], from_job: int | None
 ) -> Operation[Sequence[int]]:
@@ -40,7 +32,8 @@ def submit_all(
     yield Statement("begin isolation level read committed")
     try:
         for batch in batches:
-            ids.extend((yield from submit(name, batch, options, None, from_job)))
+            [[stored]] = yield submission(name, batch, options, from_job)
+            ids.extend(map(int, stored.split(",")))
     except CommitUnknown:
         raise DatabaseUnavailable(
             "The connection to PostgreSQL was lost before the commit, so nothing was stored."
@@ -102,33 +95,14 @@ def cancel(
 ) -> Operation[list[int]]:
     """Cancels those of the jobs that are `still` selected, and returns them."""
     where, params = replace(still, ids=ids).where()
-    [[asked]] = yield Statement(
+    statement = Statement(
         f"select queued.cancel_many(array(select id from queued.jobs where {where}),"
         " %(by)s::text, %(force)s)",
         {**params, "by": by, "force": force},
         repeatable=False,
     )
+    [[asked]] = yield from giving_way(statement)
     return list(asked)
-
-
-def retry(
-    ids: Sequence[int], priority: int | None, delays_s: Iterable[float], *, fresh: bool = False
-) -> Operation[list[Retried]]:
-    """Retries the jobs. `ids` must be ascending, and `delays_s` has one delay for each id."""
-    rows = yield Statement(
-        """select id, new_job, problem
-        from unnest(%(ids)s::bigint[], %(delays)s::float8[]) given(id, delay_s),
-            queued.retry(id, %(priority)s::integer, make_interval(secs => delay_s), %(fresh)s)""",
-        {
-            "ids": number_array(ids),
-            "delays": number_array(delays_s),
-            "priority": priority,
-            "fresh": fresh,
-        },
-        repeatable=False,
-    )
-    yield from retry_dependants()
-    return [Retried(*row) for row in rows]
 
 
 def purge(ids: Sequence[int]) -> Operation[int]:

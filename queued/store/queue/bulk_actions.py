@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Literal
 
+from queued.store.driver.giving_way import giving_way
 from queued.store.driver.statement import Operation, Statement, execute, number_array
 from queued.store.queue import bulk
 from queued.store.queue.jobs import Selection
@@ -28,6 +29,7 @@ class BulkAction:
     confirmed_by: str | None
     handled: int
     changed: int
+    merged: int  # of those that it changed, into another job with their key
     refused: int
     problems: list[str]
 
@@ -68,8 +70,9 @@ def get(key: str) -> Operation[BulkAction | None]:
 
 def advance(key: str, by: str) -> Operation[int | None]:
     """Handles the next batch. Returns how many jobs it changed, or None if none was left."""
-    [[changed]] = yield Statement(
+    statement = Statement(
         "select queued.advance_bulk_action(%(key)s, %(by)s, %(size)s::integer)",
         {"key": key, "by": by, "size": bulk.BATCH},
     )
+    [[changed]] = yield from giving_way(statement)
     return None if changed is None else int(changed)

@@ -201,6 +201,8 @@ class Deadlines(NamedTuple):
     oldest_permits_s: list[float | None]  # for each of `rated`, then of `rated_per_tenant`
     was_listening: bool  # Producers were already sending notifications.
     expiry_in_s: float | None  # until the next pending job expires
+    has_deferred: bool  # Some enqueues were left for a daemon.
+    has_retried: bool  # The dependants of some retried jobs have yet to follow.
 
 
 def next_deadlines(
@@ -209,7 +211,8 @@ def next_deadlines(
     """With `listen_s`, it also asks producers to send notifications for that long."""
     [row] = yield from call(
         "select due_in_s, slot_in_s, unblocks, stale_in_s, oldest_permits_s, was_listening,"
-        " expiry_in_s from queued.next_deadlines(%(daemon)s, %(listen)s, %(rated)s::text[],"
+        " expiry_in_s, has_deferred, has_retried"
+        " from queued.next_deadlines(%(daemon)s, %(listen)s, %(rated)s::text[],"
         " %(rated_per_tenant)s::text[])",
         daemon=daemon_id,
         listen=listen_s,

@@ -1,19 +1,19 @@
-"""What producers ask of the store: to add, read, cancel and retry jobs."""
+"""What producers ask of the store: to add, read and cancel jobs."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from functools import lru_cache
+from math import inf
 from typing import Any, NamedTuple
 
-from queued.errors import CommitUnknown, DatabaseError, DatabaseUnavailable, WrongState
 from queued.model.calling_job import EnqueueKey
 from queued.model.job import OPERATOR_FIELDS, Attempt, Job, State
 from queued.model.options import OPTIONS
+from queued.store.driver.giving_way import giving_way
 from queued.store.driver.statement import Operation, Rows, Statement, execute, number_array
 
 _OPTION_TYPES = {name: option.value_type.sql_type for name, option in OPTIONS.items()}
@@ -50,7 +50,6 @@ _CONDITIONS = {
     "retried": "(retried_as is not null) = %(retried)s",
 }
 _LAST_CHANGE = "coalesce(finished_at, created_at)"
-_DEPENDANT_BATCHES = 20
 _SHORT_WALK = 20_000
 _NEWEST_IDS = "select id from {source} where {where} order by id desc limit %(limit)s"
 _MAX_IDS_FIRST = 1000  # PostgreSQL compares each of them with each claimed job.
@@ -93,16 +92,40 @@ def submit(
 
     It raises BacklogFull if their owner would have more than `max_pending` pending jobs.
     """
+    statement = submission(name, payloads, options, from_job, max_pending, once)
+    return (yield from _submitted(statement, connection, "unique_key" in options, from_job))
+
+
+def submission(
+    name: str,
+    payloads: Sequence[str],
+    options: Mapping[str, str],
+    from_job: int | None,
+    max_pending: int | None = None,
+    once: EnqueueKey | None = None,
+) -> Statement:
+    """The statement of `submit`. Its one value has the ids, separated by commas."""
     options = _with_caller(options, from_job)
     limit = {} if max_pending is None else {"max_pending": str(max_pending)}
     params = {"name": name, "payloads": "\n".join(payloads), **options, **limit}
-    [[ids]] = yield Statement(
+    return Statement(
         *_select_ids(_submit_sql(tuple(options), bool(limit)), params, once),
         repeatable=False,
-        connection=connection,
         timeout_s=30 + len(payloads) / 1000,
         frequent=True,
     )
+
+
+def _submitted(
+    statement: Statement, connection: object, has_unique_key: bool, from_job: int | None
+) -> Operation[list[int]]:
+    """A unique key may wait for an open transaction. Only its timeout limits a job's wait."""
+    if connection is not None:
+        [[ids]] = yield statement._replace(connection=connection)
+    elif has_unique_key:
+        [[ids]] = yield from giving_way(statement, None if from_job is None else inf)
+    else:
+        [[ids]] = yield statement
     return list(map(int, ids.split(",")))
 
 
@@ -141,13 +164,12 @@ def submit_all(
         f" from rows from (json_to_recordset(%(groups)s::text::json) as ({columns}))"
         " with ordinality g)"
     )
-    [[ids]] = yield Statement(
+    statement = Statement(
         *_select_ids(submit_each, {"groups": json.dumps(rows, ensure_ascii=False)}, once),
         repeatable=False,
-        connection=connection,
         timeout_s=30 + len(groups) / 100 + sum(len(group.payloads) for group in groups) / 1000,
     )
-    return list(map(int, ids.split(",")))
+    return (yield from _submitted(statement, connection, "unique_key" in used, from_job))
 
 
 @dataclass(frozen=True)
@@ -311,33 +333,10 @@ def state_of(job_id: int, owner: str | None) -> Operation[State | None]:
 
 def cancel(ids: Sequence[int], by: str | None, *, force: bool) -> Operation[list[int]]:
     """Cancels the jobs, and returns those that had not finished."""
-    [[asked]] = yield Statement(
+    statement = Statement(
         "select queued.cancel_many(%(ids)s::bigint[], %(by)s::text, %(force)s)",
         {"ids": list(ids), "by": by, "force": force},
         repeatable=False,
     )
+    [[asked]] = yield from giving_way(statement)
     return list(asked)
-
-
-def retry(
-    job_id: int, priority: int | None, max_pending: int | None = None, *, fresh: bool = False
-) -> Operation[int]:
-    [[new_id, problem]] = yield Statement(
-        "select queued.within_backlog(new_job, %(max_pending)s::integer), problem"
-        " from queued.retry(%(id)s::bigint, %(priority)s::integer, null, %(fresh)s)",
-        {"id": job_id, "priority": priority, "max_pending": max_pending, "fresh": fresh},
-        repeatable=False,
-    )
-    if problem:
-        raise WrongState(problem)
-    yield from retry_dependants()
-    return int(new_id)
-
-
-def retry_dependants() -> Operation[None]:
-    """Retries the first dependants of jobs that were just retried. Daemons do the rest."""
-    with suppress(DatabaseError, DatabaseUnavailable, CommitUnknown):  # The retry itself is stored.
-        for _ in range(_DEPENDANT_BATCHES):
-            [[done]] = yield Statement("select queued.retry_dependants(true)")
-            if not done:
-                return

@@ -23,12 +23,28 @@ def cancel_expired(batch_size: int) -> Operation[dict[str, int]]:
 
 class Unblocked(NamedTuple):
     done: int | None  # How many jobs it has dealt with. None if there were none to look at.
+    released: int | None  # How many jobs are no longer blocked.
     cancelled: list[dict[str, Any]] | None  # The id, name and message of each job it cancelled.
 
 
 def unblock(batch_size: int) -> Operation[Unblocked]:
-    [row] = yield from call("select done, cancelled from queued.unblock(%(size)s)", size=batch_size)
+    """Releases or cancels the blocked jobs that have stopped waiting."""
+    [row] = yield from call("select * from queued.unblock(%(size)s)", size=batch_size)
     return Unblocked(*row)
+
+
+def apply_deferred(after_id: int) -> Operation[tuple[int, int | None]]:
+    """Carries out deferred enqueues. Returns for how many jobs, and where to go on, if anywhere."""
+    [[done, last_id]] = yield from call(
+        "select * from queued.apply_deferred(%(after)s::bigint)", after=after_id
+    )
+    return done, last_id
+
+
+def retry_dependants() -> Operation[int]:
+    """Makes the next dependants of retried jobs follow, and returns how many."""
+    [[done]] = yield from execute("select queued.retry_dependants(false)")
+    return int(done)
 
 
 def expire(state: State, kept: timedelta, after_id: int, batch_size: int) -> Operation[int | None]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from queued.model.job import State
-from queued.store.driver.statement import Operation, execute
+from queued.store.driver.statement import Operation, Statement, execute
+from queued.store.queue.jobs import Selection
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +42,7 @@ def starting_with(prefix: str, after: str, limit: int) -> Operation[list[GroupEn
 
 
 def counts(key: str, owner: str | None, *, is_owners_own: bool | None) -> Operation[dict[str, int]]:
-    """How many jobs are in each state, without those that were retried. None matches all."""
+    """How many jobs are in each state, each once and as its latest job. None matches all."""
     rows = yield from execute(
         "select state, jobs"
         " from queued.group_counts(%(key)s::text, %(owner)s::text, %(own)s::boolean)",
@@ -50,3 +51,16 @@ def counts(key: str, owner: str | None, *, is_owners_own: bool | None) -> Operat
         own=is_owners_own,
     )
     return {state.value: 0 for state in State} | {row[0]: row[1] for row in rows}
+
+
+def latest_in_state(members: Selection, state: State) -> Operation[list[int]]:
+    """The latest jobs of these members that have failed, or were cancelled, as `state` says."""
+    where, params = members.where()
+    [[ids]] = yield Statement(
+        "select array(select distinct latest from queued.jobs, queued.latest(id) latest"
+        f" where {where} and state in ('failed', 'cancelled')"
+        " and queued.state_of(latest) = %(wanted)s::queued.state)",
+        {**params, "wanted": state.value},
+        timeout_s=600,
+    )
+    return list(ids)

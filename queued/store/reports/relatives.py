@@ -43,8 +43,7 @@ def dependant_ids(job_id: int) -> Operation[list[int]]:
     """Up to MAX_COUNTED of the jobs that were enqueued after this one, in ascending order."""
     # With the limit inside, PostgreSQL might read the whole table in the hope of early matches.
     [[ids]] = yield from execute(
-        """with found as materialized (
-            select id from queued.job where after @> array[%(id)s::bigint] and after is not null)
+        """with found as materialized (select id from queued.dependants(%(id)s::bigint))
         select array(select id from found limit %(limit)s)""",
         id=job_id,
         limit=MAX_COUNTED,
@@ -57,7 +56,7 @@ def cancellation(job_id: int) -> Operation[Cancellation]:
     [[dependants, is_forced]] = yield from execute(
         """select (select count(*) from (
                 select from queued.dependency d
-                where parent_id = %(id)s and must_complete and not has_failed
+                where parent_id = %(id)s and must_complete
                     and (select true from queued.pending where id = d.child_id)
                 limit %(limit)s) waiting),
             exists (select from queued.job_state where id = %(id)s and forced)""",

@@ -16,17 +16,19 @@ class Replay(NamedTuple):
 def read(job_id: int) -> Operation[Replay | None]:
     """The job as at its latest attempt or, if it is pending, its next."""
     rows = yield from execute(
-        "select name, payload::text, date_part('epoch', run_at), json_build_object("
+        "select name, payload::text,"
+        " (select date_part('epoch', run_at) from queued.job where id = j.id), json_build_object("
         "  'attempt', greatest(attempts + (state = 'pending')::integer, 1),"
         "  'max_attempts', max_attempts, 'owner', owner, 'meta', meta, 'tenant', tenant,"
         "  'has_steps', true,"
         "  'group_key', group_key, 'parents', results, 'failed_parents', failed),"
-        " array(select unnest(after) except select unnest(found) order by 1)"
+        " coalesce(missing, '{}')"
         " from queued.jobs j, lateral ("
-        "  select (json_object_agg(id, result) filter (where state = 'completed'))::text,"
-        "   array_agg(id order by id) filter (where state <> 'completed'), array_agg(id)"
-        "  from queued.jobs"
-        "  where id = any(j.after) and finished_at is not null) parents(results, failed, found)"
+        "  select (json_object_agg(id, result order by place)"
+        "    filter (where state = 'completed'))::text,"
+        "   array_agg(id order by place) filter (where state <> 'completed' and is_kept),"
+        "   array_agg(id order by place) filter (where state is null or not is_kept)"
+        "  from queued.parents(j.after)) parents(results, failed, missing)"
         " where id = %(id)s",
         id=job_id,
     )

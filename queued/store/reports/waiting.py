@@ -57,7 +57,7 @@ def visible_waits(job: Job) -> Operation[list[WaitCause]]:
 def waits_for(job_id: int) -> Operation[list[WaitCause]]:
     """Everything that holds the job back. Empty unless it is pending."""
     rows = yield from execute(
-        """select name, date_part('epoch', due_at - now()), parents, predecessors, first_in_line,
+        """select name, date_part('epoch', due_at - now()), parents, has_its_key, first_in_line,
             serial_key, schedule, is_limited, debounce_key, debounce_until - now(),
             expires_at <= now(), (select tenant from queued.job where id = %(id)s),
             (select run_if from queued.job where id = %(id)s)
@@ -66,7 +66,7 @@ def waits_for(job_id: int) -> Operation[list[WaitCause]]:
     )
     if not rows:
         return []
-    name, due_in_s, parents, predecessors, first, key, schedule, limited = rows[0][:8]
+    name, due_in_s, parents, with_key, first, key, schedule, limited = rows[0][:8]
     debounce_key, max_delay_left, has_expired, tenant, run_if = rows[0][8:]
     if has_expired:
         return [
@@ -86,15 +86,15 @@ def waits_for(job_id: int) -> Operation[list[WaitCause]]:
     if parents:
         words = f"{_jobs(parents)} to {'finish' if run_if else 'complete'}"
         waits.append(WaitCause(Reason.PARENTS, words, parents))
-    if predecessors:
-        words = f"the end of {_jobs(predecessors)}, which had its unique key"
-        waits.append(WaitCause(Reason.UNIQUE_KEY, words, predecessors))
+    if with_key and debounce_key is None:
+        words = f"the end of job {with_key}, which has the same unique key"
+        waits.append(WaitCause(Reason.UNIQUE_KEY, words, [with_key]))
+    elif with_key:
+        words = f'the end of job {with_key}, which has the same debounce key "{debounce_key}"'
+        waits.append(WaitCause(Reason.DEBOUNCE_KEY, words, [with_key]))
     if first and key is not None:
         words = f'job {first}, the first in line for the serial key "{key}"'
         waits.append(WaitCause(Reason.SERIAL_KEY, words, [first]))
-    elif first and debounce_key is not None:
-        words = f'the end of job {first}, which has the same debounce key "{debounce_key}"'
-        waits.append(WaitCause(Reason.DEBOUNCE_KEY, words, [first]))
     elif first:
         words = f'the end of job {first}, since jobs of the schedule "{schedule}" do not overlap'
         waits.append(WaitCause(Reason.SCHEDULE, words, [first]))

@@ -15,6 +15,9 @@ from queued.store.queue.retention import Rule, share
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.maintenance.tasks import Task
 
+# A failure keeps its cancelled dependants, and both keep their completed parents.
+_SWEEP_ORDER = (State.FAILED, State.CANCELLED, State.COMPLETED)
+
 
 class DeleteExpired(Task):
     """Sweeps each state's old jobs in turn, in a small share of the daemon's time.
@@ -43,9 +46,11 @@ class DeleteExpired(Task):
         # Each batch reads the rules, so a longer retention also stops a sweep that has begun.
         self._follow(self._configured | await connection.perform(share(self._own)))
         kept = {state: rule.kept for state, rule in self._rules.items() if rule.kept is not None}
-        for state in kept:
-            if state not in self._swept:
+        for state in _SWEEP_ORDER:
+            if state in kept and state not in self._swept:
                 await self._delete_batch(connection, state, kept[state])
+                if state not in self._swept:
+                    break
         took_s = time.monotonic() - began
         self._spent_s += took_s
         self.due_at = began + 4 * took_s

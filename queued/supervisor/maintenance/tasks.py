@@ -64,17 +64,42 @@ class CancelExpired(Task):
 
 
 class Unblock(Task):
-    """Releases the jobs that have waited for their parents or their serial key."""
+    """Releases the jobs that have waited for their parents or their key."""
 
     name = "unblock"
     BATCH_SIZE = 1000
 
     async def run(self, connection: SupervisorConnection, now: float) -> bool:
-        done, cancelled = await connection.perform(maintenance.unblock(self.BATCH_SIZE))
+        done, _, cancelled = await connection.perform(maintenance.unblock(self.BATCH_SIZE))
         job_log.cancelled_by_parents(cancelled)
         return self._after_batch(
             bool(done), more=done == self.BATCH_SIZE or bool(cancelled), now=now
         )
+
+
+class ApplyDeferred(Task):
+    """Carries out the enqueues that producers have left for a daemon."""
+
+    name = "applydeferred"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._after_id = 0  # Going round keeps keys that are locked from holding up the others.
+
+    async def run(self, connection: SupervisorConnection, now: float) -> bool:
+        done, last_id = await connection.perform(maintenance.apply_deferred(self._after_id))
+        self._after_id = last_id or 0
+        return self._after_batch(done > 0, more=last_id is not None, now=now)
+
+
+class RetryDependants(Task):
+    """Makes the dependants of retried jobs follow."""
+
+    name = "retrydependants"
+
+    async def run(self, connection: SupervisorConnection, now: float) -> bool:
+        done = await connection.perform(maintenance.retry_dependants())
+        return self._after_batch(done > 0, more=done > 0, now=now)
 
 
 class CountWaiting(Task):

@@ -11,7 +11,7 @@ from queued.logs import log
 from queued.model.job import State
 from queued.store.queue import bulk_actions
 from queued.store.queue.bulk_actions import BulkAction
-from queued.store.queue.jobs import retry_dependants
+from queued.store.queue.retries import retry_dependants
 from queued.web.dashboard.filters import LABELS, given, selected
 from queued.web.dashboard.rendering import render
 from queued.web.dashboard.sign_in import OwnForm, SignedIn, go_to

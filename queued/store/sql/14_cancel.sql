@@ -1,0 +1,84 @@
+-- Cancels jobs, on request or because they have expired.
+
+-- A snapshot that shows these jobs as running does not show that one has become pending again, so a
+-- cancellation would let it start. An insert does see such a row, and raises a serialization
+-- failure. The caller holds the jobs' rows of `job`, so none becomes pending later.
+create function queued.require_not_returned(running bigint[]) returns void language plpgsql as $$
+begin
+    insert into queued.pending (id, due_at, wait_state, rank, bytes, may_prefetch, is_checked, name)
+    select unnest(running), 'infinity', 'blocked', 0, 0, false, true, '' on conflict do nothing;
+    raise sqlstate 'QD000';  -- The rollback removes the rows.
+exception when sqlstate 'QD000' then
+    null;
+end $$;
+
+-- While the caller holds a job's row of `job`, no daemon can make that job pending again. So one
+-- that is neither pending nor final is running, and gets a request that its daemon will find.
+create function queued.cancel_jobs(ids bigint[], by text, force boolean) returns bigint[]
+language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+declare
+    asked bigint[];
+    waiting bigint[];
+begin
+    perform queued.check_text('by', "by", 200), queued.require_recent_snapshot();
+    asked := array(
+        select id from queued.job j
+        where id = any(ids) and (select true from queued.outcome where id = j.id) is null
+        order by id for no key update);
+    waiting := array(select id from queued.pending where id = any(asked) order by id for update);
+    if cardinality(waiting) < cardinality(asked)
+        and current_setting('transaction_isolation') <> 'read committed'
+    then
+        perform queued.require_not_returned(array(select unnest(asked) except select unnest(waiting)));
+    end if;
+    with requested as (
+        insert into queued.job_state as s (id, cancel_requested_at, cancel_requested_by, forced)
+        select job, statement_timestamp(), coalesce("by", session_user), coalesce(force, false)
+        from unnest(asked) job where (select true from queued.outcome where id = job) is null
+        on conflict (id) do update set
+            cancel_requested_at = coalesce(s.cancel_requested_at, excluded.cancel_requested_at),
+            cancel_requested_by = coalesce(s.cancel_requested_by, excluded.cancel_requested_by),
+            forced = s.forced or excluded.forced
+        returning id
+    )
+    select coalesce(array_agg(id), '{}') into asked from requested;
+    if cardinality(waiting) > 0 then
+        insert into queued.outcome (id, finished_at, state, counts_attempt, name, message)
+        select id, clock_timestamp(), 'cancelled', false, name, 'The job was cancelled.'
+        from queued.pending where id = any(waiting);
+        delete from queued.deferred_enqueue where job_id = any(waiting);
+        perform queued.wake('');
+    end if;
+    return asked;
+end $$;
+
+-- Cancels pending jobs whose time to start has passed. Returns how many, as a JSON object by handler,
+-- or NULL if there were none that it could lock.
+create function queued.cancel_expired(batch_size integer) returns json language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+declare
+    rows tid[] := array(
+        select ctid from queued.pending where expires_at <= statement_timestamp()
+        order by expires_at limit batch_size for update skip locked);
+    counts json;
+begin
+    if cardinality(rows) = 0 then
+        return null;
+    end if;
+    with cancelled as (
+        insert into queued.outcome (id, finished_at, state, counts_attempt, name, message)
+        select id, clock_timestamp(), 'cancelled', false, name,
+            case when (select started_at from queued.job_state where id = p.id) is null
+                then 'The job expired before it could start.'
+                else 'The job expired while it waited for another attempt.' end
+        from queued.pending p where ctid = any(rows)
+        returning name
+    )
+    select json_object_agg(name, jobs) into counts
+    from (select name, count(*) as jobs from cancelled group by name) counted;
+    perform queued.wake('');
+    return counts;
+end $$;

@@ -1,0 +1,197 @@
+-- Chooses the jobs to claim when no tenants take turns. A line is one handler's ready jobs.
+
+-- One handler's line of ready jobs, as a claim sees it. The daemon gives the settings.
+create type queued.line as (
+    name text collate "C", may_prefetch boolean, max_attempts integer, at_most_once boolean,
+    max_running integer, rate integer, rate_window_s float8,
+    tenant_max_running integer, tenant_rate integer, tenant_rate_window_s float8,
+    rank integer, due_at timestamptz, id bigint,  -- the place at which reading starts
+    reach integer,  -- how many jobs to read
+    on_failure text
+);
+
+-- The place of the `position`th job of a line. `weight` jobs lie after its mark before, up to this.
+create type queued.line_mark as (
+    name text collate "C", rank integer, due_at timestamptz, id bigint, position integer,
+    weight integer, reach integer
+);
+
+-- How many jobs a limited handler may start now. It holds the handler's turn until the commit. If
+-- the turn does not come, the pass fails, and the next one calls queued.evict.
+create function queued.allowance(line queued.line) returns integer language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan set lock_timeout = '2s' as $$
+declare
+    used integer;
+    expired integer;
+    running integer;
+begin
+    select permits into used from queued.throttle where name = line.name for update;
+    if not found then
+        insert into queued.throttle values (line.name) on conflict do nothing;
+        select permits into used from queued.throttle where name = line.name for update;
+    end if;
+    if line.rate is not null then
+        with gone as (
+            delete from queued.permit where name = line.name
+                and started_by < statement_timestamp() - make_interval(secs => line.rate_window_s)
+            returning starts
+        )
+        select sum(starts) into expired from gone;
+        if expired > 0 then
+            update queued.throttle set permits = permits - expired where name = line.name
+            returning permits into used;
+        end if;
+    end if;
+    if line.tenant_rate is not null then
+        delete from queued.tenant_permit where name = line.name and starts > 0
+            and started_by < statement_timestamp() - make_interval(secs => line.tenant_rate_window_s);
+    end if;
+    if line.max_running is not null then
+        select coalesce(sum(cardinality(ids)), 0) into running
+        from queued.claimed where name = line.name;
+    end if;
+    return least(line.reach, line.rate - used, line.max_running - running);
+end $$;
+
+-- The lines that have a job to give, each at its first job that no other transaction has locked,
+-- and with the most that its limits allow. `scan_ms` is how long finding those jobs took.
+-- `has_tenants` says that tenants have to take turns, or have limits.
+create function queued.ready_lines(
+    queue text, room integer, quotas json, out lines queued.line[], out scan_ms float8,
+    out is_limited boolean, out has_tenants boolean
+) language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan set enable_sort = off as $$
+declare
+    began timestamptz := clock_timestamp();
+begin
+    select array_agg((q.name, q.may_prefetch, q.max_attempts, q.at_most_once, q.max_running, q.rate,
+            q.rate_window_s, q.tenant_max_running, q.tenant_rate, q.tenant_rate_window_s,
+            head.rank, head.due_at, head.id, room, q.on_failure)::queued.line),
+        bool_or(coalesce(q.max_running, q.rate, q.tenant_max_running, q.tenant_rate) is not null),
+        bool_or(coalesce(q.tenant_max_running, q.tenant_rate) is not null or is_shared)
+    into lines, is_limited, has_tenants
+    from json_populate_recordset(null::queued.line, quotas) q, lateral (
+        select rank, due_at, id, expires_at from queued.pending p
+        where wait_state = 'ready' and p.name = q.name and (rank, tenant, due_at, id) >= (
+            coalesce(q.rank, -2147483647), '', coalesce(q.due_at, '-infinity'), coalesce(q.id, 0))
+        order by rank, tenant, due_at, id limit 1 for update skip locked
+    ) head, lateral (
+        select (select true from queued.pending p
+                where wait_state = 'ready' and tenant <> '' and p.name = q.name
+                order by due_at desc limit 1) is not null as is_shared offset 0
+    ) tenants
+    where q.name <> all(array(select name from queued.pause where kind = 'handler'))
+        and not exists (select from queued.pause where kind = 'queue' and name = queue)
+        -- Expired jobs at the head of a line must not fill the claim, unless tenants take turns.
+        and (is_shared or (head.expires_at <= statement_timestamp()) is not true);
+    scan_ms := date_part('epoch', clock_timestamp() - began) * 1000;
+    if is_limited then
+        for n in 1 .. cardinality(lines) loop
+            if coalesce(lines[n].max_running, lines[n].rate, lines[n].tenant_max_running,
+                lines[n].tenant_rate) is not null
+            then
+                lines[n].reach := queued.allowance(lines[n]);
+            end if;
+        end loop;
+        lines := (select array_agg(l) from unnest(lines) l where l.reach > 0);
+    end if;
+end $$;
+
+-- Cuts each line's reach to little more than its share of the next `room` jobs of all lines.
+--
+-- Reading `room` jobs of every line would cost as many times too much as there are lines. So this
+-- steps along the lines in strides, noting only where each stride ends. Once the marks account for
+-- `room` jobs, a line that is past that point needs no more steps. The strides of one round add up
+-- to `room` at most, and a few rounds do for any mix of handlers, run lengths and priorities.
+create function queued.narrow_lines(lines queued.line[], room integer) returns queued.line[]
+language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+declare
+    marks queued.line_mark[] := array(
+        select (name, rank, due_at, id, 1, 1, reach)::queued.line_mark from unnest(lines));
+    open queued.line_mark[] := marks;
+    reaches queued.line_mark[];
+    last queued.line_mark;
+    stride integer;
+begin
+    loop
+        select name, rank, due_at, id into last from (
+            select *, sum(weight) over (order by rank, due_at, id) as jobs from unnest(marks)
+        ) counted where jobs >= room limit 1;
+        open := array(select m from unnest(open) m
+                      where last.id is null or (rank, due_at, id) <= (last.rank, last.due_at, last.id));
+        exit when cardinality(open) = 0;
+        stride := least(room / cardinality(open) + 1, 2 * stride);
+        reaches := reaches || array(
+            select (name, null, null, null, null, null, least(position + stride - 1, reach))
+                ::queued.line_mark from unnest(open));
+        open := array(
+            select (m.name, p.rank, p.due_at, p.id, position + stride, stride, reach)::queued.line_mark
+            from unnest(open) m, lateral (
+                select rank, due_at, id from queued.pending
+                where wait_state = 'ready' and name = m.name
+                    and (rank, tenant, due_at, id) >= (m.rank, '', m.due_at, m.id)
+                order by rank, tenant, due_at, id offset stride limit 1) p
+            where position + stride <= reach);
+        marks := marks || open;
+    end loop;
+    return array(
+        select (name, may_prefetch, max_attempts, at_most_once, max_running, rate, rate_window_s,
+            tenant_max_running, tenant_rate, tenant_rate_window_s, rank, due_at, id, needed,
+            on_failure)::queued.line
+        from unnest(lines) full join (
+            select name, max(reach) as needed from unnest(reaches) group by name) r using (name)
+        where needed is not null or name is null);  -- A full join cannot be a nested loop.
+end $$;
+
+-- How many of the next jobs one claim takes: `free` for the free slots, then more while they may be
+-- prefetched, and no more once they fill a reply.
+create function queued.claim_length(prefetchable boolean[], sizes integer[], free integer)
+returns integer language plpgsql immutable set plan_cache_mode = force_generic_plan as $$
+declare
+    max_bytes constant integer := 6 * 1024 * 1024;
+    count integer := least(cardinality(sizes), array_position(prefetchable, false, free + 1) - 1);
+begin
+    if count > 1 and (select sum(size) from (select unnest(sizes) as size) s) > max_bytes then
+        select least(count, min(place)) into count from (
+            select place, sum(size) over (order by place) as bytes
+            from unnest(sizes) with ordinality s(size, place)
+        ) running where bytes > max_bytes;
+    end if;
+    return count;
+end $$;
+
+-- Chooses the rows of `pending` to claim, by priority and then by place in line: `free` for the
+-- free slots, and up to `room` in all while they may be prefetched.
+create function queued.next_in_line(
+    lines queued.line[], free integer, room integer,
+    out chosen tid[], out for_free_slots bigint[], out more boolean
+) language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+declare
+    prefetchable boolean[];
+    sizes integer[];
+    count integer;
+begin
+    select array_agg(ctid), array_agg(may_prefetch), array_agg(bytes),
+        array_agg(id) filter (where not may_prefetch)
+    into chosen, prefetchable, sizes, for_free_slots from (
+        select p.ctid, p.id, p.bytes, p.may_prefetch and l.may_prefetch as may_prefetch
+        from unnest(lines) l, lateral (
+            select ctid, id, bytes, may_prefetch, rank, tenant, due_at from queued.pending
+            where wait_state = 'ready' and name = l.name
+                and (rank, tenant, due_at, id) >= (l.rank, '', l.due_at, l.id)
+            order by rank, tenant, due_at, id limit l.reach
+        ) p
+        where p.tenant = ''  -- A tenant's job may have come since ready_lines looked.
+        order by p.rank, p.due_at, p.id limit room
+    ) in_order;
+    count := queued.claim_length(prefetchable, sizes, free);
+    more := count < cardinality(chosen) or count = room;
+    chosen := chosen[:count];
+    for_free_slots := coalesce(for_free_slots[:free], '{}');
+end $$;

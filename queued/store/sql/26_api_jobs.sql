@@ -1,0 +1,86 @@
+-- The API for enqueueing and cancelling.
+
+-- Stores jobs and returns their ids in order. The lock makes a call wait for a migration that is
+-- under way, and then use the new queued.store_jobs.
+--
+-- PL/pgSQL gives the collation of a call's arguments to all text variables, and so to each function
+-- that they are passed to. One COLLATE in a call keeps the caller's collation out of all of them.
+create function queued.submit(
+    name text, payloads text[], max_attempts integer default null, run_at timestamptz default null,
+    delay interval default null, priority integer default 0, owner text default null,
+    unique_key text default null, serial_key text default null, after bigint[] default null,
+    confined boolean default false, caller bigint default null, meta jsonb default null,
+    tenant text default null, debounce_key text default null, max_delay interval default null,
+    expires interval default null, expires_at timestamptz default null,
+    group_key text default null, run_if text default null
+) returns bigint[] language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    lock table queued.migration in access share mode;
+    perform queued.require_grant('submit');
+    return queued.store_jobs(name collate "default", payloads, max_attempts, run_at, delay, priority,
+        owner, unique_key, serial_key, after, confined, caller, meta, tenant, debounce_key,
+        max_delay, expires, expires_at, group_key, run_if);
+end $$;
+
+-- The payload may be json, jsonb or text. It is held to what the Python client lets through.
+-- This function must not be SECURITY DEFINER: the cast to text may be the caller's own code.
+create function queued.enqueue(
+    name text, payload anycompatible default '{}'::text, max_attempts integer default null,
+    run_at timestamptz default null, delay interval default null, priority integer default 0,
+    owner text default null, unique_key text default null, serial_key text default null,
+    after bigint[] default null, meta jsonb default null, tenant text default null,
+    debounce_key text default null, max_delay interval default null,
+    expires interval default null, expires_at timestamptz default null,
+    group_key text default null, run_if text default null
+) returns bigint language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    body text := coalesce(payload::text, '{}');
+    parsed jsonb;
+begin
+    perform queued.payload_bytes(body);
+    parsed := body::jsonb;  -- unlike json, it refuses NUL and lone surrogates
+    if parsed @? 'strict $.**{200} ? (@.type() == "array" || @.type() == "object")' then
+        perform queued.refuse('payload', 'A payload may be nested at most 200 levels deep.');
+    elsif parsed @? 'strict $.** ? (@.type() == "number" && @.abs() > 1.7976931348623157e308)' then
+        perform queued.refuse('payload', 'A number in the payload is too large. Send it as text.');
+    end if;
+    return (queued.submit(name, array[body], max_attempts, run_at, delay, priority, owner,
+        unique_key, serial_key, after, meta => meta, tenant => tenant, debounce_key => debounce_key,
+        max_delay => max_delay, expires => expires, expires_at => expires_at,
+        group_key => group_key, run_if => run_if))[1];
+end $$;
+
+-- Returns the ids of the jobs that a step has enqueued under this key. If there are none yet, it
+-- keeps `new_ids` as those. Either way the key is locked until the commit, so a caller asks first
+-- with no ids, and enqueues only if the answer is null.
+create function queued.step_enqueue_ids(caller bigint, enqueue_key text, new_ids text) returns text
+language plpgsql security definer set search_path = pg_catalog, pg_temp
+set enable_seqscan = off as $$
+declare
+    kept text;
+begin
+    lock table queued.migration in access share mode;
+    perform queued.require_grant('step_enqueue_ids');
+    insert into queued.step_enqueue as e (job_id, key, ids)
+    select id, enqueue_key, new_ids from queued.job where id = caller for key share
+    on conflict (job_id, key) do update set ids = coalesce(e.ids, excluded.ids)
+    returning ids into kept;
+    return coalesce(kept, new_ids);
+end $$;
+
+-- Cancels pending jobs and asks running ones to stop. Returns the jobs that it acted on. The lock
+-- makes a call wait for a migration that is under way, and then use the new queued.cancel_jobs.
+create function queued.cancel_many(ids bigint[], by text default null, force boolean default false)
+returns bigint[] language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    lock table queued.migration in access share mode;
+    perform queued.require_grant('cancel_many');
+    return queued.cancel_jobs(ids, "by" collate "default", force);
+end $$;
+
+-- False if the job was final already, or does not exist.
+create function queued.cancel(id bigint, by text default null) returns boolean language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    return cardinality(queued.cancel_many(array[id], "by")) > 0;
+end $$;

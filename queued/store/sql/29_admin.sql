@@ -1,0 +1,59 @@
+-- Grants, and the dashboard's bulk actions.
+
+create function queued.grant_to(grantee text) returns void language plpgsql as $$
+declare
+    grantee text collate "default" := grant_to.grantee;
+    jobs pg_class := (select c from pg_class c where oid = 'queued.jobs'::regclass);
+begin
+    if not exists (select from pg_roles where rolname = grantee) then
+        perform queued.refuse('role', format(
+            'There is no database role %I: make it first, with CREATE ROLE %1$I LOGIN', grantee));
+    elsif not pg_has_role(jobs.relowner, 'usage') then  -- GRANT itself would only warn
+        raise insufficient_privilege using message = 'only the owner of the queue can grant';
+    end if;
+    execute format('grant usage on schema %s to %I', jobs.relnamespace::regnamespace, grantee);
+    execute format('grant select on queued.jobs to %I', grantee);
+    execute format('grant execute on function queued.submit, queued.enqueue, queued.cancel, '
+        'queued.cancel_many, queued.running_ids to %I', grantee);
+    execute format('grant execute on function queued.put_schedule, queued.list_schedules, '
+        'queued.delete_schedule, queued.run_schedule to %I', grantee);
+    execute format('grant execute on function queued.step_enqueue_ids, queued.group_counts to %I',
+        grantee);
+    -- PUBLIC has these, unless a restore or an administrator has taken them away.
+    execute format('grant execute on function queued.bare_key, queued.payload_bytes, '
+        'queued.refuse to %I', grantee);
+end $$;
+
+-- Retries or cancels the next jobs of a bulk action, and records that in the same transaction. So
+-- each job is handled once, however many requests confirm the action. Returns how many jobs it
+-- changed, or NULL if there was nothing left to do.
+create function queued.advance_bulk_action(action_key text, by text, batch_size integer)
+returns integer language plpgsql set jit = off as $$
+declare
+    kind text;
+    batch bigint[];
+    done integer;
+    merges integer := 0;
+    reasons text[] := '{}';
+begin
+    select verb, ids[handled + 1 : handled + batch_size] into kind, batch from queued.bulk_action
+    where key = action_key and handled < total and expires_at > now() for update;
+    if not found then
+        return null;
+    elsif kind = 'cancel' then
+        done := cardinality(queued.cancel_many(batch, "by"));
+    else
+        select count(new_job), count(*) filter (where is_merged),
+            coalesce(array_agg(problem) filter (where problem is not null), '{}')
+        into done, merges, reasons
+        from unnest(array(
+            select id from queued.outcome where id = any(batch) and retried_as is null order by id
+        )) id, queued.retry(id, null, null);
+    end if;
+    update queued.bulk_action set handled = handled + cardinality(batch), changed = changed + done,
+        merged = merged + merges, refused = refused + cardinality(reasons),
+        problems = (problems || reasons)[:5],
+        confirmed_by = coalesce(confirmed_by, "by"), expires_at = now() + interval '7 days'
+    where key = action_key;
+    return done;
+end $$;
