@@ -2,11 +2,11 @@
 
 import inspect
 
-from queued.api_reference import PAGE, members, render, sections
+from tools.api_reference import PAGE, members, render, sections
 
 
 def test_the_page_is_current():
-    assert PAGE.read_text() == render(), "Run `python -m queued.api_reference`."
+    assert PAGE.read_text() == render(), "Run `python -m tools.api_reference`."
 
 
 def test_every_public_class_function_and_method_has_a_docstring():

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from queued.config import locate, reference, state_dirs
+from queued.config import locate, state_dirs
 from queued.config.load import load
 from queued.config.settings import RateLimit
 from queued.errors import ConfigError
+from tools import config_reference as reference
 
 STARTER = Path(__file__).parents[2] / "etc/queued/queued.toml"
 HANDLER = '[handlers.a]\ncall = "app:a"\n'
@@ -194,7 +195,7 @@ def test_the_starter_is_valid_as_it_is_and_with_every_line_switched_on(write):
 
 
 def test_the_reference_page_is_current():
-    assert reference.PAGE.read_text() == reference.render(), "python -m queued.config.reference"
+    assert reference.PAGE.read_text() == reference.render(), "python -m tools.config_reference"
 
 
 def test_a_config_loads_after_a_deploy_has_deleted_the_working_directory(write, monkeypatch):

@@ -1,4 +1,4 @@
-"""Writes docs/api.md from the public names' docstrings: `python -m queued.api_reference`."""
+"""Writes docs/api.md from the public names' docstrings: `python -m tools.api_reference`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 _OPENING = """\
 # Python API
 
-<!-- Generated from docstrings by `python -m queued.api_reference`. Do not edit it. -->
+<!-- Generated from docstrings by `python -m tools.api_reference`. Do not edit it. -->
 
 Look up a class, function or method here. For examples, start with [Tasks](tasks.md) or
 [Producers](producers.md). `**options` stands for the [options of `enqueue`](producers.md#options),

@@ -1,4 +1,4 @@
-"""Writes docs/configuration.md from the settings: `python -m queued.config.reference`."""
+"""Writes docs/configuration.md from the settings: `python -m tools.config_reference`."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from queued.config.settings import (
     Settings,
 )
 
-PAGE = Path(__file__).parents[2] / "docs" / "configuration.md"
+PAGE = Path(__file__).parents[1] / "docs" / "configuration.md"
 
 _OPENING = """\
 # Configuration
 
-<!-- Written by `python -m queued.config.reference`, from queued/config/. Edit it there. -->
+<!-- Written by `python -m tools.config_reference`, from queued/config/. Edit it there. -->
 
 To tell the daemon which database to use and which handlers to run, write a `queued.toml`:
 
