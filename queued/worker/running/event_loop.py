@@ -1,73 +1,31 @@
-"""The event loop of a worker. It records which job each piece of work belongs to.
-
-It overrides only public methods, so it works with whatever loop the application's policy gives.
-"""
+"""The event loop of a worker. It records which job each piece of work belongs to."""
 
 from __future__ import annotations
 
 import asyncio
 import os
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from functools import partial
-from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from queued.protocol.shared_state import BATCH_ON_LOOP, LOOP_STEPS
 from queued.system import processes
-from queued.worker.context.background import BackgroundWork, unexplained_work_since
+from queued.worker.context.background import unexplained_work_since
 from queued.worker.context.execution import Execution, current_execution, executor_execution
 from queued.worker.running.directories import Directories
+from queued.worker.running.job_tasks import background_of_current_job, make_task
 
 _MAX_REMEMBERED_CHILDREN = 1000
-_LoopBase = asyncio.BaseEventLoop if TYPE_CHECKING else object
 
 current_batch: ContextVar[int] = ContextVar("queued_batch", default=0)
 
 
-def _background_of_current_job() -> BackgroundWork | None:
-    if (execution := current_execution.get()) is None:
-        return None
-    execution.background = execution.background or BackgroundWork()
-    return execution.background
+class JobLoop(asyncio.AbstractEventLoop):
+    """Goes before a real loop in a list of base classes, and overrides only public methods."""
 
-
-def _is_gather(frame: FrameType | None) -> bool:
-    """In Python 3.9, `gather` leaves its work to `_gather`."""
-    return (
-        frame is not None
-        and frame.f_code.co_name in ("gather", "_gather")
-        and frame.f_code.co_filename == asyncio.gather.__code__.co_filename
-    )
-
-
-class _JobTask(asyncio.Task):  # type: ignore[type-arg]
-    """A task that a job has started."""
-
-    def __init__(self, coroutine: Any, background: BackgroundWork, **options: Any) -> None:
-        self._background = background
-        super().__init__(coroutine, **options)
-        background.tasks.add(self)
-        self.add_done_callback(background.forget_task)
-
-    def add_done_callback(self, *arguments: Any, **options: Any) -> None:
-        # A gather waits for its branches by this call, and no longer does once one has raised.
-        is_gather = _is_gather(sys._getframe().f_back)
-        if is_gather and not self.done() and _background_of_current_job() is self._background:
-            self._background.gathered[self] = asyncio.current_task()
-        super().add_done_callback(*arguments, **options)
-
-
-def _make_task(loop: Any, coroutine: Any, **options: Any) -> asyncio.Future[Any]:
-    if (background := _background_of_current_job()) is None:
-        return asyncio.Task(coroutine, loop=loop, **options)
-    return _JobTask(coroutine, background, loop=loop, **options)
-
-
-class JobLoop(_LoopBase):  # type: ignore[misc,valid-type]
     def __init__(self) -> None:
         # The supervisor watches the steps only of a loop that runs all the time.
         self._shared_cells: Any = {LOOP_STEPS: 0}
@@ -76,19 +34,12 @@ class JobLoop(_LoopBase):  # type: ignore[misc,valid-type]
         self._child_owners: dict[int, Execution | None] = {}
         self.directories = Directories()
         super().__init__()
-        self.set_task_factory(_make_task)
-
-    @classmethod
-    def create(cls) -> JobLoop:
-        usual = asyncio.new_event_loop()
-        usual.close()
-        loop: JobLoop = type(cls.__name__, (cls, type(usual)), {})()
-        return loop
+        self.set_task_factory(make_task)
 
     def report_steps_to(self, cells: memoryview) -> None:
         self._shared_cells = cells
 
-    def call_soon(self, callback: Any, *arguments: Any, context: Any = None) -> Any:
+    def call_soon(self, callback: Any, *arguments: Any, context: Any = None) -> Any:  # type: ignore[override]
         """Every step of every task passes through here."""
         return super().call_soon(self._step, callback, arguments, context=context)
 
@@ -106,12 +57,12 @@ class JobLoop(_LoopBase):  # type: ignore[misc,valid-type]
         super().set_default_executor(executor)
         self._executor = executor
 
-    def run_in_executor(self, executor: Any, func: Any, *arguments: Any) -> Any:
+    def run_in_executor(self, executor: Any, func: Any, *arguments: Any) -> Any:  # type: ignore[override]
         executor = executor or self._executor
         if isinstance(executor, ThreadPoolExecutor):
             func = partial(self._call_in_thread, current_execution.get(), func)
         call = executor.submit(func, *arguments)
-        if background := _background_of_current_job():
+        if background := background_of_current_job():
             background.executor_calls[call] = asyncio.current_task(self)
             call.add_done_callback(background.executor_calls.pop)
         return asyncio.wrap_future(call, loop=self)
@@ -147,3 +98,7 @@ class JobLoop(_LoopBase):  # type: ignore[misc,valid-type]
             return True
         of_others = {pid for pid, owner in self._child_owners.items() if owner is not execution}
         return unexplained_work_since(execution.started_ns, of_others | self._executor_threads)
+
+
+class StandardJobLoop(JobLoop, asyncio.SelectorEventLoop):  # type: ignore[misc]
+    """asyncio's own loop, for jobs."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import logging
+import sys
 from collections.abc import Awaitable
 from contextlib import suppress
 from typing import TypeVar
 
 from queued.worker.context.execution import current_execution
-from queued.worker.running.event_loop import JobLoop
+from queued.worker.running.event_loop import JobLoop, StandardJobLoop
 
 T = TypeVar("T")
 _loop: JobLoop | None = None
@@ -19,9 +21,24 @@ def lasting_loop() -> JobLoop:
     """Returns the loop, and makes it the thread's current one. A handler may have closed it."""
     global _loop
     if _loop is None or _loop.is_closed():
-        _loop = JobLoop.create()
+        _loop = _new_loop()
     asyncio.set_event_loop(_loop)
     return _loop
+
+
+def _new_loop() -> JobLoop:
+    """Makes a loop of the kind that the application's policy gives."""
+    usual = asyncio.new_event_loop()
+    usual.close()
+    if (uvloop := sys.modules.get("uvloop")) and isinstance(usual, uvloop.Loop):
+        from queued.worker.running.uvloop_loop import UvloopJobLoop
+
+        return UvloopJobLoop()
+    if type(usual) is not asyncio.SelectorEventLoop:
+        logging.getLogger(__name__).warning(
+            "Jobs run on asyncio's own loop or on uvloop, so %s is not used.", type(usual).__name__
+        )
+    return StandardJobLoop()
 
 
 @atexit.register
