@@ -20,7 +20,7 @@ from queued.config.locate import find_database
 from queued.errors import ConfigError, InvalidValue, JobNotFound
 from queued.model import lifecycle
 from queued.model.outcome import Kind, Outcome
-from queued.protocol.jobs import JobList
+from queued.protocol.jobs import HANDLERS_ATTEMPTS, JobList, JobRecord
 from queued.protocol.steps import Step
 from queued.store.queue import steps
 from queued.store.reports import replay as stored
@@ -38,8 +38,8 @@ _pdb_option = click.option("--pdb", is_flag=True, help="Open the debugger if the
 @json_option
 def call(name: str, payload: str, pdb: bool, as_json: bool) -> None:
     """It makes one attempt, with no time limit, and prints the result. breakpoint() works."""
-    jobs = JobList([_UNSTORED_JOB_ID], [name], [encoded(payload)], [time.time()], [None])
-    _run(jobs, pdb, as_json)
+    record = JobRecord(_UNSTORED_JOB_ID, name, time.time(), max_attempts=HANDLERS_ATTEMPTS)
+    _run(JobList.of(record, encoded(payload)), pdb, as_json)
 
 
 @click.command()

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple
 
+HANDLERS_ATTEMPTS = 0  # as `max_attempts`, it stands for the handler's setting
+
 
 class JobRecord(NamedTuple):
     """The defaults are those of a plain job. A claim sends only the fields that differ."""
@@ -37,6 +39,13 @@ class JobList:
     payloads: list[str | bytes]
     run_ats: list[float]
     details: list[dict[str, Any] | None]  # the other fields of JobRecord
+
+    @classmethod
+    def of(cls, job: JobRecord, payload: str) -> JobList:
+        """A list of one job that no claim has returned. `record` gives the job back."""
+        details = job._asdict()
+        job_id, name, run_at = (details.pop(key) for key in ("id", "name", "run_at"))
+        return cls([job_id], [name], [payload], [run_at], [details])
 
     def __len__(self) -> int:
         return len(self.ids)

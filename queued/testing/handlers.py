@@ -13,20 +13,18 @@ from datetime import timedelta
 from typing import Any, TypedDict, Unpack
 
 from queued.model import lifecycle
-from queued.model.calling_job import EnqueueKey
 from queued.model.job import State
 from queued.model.meta import checked_meta
-from queued.model.options import as_text
 from queued.model.outcome import Kind, Outcome
 from queued.model.values import encode
-from queued.protocol.cancel_file import cancel_file_in
-from queued.protocol.jobs import JobList
-from queued.protocol.messages import HandlerSpec, JobProgressed
+from queued.protocol.jobs import JobList, JobRecord
+from queued.protocol.messages import HandlerSpec
 from queued.protocol.steps import Step
 from queued.worker.context.execution import Execution
 from queued.worker.context.steps import MemoryStepStore
 from queued.worker.loading.handlers import adapt, resolve, with_middleware
 from queued.worker.running.execute import execute, run_blocking
+from queued.worker.running.fake_daemon import FakeDaemon
 from queued.worker.running.lasting_loop import run_to_end
 
 Handler = str | Callable[..., Any]
@@ -108,18 +106,21 @@ class _Attempt:
         self.handler = with_middleware(adapt(target, spec), given.get("middleware", ()))
         self._rules = lifecycle.Rules(attempt, max_attempts, at_most_once=False, isolated=False)
         parents = {str(job_id): result for job_id, result in given.get("results", {}).items()}
-        details = {
-            "attempt": attempt,
-            "has_steps": True,
-            "owner": given.get("owner"),
-            "tenant": given.get("tenant") or given.get("owner"),
-            "meta": checked_meta(given.get("meta", {})),
-            "group_key": given.get("group_key"),
-            "failed_parents": list(given.get("failed_parents", ())),
-            "parents": encode(parents, "results"),
-        }
-        name = given.get("name") or getattr(target, "__name__", "handler")
-        self._jobs = JobList([_JOB_ID], [str(name)], [encode(payload)], [time.time()], [details])
+        record = JobRecord(
+            _JOB_ID,
+            str(given.get("name") or getattr(target, "__name__", "handler")),
+            time.time(),
+            max_attempts,
+            attempt,
+            owner=given.get("owner"),
+            parents=encode(parents, "results"),
+            meta=checked_meta(given.get("meta", {})),
+            tenant=given.get("tenant") or given.get("owner"),
+            group_key=given.get("group_key"),
+            failed_parents=list(given.get("failed_parents", ())),
+            has_steps=True,
+        )
+        self._jobs = JobList.of(record, encode(payload))
         self._earlier_steps = dict(given.get("steps", {}))
         stored = [
             Step(number, step, sleep_s=0)  # A sleep that is given is over.
@@ -127,7 +128,18 @@ class _Attempt:
             else Step(number, step, encode(value, "steps"))
             for number, (step, value) in enumerate(self._earlier_steps.items())
         ]
-        self._daemon = _FakeDaemon(given.get("cancel_at"), MemoryStepStore(stored))
+        self._progress: list[tuple[str | None, float | None]] = []
+        self._enqueued: list[Enqueued] = []
+        self._daemon = FakeDaemon(
+            MemoryStepStore(stored),
+            new_ids=itertools.count(_JOB_ID + 1),
+            on_progress=lambda phase, percent: self._progress.append((phase, percent)),
+            on_enqueue=self._note_enqueue,
+            cancel_at=given.get("cancel_at"),
+        )
+
+    def _note_enqueue(self, job_id: int, name: str, payload: str, options: dict[str, Any]) -> None:
+        self._enqueued.append(Enqueued(job_id, name, json.loads(payload), options))
 
     async def execute(self) -> Outcome | None:
         execution = Execution(0, self._jobs, 0, time.monotonic_ns())
@@ -148,45 +160,11 @@ class _Attempt:
             None if outcome.delay_s is None else timedelta(seconds=outcome.delay_s),
             outcome.error,
             outcome.diagnostics,
-            self._daemon.progress,
-            self._daemon.enqueued,
+            self._progress,
+            self._enqueued,
             self._earlier_steps | {step.name: _value_of(step) for step in self._daemon.steps.added},
         )
 
 
 def _value_of(step: Step) -> Any:
     return json.loads(step.result) if step.sleep_s is None else timedelta(seconds=step.sleep_s)
-
-
-class _FakeDaemon:
-    """Records what the job asks of its daemon."""
-
-    def __init__(self, cancel_at: float | None, steps: MemoryStepStore) -> None:
-        self.steps = steps
-        self._cancel_at = cancel_at
-        self._ids = itertools.count(_JOB_ID + 1)
-        self.progress: list[tuple[str | None, float | None]] = []
-        self.enqueued: list[Enqueued] = []
-
-    def cancel_file(self, job_id: int) -> str:
-        return cancel_file_in("/nonexistent", job_id)
-
-    def is_cancel_requested(self, job_id: int) -> bool:
-        percent = self.progress[-1][1] if self.progress else None
-        return self._cancel_at is not None and (percent or 0) >= self._cancel_at
-
-    def report_progress(self, progress: JobProgressed) -> None:
-        self.progress.append((progress.phase, progress.percent))
-
-    def enqueue(
-        self,
-        name: str,
-        payloads: list[str],
-        options: dict[str, Any],
-        from_job: int,
-        once: EnqueueKey | None,
-    ) -> list[int]:
-        as_text(options)
-        added = [Enqueued(next(self._ids), name, json.loads(text), options) for text in payloads]
-        self.enqueued += added
-        return [job.id for job in added]

@@ -13,18 +13,16 @@ from datetime import timedelta
 from typing import Any
 
 from queued import integrations
-from queued.model.calling_job import EnqueueKey
 from queued.model.options import as_text
 from queued.model.outcome import Kind
-from queued.protocol.cancel_file import cancel_file_in
 from queued.protocol.foreground import Answer, Request
-from queued.protocol.messages import JobProgressed
 from queued.protocol.steps import Step
 from queued.system import processes
 from queued.system.printable import visible
 from queued.worker.context.steps import MemoryStepStore
 from queued.worker.loading import loader
 from queued.worker.main import bind_to_supervisor
+from queued.worker.running.fake_daemon import FakeDaemon
 from queued.worker.running.standalone import run_attempt
 
 _MAX_PAYLOAD_SHOWN = 200
@@ -59,7 +57,13 @@ def _run(request: Request) -> Answer:
     if name not in handlers:
         return Answer(load_problem=problems[name])
     _show_log_records()
-    daemon = _PrintingDaemon(request.load.daemon_folder, _PrintingStepStore(request.steps))
+    daemon = FakeDaemon(
+        _PrintingStepStore(request.steps),
+        new_ids=itertools.count(-1, -1),  # No stored job has such an id.
+        on_progress=_ProgressPrinter().show,
+        on_enqueue=_show_enqueue,
+        folder=request.load.daemon_folder,
+    )
     outcome, exception = run_attempt(handlers[name], request.jobs, daemon)
     if isinstance(exception, (KeyboardInterrupt, bdb.BdbQuit)):
         return Answer(interrupted=True)
@@ -97,40 +101,22 @@ class _PrintingStepStore(MemoryStepStore):
             _note(f"Would sleep: {step.name}, for {timedelta(seconds=step.sleep_s)}")
 
 
-class _PrintingDaemon:
-    """Shows what the job asks of its daemon, and stores none of it."""
+class _ProgressPrinter:
+    """Shows each new phase and each whole percent once."""
 
-    def __init__(self, folder: str, steps: MemoryStepStore) -> None:
-        self.steps = steps
-        self._folder = folder
-        self._ids = itertools.count(-1, -1)  # No stored job has such an id.
-        self._shown: tuple[str | None, int | None] | None = None
+    def __init__(self) -> None:
+        self._shown: str | None = None
 
-    def cancel_file(self, job_id: int) -> str:
-        return cancel_file_in(self._folder, job_id)
+    def show(self, phase: str | None, percent: float | None) -> None:
+        text = " ".join(filter(None, (phase, None if percent is None else f"{int(percent)}%")))
+        if text != self._shown:
+            self._shown = text
+            _note(f"Progress: {text}")
 
-    def is_cancel_requested(self, job_id: int) -> bool:
-        return False
 
-    def report_progress(self, progress: JobProgressed) -> None:
-        percent = None if progress.percent is None else int(progress.percent)
-        if (progress.phase, percent) != self._shown:
-            self._shown = (progress.phase, percent)
-            parts = (progress.phase, None if percent is None else f"{percent}%")
-            _note(f"Progress: {' '.join(filter(None, parts))}")
-
-    def enqueue(
-        self,
-        name: str,
-        payloads: list[str],
-        options: dict[str, Any],
-        from_job: int,
-        once: EnqueueKey | None,
-    ) -> list[int]:
-        given = "".join(f" {option}={text}" for option, text in as_text(options).items())
-        for payload in payloads:
-            _note(f"Would enqueue: {name} {payload[:_MAX_PAYLOAD_SHOWN]}{given}")
-        return [next(self._ids) for _ in payloads]
+def _show_enqueue(_id: int, name: str, payload: str, options: dict[str, Any]) -> None:
+    given = "".join(f" {option}={text}" for option, text in as_text(options).items())
+    _note(f"Would enqueue: {name} {payload[:_MAX_PAYLOAD_SHOWN]}{given}")
 
 
 def _note(text: str) -> None:
