@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from typing import NamedTuple
 
-from queued.protocol.jobs import JobList
+from queued.protocol.jobs import HANDLERS_ATTEMPTS, JobList, JobRecord
 from queued.store.driver.statement import Operation, execute
 
 
@@ -17,12 +18,9 @@ def read(job_id: int) -> Operation[Replay | None]:
     """The job as at its latest attempt or, if it is pending, its next."""
     rows = yield from execute(
         "select name, payload::text,"
-        " (select date_part('epoch', run_at) from queued.job where id = j.id), json_build_object("
-        "  'attempt', greatest(attempts + (state = 'pending')::integer, 1),"
-        "  'max_attempts', max_attempts, 'owner', owner, 'meta', meta, 'tenant', tenant,"
-        "  'has_steps', true,"
-        "  'group_key', group_key, 'parents', results, 'failed_parents', failed),"
-        " coalesce(missing, '{}')"
+        " (select date_part('epoch', run_at) from queued.job where id = j.id), max_attempts,"
+        " greatest(attempts + (state = 'pending')::integer, 1), owner, meta::text, tenant,"
+        " group_key, results, failed, missing"
         " from queued.jobs j, lateral ("
         "  select (json_object_agg(id, result order by place)"
         "    filter (where state = 'completed'))::text,"
@@ -32,6 +30,22 @@ def read(job_id: int) -> Operation[Replay | None]:
         " where id = %(id)s",
         id=job_id,
     )
-    for name, payload, run_at, details, missing in rows:
-        return Replay(JobList([job_id], [name], [payload], [run_at], [details]), missing)
-    return None
+    if not rows:
+        return None
+    name, payload, run_at, max_attempts, attempt, owner, meta, tenant, group_key = rows[0][:-3]
+    results, failed, missing = rows[0][-3:]
+    record = JobRecord(
+        job_id,
+        name,
+        run_at,
+        max_attempts or HANDLERS_ATTEMPTS,
+        attempt,
+        owner=owner,
+        parents=results,
+        meta=json.loads(meta or "null"),
+        tenant=tenant,
+        group_key=group_key,
+        failed_parents=failed,
+        has_steps=True,
+    )
+    return Replay(JobList.of(record, payload), missing or [])
