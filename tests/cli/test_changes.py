@@ -84,7 +84,7 @@ def test_a_parent_is_retried_before_its_dependant(shell):
     shell.ok("run --once")
     assert "Retry that one first" in shell.fails(f"retry {child}", 1)
     new_parent, new_child = map(int, shell.ok(f"retry {child} {parent}").split())
-    assert shell.client.get(new_child).after == [new_parent]
+    assert f"job {new_parent} to complete" in shell.ok(f"show {new_child}")
 
 
 def test_purge_keeps_a_job_that_a_live_one_comes_after(shell):

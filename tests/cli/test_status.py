@@ -67,7 +67,7 @@ def test_show_names_the_running_job_that_had_the_unique_key(shell):
     second = shell.client.enqueue("ok", unique_key="k")
     [wait, _] = shell.json(f"show {second}")["waits_for"]
     assert (wait["reason"], wait["job_ids"]) == ("unique_key", [first])
-    assert f"the end of job {first}, which had its unique key" in shell.ok(f"show {second}")
+    assert f"the end of job {first}, which has the same unique key" in shell.ok(f"show {second}")
 
 
 def test_show_names_the_job_of_the_same_schedule_that_a_retry_waits_for(shell):

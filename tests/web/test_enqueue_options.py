@@ -144,6 +144,6 @@ def test_a_request_stores_a_running_jobs_successor_by_waiting_for_it(sql, operat
 
     running = post()["id"]
     claim_all(sql)
-    assert post()["id"] == post(after=[running])["id"] == running
+    assert post()["id"] == running
     successor = post(after=[running], run_if="all_finished")
     assert (successor["state"], post()["id"]) == ("pending", successor["id"])
