@@ -34,6 +34,7 @@ class Backlog:
     text: str = ""  # in every payload
     limits: dict = field(default_factory=dict)  # of every handler; PgQueuer has only max_running
     # Only queued is measured with the rest.
+    function: str = "noop"  # of every sync handler
     queues: int = 1
     priorities: int | None = 1  # None gives each run a priority of its own.
     async_share: float = 0
@@ -66,7 +67,8 @@ class Backlog:
         queues = ["default", *(f"q{n}" for n in range(1, self.queues))]
         tables = [f"[queues.{queue}]\n" for queue in queues]
         for index, name in enumerate(self.names):
-            function = "noop_async" if all_async or chance.random() < self.async_share else "noop"
+            is_async = all_async or chance.random() < self.async_share
+            function = "noop_async" if is_async else self.function
             queue = queues[index % len(queues)]
             tables.append(daemon.handler(name, function, queue=queue, **self.limits))
         return "".join(tables)

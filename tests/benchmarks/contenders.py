@@ -67,12 +67,18 @@ class Queued(Contender):
         return daemon.unfinished(trial)
 
 
-class Released(Queued):
-    title = f"queued at {install.RELEASED_COMMIT}"
+class LastRelease(Queued):
+    commit = install.LAST_RELEASE
+    title = f"queued at {commit}"
 
     def prepare(self, trial, backlog=ONE_HANDLER):
-        trial.env["PYTHONPATH"] = str(install.released())
+        trial.env["PYTHONPATH"] = str(install.released(self.commit))
         super().prepare(trial, backlog)
+
+
+class FirstRelease(LastRelease):
+    commit = install.FIRST_RELEASE
+    title = f"queued at {commit}"
 
     def unfinished(self, trial):
         return trial.value("select exists (select from queued.live)")
@@ -129,7 +135,8 @@ class Celery(Contender):
             return redis.recv(64) != b":0\r\n"
 
 
-QUEUED, QUEUED_ASYNC, RELEASED = Queued("sync"), Queued("async"), Released("sync")
+QUEUED, QUEUED_ASYNC = Queued("sync"), Queued("async")
+FIRST_RELEASE, LAST_RELEASE = FirstRelease("sync"), LastRelease("sync")
 PGQUEUER, TUNED_PGQUEUER = PgQueuer("defaults"), PgQueuer("tuned")
 TUNED_GRAPHILE = Graphile("tuned")
 # Each with a number of no-op jobs that takes it two or three seconds.

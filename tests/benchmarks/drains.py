@@ -5,7 +5,15 @@ from functools import partial
 
 from . import costs, daemon
 from .backlogs import ONE_HANDLER, Backlog, Chain, OneSerialKey, random_words
-from .contenders import CONTENDERS, QUEUED, QUEUED_ASYNC, RELEASED, TUNED_GRAPHILE, TUNED_PGQUEUER
+from .contenders import (
+    CONTENDERS,
+    FIRST_RELEASE,
+    LAST_RELEASE,
+    QUEUED,
+    QUEUED_ASYNC,
+    TUNED_GRAPHILE,
+    TUNED_PGQUEUER,
+)
 from .plan import Row, Section, Target
 
 OURS = (QUEUED, QUEUED_ASYNC)
@@ -28,11 +36,20 @@ def drain(contender, backlog, jobs, with_storage, lab):
         before_drain = costs.wal_bytes(trial)
         contender.start(trial)
         figures = daemon.time_drain(trial, jobs, partial(contender.unfinished, trial))
+        if backlog.function == "log_and_answer":
+            _check_kept(trial, jobs)
         if with_storage:
             figures["enqueue WAL B/job"] = (after_load - before_load) / jobs
             figures["drain WAL B/job"] = (costs.wal_bytes(trial) - before_drain) / jobs
             figures["kept B/job"] = max(0, costs.kept_bytes(trial) - empty) / jobs
         return figures
+
+
+def _check_kept(trial, jobs):
+    results = trial.value("select count(result) from queued.outcome")
+    outputs = trial.value("select count(distinct job_id) from queued.job_output")
+    if not results == outputs == jobs:
+        raise RuntimeError(f"{jobs:,} jobs left {results:,} results and {outputs:,} outputs")
 
 
 def _section(name, method, backlog, sizes, times, rival, with_storage=False):
@@ -70,6 +87,32 @@ def _limits():
     return Section("limits", method, rows, rival)
 
 
+def _everyday():
+    def rows(work, backlog, jobs, times, of=None):
+        """This version and the last release. The target is a multiple of the release's rate,
+        unless `of` names another row."""
+        earlier = f"{work}, at {LAST_RELEASE.commit}"
+        target = Target("jobs/s", times, of or earlier)
+        return [
+            Row(work, partial(drain, QUEUED, backlog, jobs, False), (target,)),
+            Row(earlier, partial(drain, LAST_RELEASE, backlog, jobs, False)),
+        ]
+
+    logging = Backlog(30, function="log_and_answer")
+    at_most_once = replace(ONE_HANDLER, limits={"recover": "fail"})
+    return Section(
+        "everyday",
+        "Sync handlers on four slots, timed as in `drain`. There are 30 as in `handlers-30`, but"
+        " one for the jobs that run at most once. Each result and each logged line is stored.",
+        [
+            *rows("no-op", Backlog(30), 200_000, 1),
+            *rows("a logged line and a result", logging, 60_000, 0.4, of="no-op"),
+            *rows("at most once", at_most_once, 6000, 3),
+        ],
+        "no-op",
+    )
+
+
 FASTEST = {QUEUED: 200_000, TUNED_PGQUEUER: 40_000, TUNED_GRAPHILE: 150_000}
 SECTIONS = [
     _section(
@@ -92,21 +135,22 @@ SECTIONS = [
         1,
         TUNED_GRAPHILE,
     ),
+    _everyday(),
     _limits(),
     _section(
         "serial",
         "All jobs have the same serial key. Timed as in `drain`.",
         OneSerialKey(),
-        {QUEUED: 1500, RELEASED: 500},
-        3,
-        RELEASED,
+        {QUEUED: 1500, FIRST_RELEASE: 500},
+        1,
+        FIRST_RELEASE,
     ),
     _section(
         "chain",
         "Each job comes after the one before it. Timed as in `drain`.",
         Chain(),
-        {QUEUED: 1500, RELEASED: 500},
-        3,
-        RELEASED,
+        {QUEUED: 1500, FIRST_RELEASE: 500},
+        1,
+        FIRST_RELEASE,
     ),
 ]

@@ -29,7 +29,8 @@ SITE_PACKAGES = (
 DBOS = "dbos==3.9.0"
 GRAPHILE = "graphile-worker@0.18.0"
 NODE = "nodejs=24"
-RELEASED_COMMIT = "f3ef71e"
+FIRST_RELEASE = "f3ef71e"
+LAST_RELEASE = "215895e"
 
 
 @cache
@@ -88,15 +89,15 @@ def redis_server():
 
 
 @cache
-def released():
-    """The folder that holds the released version of the queued package."""
-    folder = BUILD / "released"
+def released(commit):
+    """The folder that holds the queued package as it was at this commit."""
+    folder = BUILD / f"queued-{commit}"
     archive = folder / "queued.tar"
     _install(
         folder,
-        [f"queued {RELEASED_COMMIT}"],
+        [f"queued {commit}"],
         ["mkdir", folder],
-        ["git", "-C", ROOT, "archive", "--output", archive, RELEASED_COMMIT, "queued"],
+        ["git", "-C", ROOT, "archive", "--output", archive, commit, "queued"],
         ["tar", "--extract", "--file", archive, "--directory", folder],
     )
     return folder

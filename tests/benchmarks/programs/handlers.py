@@ -30,6 +30,11 @@ def answer(payload):
     return {"n": payload["n"], "status": "sent", "recipients": ["ana@example.com"]}
 
 
+def log_and_answer(payload, job):
+    job.log.info("Sent the receipt for order %d", payload["n"])
+    return answer(payload)
+
+
 def fail(payload):
     tally.tick()
     raise ValueError(f"Shard {payload['n'] % 7} refused the row")
