@@ -25,7 +25,7 @@ def test_a_connection_keeps_a_limited_number_of_statements(connection):
 def test_an_error_after_some_rows_is_raised_and_leaves_the_connection_usable(connection):
     def divide(last):
         sql = "select n, 1 / (50 - n) from generate_series(1, %(last)s::integer) n"
-        return connection.run(Statement(sql, {"last": last}, frequent=True, has_large_rows=True))
+        return connection.run(Statement(sql, {"last": last}, frequent=True))
 
     with pytest.raises(InvalidValue, match="division by zero"):
         divide(60)

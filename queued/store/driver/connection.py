@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Generator
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg.waiting import Ready, Wait
@@ -25,7 +25,6 @@ from queued.store.driver import hosts, settings
 from queued.store.driver.dsn import checked_dsn, parse
 from queued.store.driver.logins import LoginRefused as LoginRefused
 from queued.store.driver.logins import is_refused_login
-from queued.store.driver.prepared import PreparedStatements
 from queued.store.driver.statement import Rows, Statement, in_schema
 from queued.system.pipes import is_readable
 
@@ -99,8 +98,8 @@ class _SharedConnection:
     pgconn: psycopg.pq.abc.PGconn
     database: Database
     deadline = float("inf")
+    prepare_threshold: int | None
     is_direct = False
-    _statements: PreparedStatements | None = None
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         steps = _until(self.deadline, self.pgconn.socket, gen)
@@ -119,7 +118,7 @@ class _SharedConnection:
         """Enables prepared statements unless there is a pooler."""
         self.is_direct = setup[0][0]
         if self.is_direct:
-            self._statements = PreparedStatements(cast(Any, self))
+            self.prepare_threshold = 0  # Each statement still says whether it is to be prepared.
 
     def _begin(self, statement: Statement) -> Any:
         self.deadline = time.monotonic() + statement.timeout_s
@@ -156,9 +155,9 @@ class Connection(_SharedConnection, psycopg.Connection[Any]):
     def run(self, statement: Statement) -> Rows:
         try:
             sql = self._begin(statement)
-            if statement.frequent and self._statements:
-                return cast(Rows, self.wait(self._statements.run(sql, statement)))
-            cursor = self.execute(sql, statement.params, binary=_is_single(statement))
+            cursor = self.execute(
+                sql, statement.params, prepare=statement.frequent, binary=_is_single(statement)
+            )
             return cursor.fetchall() if cursor.rownumber is not None else []
         except psycopg.Error as error:
             raise self._failed(error, statement) from None
@@ -185,9 +184,9 @@ class AsyncConnection(_SharedConnection, psycopg.AsyncConnection[Any]):
     async def run(self, statement: Statement) -> Rows:
         try:
             sql = self._begin(statement)
-            if statement.frequent and self._statements:
-                return cast(Rows, await self.wait(self._statements.run(sql, statement)))
-            cursor = await self.execute(sql, statement.params, binary=_is_single(statement))
+            cursor = await self.execute(
+                sql, statement.params, prepare=statement.frequent, binary=_is_single(statement)
+            )
             return await cursor.fetchall() if cursor.rownumber is not None else []
         except psycopg.Error as error:
             raise self._failed(error, statement) from None

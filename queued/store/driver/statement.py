@@ -24,7 +24,6 @@ class Statement(NamedTuple):
     timeout_s: float = 60
     frequent: bool = False  # worth preparing, and its plan is the same for any parameters
     is_in_schema: bool = False  # PostgreSQL wrote the SQL, so it names the real schema
-    has_large_rows: bool = False  # and so is quicker to read a few rows at a time
 
 
 class Pause(NamedTuple):

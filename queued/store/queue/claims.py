@@ -187,7 +187,6 @@ def read_large_payloads(jobs: JobList) -> Operation[None]:
         " lateral (select id, payload from queued.job where id = wanted.id offset 0) j",
         {"ids": number_array(positions)},
         frequent=True,
-        has_large_rows=True,
     )
     for job_id, payload in rows:
         jobs.payloads[positions[job_id]] = payload
