@@ -19,10 +19,8 @@ from typing import Any, NamedTuple, Union, get_args
 from queued.model.outcome import Kind, Outcome
 from queued.protocol.jobs import JobList
 from queued.protocol.output import Destination
-from queued.protocol.shared_state import SharedState
 
 _LENGTH_BYTES = 8
-_MAX_PIPED_BYTES = 64 * 1024
 _PICKLE_PROTOCOL = 5  # The worker's Python may be older than the supervisor's.
 _encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -53,13 +51,6 @@ class RunBatch(NamedTuple):
     is_async: bool
     deadline: float
     region: int | None  # where in the shared state it reports the jobs that return None
-
-
-class RunSharedBatch(NamedTuple):
-    """Stands for a large RunBatch, whose pickle lies at this place in the shared memory."""
-
-    start: int
-    end: int
 
 
 class Abort(NamedTuple):
@@ -130,7 +121,7 @@ class AbortAnswered(NamedTuple):
     stopped: bool
 
 
-Order = Union[Load, RunBatch, RunSharedBatch, Abort]
+Order = Union[Load, RunBatch, Abort]
 Report = Union[Loaded, BatchStarted, JobProgressed, JobOutput, JobEnded, BatchEnded, AbortAnswered]
 _ORDER_TYPES = {order.__name__: order for order in get_args(Order)}
 
@@ -142,27 +133,12 @@ def encode_order(order: Order) -> list[bytes]:
     return [len(body).to_bytes(_LENGTH_BYTES, "little"), body]
 
 
-def share_if_large(order: RunBatch, shared: SharedState) -> RunBatch | RunSharedBatch:
-    """A single job is never shared, since that memory would count against its `memory_limit`."""
-    if len(order.jobs) == 1 or sum(map(len, order.jobs.payloads)) <= _MAX_PIPED_BYTES:
-        return order
-    start = shared.memory.tell()
-    try:
-        pickle.dump(order, shared.memory, _PICKLE_PROTOCOL)
-    except ValueError:  # There is no room left.
-        return order
-    return RunSharedBatch(start, shared.memory.tell())
-
-
-def take_orders(unread: bytearray, shared: SharedState | None) -> list[Order]:
+def take_orders(unread: bytearray) -> list[Order]:
     """Removes the orders that have arrived whole from the start of the buffer."""
     orders = []
     while len(unread) >= (end := _LENGTH_BYTES + int.from_bytes(unread[:_LENGTH_BYTES], "little")):
         name, *fields = pickle.loads(memoryview(unread)[_LENGTH_BYTES:end])
-        order = _ORDER_TYPES[name](*fields)
-        if shared and isinstance(order, RunSharedBatch):
-            order = pickle.loads(memoryview(shared.memory)[order.start : order.end])
-        orders.append(order)
+        orders.append(_ORDER_TYPES[name](*fields))
         del unread[:end]
     return orders
 

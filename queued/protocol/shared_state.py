@@ -2,8 +2,7 @@
 
 It holds what must be readable when the worker cannot send a message, because it is blocked or has
 crashed, and what would cost a system call for each job. Every cell is one 64-bit integer that only
-one side writes at a time, so there are no locks. After the cells there is room for large batches,
-which would take several times as much CPU to send through a pipe.
+one side writes at a time, so there are no locks.
 """
 
 from __future__ import annotations
@@ -22,25 +21,16 @@ INTERRUPT_SIGNAL = signal.SIGRTMIN + 6
 REGIONS = 256
 MAX_JOBS_PER_REGION = 1023
 _REGION_CELLS = MAX_JOBS_PER_REGION + 1
-_CELL_BYTES = (REGIONS + 1) * _REGION_CELLS * 8
-_BATCH_BYTES = 8 * 1024 * 1024  # More than a claim takes. Only the pages in use cost memory.
-SIZE_BYTES = _CELL_BYTES + _BATCH_BYTES
+SIZE_BYTES = (REGIONS + 1) * _REGION_CELLS * 8
 
 
 class SharedState:
     def __init__(self, fd: int) -> None:
-        self.memory = mmap.mmap(fd, SIZE_BYTES)  # Large batches are written at its position.
-        self.cells = memoryview(self.memory)[:_CELL_BYTES].cast("q")
-        self.forget_batches()
-
-    def forget_batches(self) -> None:
-        """Frees the room of all large batches. The worker must have read them."""
-        self.memory.seek(_CELL_BYTES)
+        self.cells = memoryview(mmap.mmap(fd, SIZE_BYTES)).cast("q")
 
     def close(self) -> None:
         """The mapping holds a descriptor, which must not wait for the garbage collector."""
         self.cells.release()
-        del self.memory
 
     def region(self, index: int) -> memoryview:
         """A batch's cells: how many of its jobs have ended, then each one's nanoseconds.

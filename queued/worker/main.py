@@ -61,7 +61,7 @@ def main(shared_fd: str, orders_fd: str, reports_fd: str, template_fd: str | Non
         template.decline()
     elif template:
         loaded = _fork_workers(template, channel, loaded)
-    shared = channel.shared = SharedState(own.shared)
+    shared = SharedState(own.shared)
     os.close(own.shared)
     daemon = PipeDaemonHandle(load.daemon_folder, channel)
     worker = Worker(channel, shared, capture, handlers, daemon)

@@ -103,9 +103,7 @@ class WorkerProcess:
 
     def start(self, start: StartBatch) -> None:
         if not self.has_exited:
-            if not self._reports.batches:
-                self._shared.forget_batches()
-            self.send(messages.share_if_large(self._reports.expect(start), self._shared))
+            self.send(self._reports.expect(start))
 
     def halt(self, batches: Iterable[int]) -> None:
         """These batches start no more jobs, whether or not they have been sent yet."""

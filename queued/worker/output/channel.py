@@ -8,7 +8,6 @@ import threading
 from typing import NoReturn
 
 from queued.protocol.messages import Order, Report, encode_report, take_orders
-from queued.protocol.shared_state import SharedState
 from queued.system import processes
 
 _READ_BYTES = 96 * 1024  # From 128 KiB on, malloc maps new memory for each read.
@@ -24,7 +23,6 @@ class Channel:
     def __init__(self, orders_fd: int, reports_fd: int) -> None:
         self.orders_fd = orders_fd
         self._reports_fd = reports_fd
-        self.shared: SharedState | None = None  # It is set before the first batch can arrive.
         self._unread = bytearray()
         self._lock = threading.RLock()  # Handlers print from threads and from signal handlers.
         self.forked = False  # True in a child that a handler has forked.
@@ -50,7 +48,7 @@ class Channel:
         if not (data := os.read(self.orders_fd, _READ_BYTES)):
             return None
         self._unread += data
-        return take_orders(self._unread, self.shared)
+        return take_orders(self._unread)
 
     def wait_for_orders(self) -> list[Order] | None:
         """Reads until an order is whole, or returns None at the end."""
