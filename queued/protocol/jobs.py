@@ -58,6 +58,11 @@ class JobList:
         fields["max_attempts"] = fields.get("max_attempts") or default_max_attempts
         return JobRecord(self.ids[position], self.names[position], **fields)
 
+    def attempt(self, position: int) -> int:
+        """The number of this job's attempt, from 1."""
+        details = self.details[position]
+        return int(details.get("attempt", 1)) if details else 1
+
     def start_by(self) -> float:
         """When the first of these jobs expires, on the monotonic clock."""
         return min((each.get("start_by", inf) for each in filter(None, self.details)), default=inf)

@@ -8,8 +8,9 @@ from collections.abc import Awaitable, Mapping, Sequence
 from math import inf
 
 from queued.config.settings import Config, Handler
-from queued.errors import DatabaseUnavailable, QueuedError
+from queued.errors import DatabaseUnavailable, InvalidValue, QueuedError
 from queued.logs import log
+from queued.store.driver.connection import LockBusy
 from queued.store.queue import claims
 from queued.store.queue.claims import ClaimRequest
 from queued.supervisor.claimed import Claim
@@ -179,13 +180,17 @@ class ClaimPass:
         if not (requests := [request for name in due if (request := self._request(name, now))]):
             return []
         lease, term = self._lease, self._lease.term
-        with self._writer.offer() as write:
-            claiming = claims.claim(lease.daemon_id, lease.epoch, requests, write.batches)
-            results, write.answer = await self._connection.perform(claiming)
-        if write.answer:
-            self._timing.on_completions_stored(write.answer.unblocked.done)
-        elif write.batches:
-            return []  # The completions were refused, and the claim with them.
+        entries, answer = self._writer.take_for_claim(), None
+        completions = [entry.to_store() for entry in entries]
+        try:
+            claiming = claims.claim(lease.daemon_id, lease.epoch, requests, completions)
+            results, answer = await self._connection.perform(claiming)
+        except (LockBusy, InvalidValue):
+            if not completions:
+                raise
+            return []  # The completions may be the cause, so the next claim goes without them.
+        finally:
+            self._writer.after_claim(entries, answer)
         for result in results or ():
             if not all(result.jobs.payloads):
                 await self._connection.perform(claims.read_large_payloads(result.jobs))

@@ -101,8 +101,17 @@ class LogStart(Command):
 
 
 class LogOutput(Command):
-    job: ClaimedJob | None
-    output: JobOutput
+    """Log and store what these jobs have written. Each line has its job's position."""
+
+    claim: Claim
+    jobs: JobList
+    lines: list[JobOutput]
+
+
+class LogStrayOutput(Command):
+    """No job is known to have written it."""
+
+    lines: list[JobOutput]
 
 
 class LogLingering(Command):

@@ -91,11 +91,11 @@ class Dispatcher:
                 self._state_dir.set_cancel_file(command.job.record, exists=command.exists)
             case commands.LogStart():
                 log.info("job.started", **job_log.fields(command.job.record))
-            case commands.LogOutput():
-                if self.log_output:
-                    job_log.output(command.job and command.job.record, command.output)
-                    if command.job:
-                        self._writer.output.add(command.job, command.output)
+            case commands.LogOutput(claim, jobs, lines) if self.log_output:
+                job_log.output(claim, jobs, lines)
+                self._writer.output.add(claim, jobs, lines)
+            case commands.LogStrayOutput(lines) if self.log_output:
+                job_log.stray_output(lines)
             case commands.LogLingering():
                 fields = job_log.fields(command.job.record)
                 log.warning("job.lingering", **fields, error=command.reason.error)

@@ -83,6 +83,11 @@ class JobsCompleted(SupervisorEvent):
     results: list[str | None]
 
 
+class OutputWritten(SupervisorEvent):
+    batch: int | None  # None where no job is known to have written it
+    lines: list[messages.JobOutput]
+
+
 class CommandFailedToStart(SupervisorEvent):
     worker: int
     handler: str

@@ -36,10 +36,22 @@ def fields(job: JobRecord | HeldJob) -> dict[str, object]:
     }
 
 
-def output(job: JobRecord | None, written: JobOutput) -> None:
-    if written.destination == "store":
-        return
-    event = {**(fields(job) if job else {}), "stream": written.stream, "line": written.line}
+def output(claim: Claim, jobs: JobList, lines: list[JobOutput]) -> None:
+    """Logs what these jobs have written."""
+    for written in lines:
+        if written.destination != "store":
+            _output(fields(claim.job(jobs, written.position).record), written)
+
+
+def stray_output(lines: list[JobOutput]) -> None:
+    """Logs what no job is known to have written."""
+    for written in lines:
+        if written.destination != "store":
+            _output({}, written)
+
+
+def _output(event: dict[str, object], written: JobOutput) -> None:
+    event["stream"], event["line"] = written.stream, written.line
     if details := written.details:
         event["logger"] = details.logger
         if details.traceback:

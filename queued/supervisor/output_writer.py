@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from queued.errors import DatabaseUnavailable, QueuedError
 from queued.logs import log
+from queued.protocol.jobs import JobList
 from queued.protocol.messages import JobOutput
 from queued.store.driver.connection import LockBusy
 from queued.store.queue import output
-from queued.supervisor.claimed import ClaimedJob
+from queued.supervisor.claimed import Claim
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.kept_output import KeptOutput
 from queued.system.inbox import Wakeup
@@ -41,16 +42,24 @@ class OutputWriter:
         self._dropped_bytes = 0
         self._locked_until = 0.0
 
-    def add(self, job: ClaimedJob, written: JobOutput) -> None:
-        if written.destination == "log" or not (limit := job.handler.keep_output):
-            return
-        key = (job.record.id, job.token)
-        if not (attempt := self._attempts.get(key)):
-            if not self._attempts:
-                self._wakeup.wake()
-            attempt = _Attempt(job.record.attempt, written.batch, KeptOutput(limit))
-            self._attempts[key] = attempt
-        kept, data = attempt.kept, _as_text(written).replace("\0", "\\x00").encode() + b"\n"
+    def add(self, claim: Claim, jobs: JobList, lines: list[JobOutput]) -> None:
+        """Keeps what these jobs have written, as far as their handlers allow."""
+        if not self._attempts:
+            self._wakeup.wake()
+        texts: dict[int, list[str]] = {}  # by position
+        for written in lines:
+            if written.destination != "log":
+                texts.setdefault(written.position, []).append(_as_text(written))
+        for position, parts in texts.items():
+            if limit := claim.routes[jobs.names[position]].handler.keep_output:
+                key = (jobs.ids[position], claim.token)
+                if not (attempt := self._attempts.get(key)):
+                    attempt = _Attempt(jobs.attempt(position), lines[0].batch, KeptOutput(limit))
+                    self._attempts[key] = attempt
+                self._keep(attempt.kept, "\n".join(parts))
+
+    def _keep(self, kept: KeptOutput, text: str) -> None:
+        data = text.replace("\0", "\\x00").encode() + b"\n"
         if self._unstored_bytes > _MAX_UNSTORED_BYTES:
             self._dropped_bytes += len(data)
             return kept.skip(len(data))

@@ -8,6 +8,7 @@ from math import inf
 
 from queued.config.settings import Config, Handler
 from queued.store.queue import claims
+from queued.store.queue.maintenance import Unblocked
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.cluster.lease import Lease
 from queued.supervisor.cluster.recovery import Recovery
@@ -28,6 +29,7 @@ from queued.supervisor.polling import (
     PassEvent,
     QueuePoller,
     ResultsStored,
+    has_freed_jobs,
 )
 from queued.supervisor.slots.machine import Slots
 from queued.system.inbox import next_multiple
@@ -84,7 +86,7 @@ class PassTiming:
                 if route and route.handler.queue in self.pollers:
                     self.pollers[route.handler.queue].wake()
             case CompletionsStored(unblocked):
-                self.on_completions_stored(unblocked)
+                self._on_completions_stored(unblocked)
             case ResultsStored(ready_queues):
                 for name in self.pollers.keys() & ready_queues:
                     self.pollers[name].scan.restart()
@@ -92,11 +94,12 @@ class PassTiming:
                 self._wake_held_back()
                 self._read_deadlines_soon()
 
-    def on_completions_stored(self, unblocked: int | None) -> None:
-        if unblocked is None:
-            return self._wake_held_back()
-        self.wake_all()
-        if unblocked in (0, Unblock.BATCH_SIZE):  # There is more to do.
+    def _on_completions_stored(self, unblocked: Unblocked) -> None:
+        if has_freed_jobs(unblocked):
+            self.wake_all()
+        else:
+            self._wake_held_back()
+        if unblocked.done in (0, Unblock.BATCH_SIZE):  # There is more to do.
             self._unblock.due_at = 0
 
     def _wake_held_back(self) -> None:

@@ -7,6 +7,7 @@ from math import inf
 from typing import NamedTuple, TypeAlias
 
 from queued.store.queue.claims import ScanState
+from queued.store.queue.maintenance import Unblocked
 from queued.system.inbox import next_multiple
 
 BUSY_POLL_S = 0.05
@@ -21,7 +22,7 @@ class DatabaseRestored(NamedTuple):
 
 
 class CompletionsStored(NamedTuple):
-    unblocked: int | None  # None if no other job was waiting for them
+    unblocked: Unblocked
 
 
 class ResultsStored(NamedTuple):
@@ -29,6 +30,11 @@ class ResultsStored(NamedTuple):
 
 
 PassEvent: TypeAlias = Notified | DatabaseRestored | CompletionsStored | ResultsStored
+
+
+def has_freed_jobs(unblocked: Unblocked) -> bool:
+    """Whether any other job was waiting for the completions that gave this answer."""
+    return bool(unblocked.released or unblocked.cancelled)
 
 
 class QueuePoller:

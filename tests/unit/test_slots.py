@@ -22,6 +22,7 @@ from queued.supervisor.events import (
     LeaseLost,
     LoopStalled,
     MemoryExceeded,
+    OutputWritten,
     ShutdownGraceEnded,
     StatusChecked,
     Tick,
@@ -51,8 +52,8 @@ def describe(command):
             return signal.Signals(command.signum).name
         case commands.SetCancelFile():
             return f"{name} {command.exists}"
-        case commands.LogOutput(job):
-            return f"{name} {job and job.record.id}"
+        case commands.LogOutput(_, jobs, [line]):
+            return f"{name} {jobs.ids[line.position]}"
     return f"{name} {command.batch}" if hasattr(command, "batch") else name
 
 
@@ -132,8 +133,8 @@ TABLES = {
     "progress is stored with the outcome, and output names its job": [
         *running("sync"),
         (0, JobProgressed(1, 0, "sending", 5), []),
-        (0, JobOutput(1, 0, "stdout", "info", "x"), ["LogOutput 1"]),
-        (0, JobOutput(None, 0, "stdout", "info", "x"), ["LogOutput None"]),
+        (0, OutputWritten(1, [JobOutput(1, 0, "stdout", "info", "x")]), ["LogOutput 1"]),
+        (0, OutputWritten(None, [JobOutput(None, 0, "stdout", "info", "x")]), ["LogStrayOutput"]),
         (1, JobsCompleted(1, [5], [None]), ["completed 1"]),
     ],
     "a freed slot goes to the next job": [

@@ -141,14 +141,14 @@ class Slots:
         if event.position == batch.position:
             batch.current.progress = Progress(event.phase, event.percent)
 
-    def _on_output(self, event: messages.JobOutput) -> Commands:
-        batch = self.batches.get(event.batch or 0)
-        if not batch or event.position >= len(batch.jobs):
-            yield commands.LogOutput(None, event)
+    def _on_output(self, event: events.OutputWritten) -> Commands:
+        batch, positions = self.batches.get(event.batch or 0), [e.position for e in event.lines]
+        if not batch or max(positions) >= len(batch.jobs):
+            yield commands.LogStrayOutput(event.lines)
             return
-        if event.position == batch.position:
+        if batch.position in positions:
             yield from self._log_start(batch)
-        yield commands.LogOutput(batch.claim.job(batch.jobs, event.position), event)
+        yield commands.LogOutput(batch.claim, batch.jobs, event.lines)
 
     def _on_completed(self, batch: Batch, event: events.JobsCompleted) -> Commands:
         durations_ns, results = event.durations_ns, event.results
@@ -281,7 +281,7 @@ _HANDLERS: dict[type, Callable[..., Any]] = {
     events.WorkerExited: Slots._on_worker_exited,
     events.LeaseLost: Slots._on_lease_lost,
     events.ShutdownGraceEnded: Slots._on_grace_ended,
-    messages.JobOutput: Slots._on_output,
+    events.OutputWritten: Slots._on_output,
 }
 # These events name a batch, and are ignored if it has ended meanwhile.
 _BATCH_HANDLERS: dict[type, Callable[..., Any]] = {

@@ -18,7 +18,7 @@ from queued.supervisor.children import Children
 from queued.supervisor.commands import StartBatch
 from queued.supervisor.events import Event
 from queued.supervisor.workers.output import OutputCollector
-from queued.supervisor.workers.reports import MalformedReport, ReportReader
+from queued.supervisor.workers.reports import ReportReader
 from queued.system import processes
 from queued.system.inbox import Inbox
 from queued.system.memory_file import memory_file
@@ -79,8 +79,8 @@ class WorkerProcess:
         self._shared, self._cells = shared, shared.cells
         self._orders = PipeWriter(orders)
         self._report_pipe = PipeReader(reports, self._on_readable)
-        self._output = OutputCollector(stdout, stderr, self._read)
-        self._reports = ReportReader(self.id, shared, self._output)
+        self._output = OutputCollector(stdout, stderr, self._on_output)
+        self._reports = ReportReader(self.id, self._report_pipe, shared, self._output)
         self._load_timer = asyncio.get_running_loop().call_later(
             LOAD_TIMEOUT_S, self._end_slow_load
         )
@@ -128,7 +128,7 @@ class WorkerProcess:
         """Reads all that the worker has reported, and whether its event loop is moving."""
         if self.has_exited:
             return
-        self._read(self._reports.ended_counts())
+        self._read(self._reports.read_all)
         steps = self._cells[shared_state.LOOP_STEPS]
         if steps and steps == self._loop_steps:
             elapsed = (now - self._polled_at, now - self._stalled_since)
@@ -140,28 +140,24 @@ class WorkerProcess:
     def _batch_on_loop(self) -> int | None:
         return self._cells[shared_state.BATCH_ON_LOOP] or None
 
+    def _on_output(self) -> None:
+        self._read(self._reports.read_pipes)
+
     def _on_readable(self) -> None:
-        found = self._read()
+        found = self._read(self._reports.read_pipes)
         # Reading each result or line as it comes would cost more than a quick job does.
         last = found[-1] if found else None
-        is_quick = isinstance(last, events.JobsCompleted | messages.JobOutput)
-        is_flood = isinstance(last, messages.JobOutput) and last.destination == "store"
+        is_quick = isinstance(last, events.JobsCompleted | events.OutputWritten)
+        is_flood = isinstance(last, events.OutputWritten) and last.lines[-1].destination == "store"
         if is_flood or (is_quick and self._reports.most_jobs_left() > 20):
             self._report_pipe.pause(_READ_PAUSE_S)
 
-    def _read(self, ended_counts: dict[int, int] | None = None) -> list[Event]:
-        reports, data = self._reports, self._report_pipe.read()
-        if not reports.has_loaded:  # Its pid must be known before it counts as loaded.
+    def _read(self, read: Callable[[], list[Event]]) -> list[Event]:
+        had_loaded, found = self._reports.has_loaded, read()
+        if not had_loaded:  # Its pid must be known before it counts as loaded.
             self._children.read_announcements()
-        reports.take_unlabelled(self._output.read())  # Read before its job's end is taken in.
-        try:
-            reports.feed(data)
-        except MalformedReport:
+        if self._reports.is_corrupt and not self._killed_because:
             self._kill("something wrote to its own descriptor")
-        for batch, count in (ended_counts or {}).items():
-            if not self._killed_because:
-                reports.take_completions(batch, count)
-        found, reports.events = reports.events, []
         for event in found:
             self._inbox.put(event)
         return found
@@ -169,10 +165,9 @@ class WorkerProcess:
     def _on_exit(self, status: int) -> None:
         self.has_exited = True
         self._load_timer.cancel()
-        self._read(self._reports.ended_counts())
-        stderr_tail = self._output.stderr_tail
-        self._reports.take_unlabelled(self._output.flush())
-        self._read()
+        self._read(self._reports.read_all)
+        stderr_tail, unstarted = self._output.stderr_tail, self._reports.unstarted_handlers()
+        self._read(self._reports.close)
         for pipe in (self._output, self._report_pipe, self._orders):
             pipe.close()
         cause = processes.describe_exit(status)
@@ -185,7 +180,7 @@ class WorkerProcess:
                 diagnostics=f"The worker (pid {self.pid}) {cause}.\n{stderr_tail}".strip(),
                 # SIGKILL comes from outside, as when memory runs out, whichever job is running.
                 batch_on_loop=None if status == -signal.SIGKILL else self._batch_on_loop(),
-                unstarted_handlers=self._reports.unstarted_handlers(),
+                unstarted_handlers=unstarted,
             )
         )
         self._shared.close()
