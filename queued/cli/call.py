@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import signal
 import sys
 import time
@@ -20,6 +19,7 @@ from queued.config.locate import find_database
 from queued.errors import ConfigError, InvalidValue, JobNotFound
 from queued.model import lifecycle
 from queued.model.outcome import Kind, Outcome
+from queued.model.results import json_of, value_of
 from queued.protocol.jobs import HANDLERS_ATTEMPTS, JobList, JobRecord
 from queued.protocol.steps import Step
 from queued.store.queue import steps
@@ -92,7 +92,7 @@ def _run(jobs: JobList, post_mortem: bool, as_json: bool, finished: Sequence[Ste
 def _as_json(outcome: Outcome) -> dict[str, object]:
     return {
         "outcome": outcome.kind.value,
-        "result": json.loads(outcome.result or "null"),
+        "result": value_of(outcome.result),
         **{key: getattr(outcome, key) for key in ("message", "retry", "delay_s")},
         **{key: getattr(outcome, key) for key in ("error", "diagnostics")},
     }
@@ -109,4 +109,4 @@ def _show(outcome: Outcome) -> None:
     detail = outcome.error or outcome.message
     print_err(f"{heading}: {detail}" if detail else f"{heading}.")
     if outcome.result is not None:
-        print_out(outcome.result)
+        print_out(json_of(outcome.result))

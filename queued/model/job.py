@@ -79,6 +79,7 @@ class Job:
     run_if: str | None = None  # None for a job without `after`
     failure_of: int | None = None  # the job whose failure enqueued it, through on_failure
     omitted_waits: int = 0  # how many attempts that ended in a wait `history` leaves out
+    result_note: str | None = None  # for a task's handle: what the result's JSON cannot carry
     last_error: str | None = None  # this and `history` are for operators only
     history: list[Attempt] | None = None
     meta: dict[str, str] | None = None  # None for a client that is confined to an owner
@@ -90,6 +91,7 @@ class Job:
     def to_dict(self) -> dict[str, Any]:
         """The job as JSON values. Operators' fields are left out for those who may not see them."""
         plain = _to_dict(self)
+        del plain["result_note"]
         if self.history is None:
             del plain["last_error"], plain["history"]
         else:

@@ -14,6 +14,7 @@ from typing_extensions import Unpack
 
 from queued.errors import ConfigError, InvalidValue
 from queued.model.outcome import Response
+from queued.model.results import json_of, note_of, value_of, with_note
 from queued.model.values import encode
 from queued.tasks import notes
 from queued.tasks.comparison import Comparison, Difference
@@ -81,17 +82,21 @@ class Converter:
             raise InvalidValue(
                 "What a task returns is its result: raise queued.Fail or queued.Wait instead."
             )
-        if self._result:
-            plain, note = self._result.to_json({"result": value})
-            value = notes.attach(plain["result"], note.get("result"))
-        return encode(value, "result", tuples=True)
-
-    def decode_result(self, stored: object) -> Any:
         if self._result is None:
-            return stored
-        plain, note = notes.detach(stored)
-        text = json.dumps({"result": plain})
-        return self._result.from_json(text, {"result": note} if note else None)["result"]
+            return encode(value, "result", tuples=True)
+        plain, note = self._result.to_json({"result": value})
+        text = encode(plain["result"], "result", tuples=True)
+        return with_note(text, encode(note["result"], "result") if note.get("result") else None)
+
+    def decode_result(self, result: str | None) -> Any:
+        """Undoes `encode_result`."""
+        if self._result is None:
+            return value_of(result)
+        note = note_of(result)
+        text = f'{{"result":{json_of(result)}}}'
+        return self._result.from_json(text, {"result": json.loads(note)} if note else None)[
+            "result"
+        ]
 
 
 def step_converter(annotation: object, namespace: dict[str, Any]) -> Converter:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from queued.errors import JobFailed
+from queued.model.results import with_note
 from queued.tasks import clients
 
 if TYPE_CHECKING:
@@ -19,7 +21,7 @@ class TaskHandle(Generic[T_co]):
     """The job that a task's `enqueue` has stored. `id` is the job's id."""
 
     def __init__(
-        self, job_id: int, decode: Callable[[object], T_co], client: clients.AnyClient | None
+        self, job_id: int, decode: Callable[[str], T_co], client: clients.AnyClient | None
     ) -> None:
         self.id = job_id
         self._decode = decode
@@ -55,4 +57,4 @@ class TaskHandle(Generic[T_co]):
     def _result_of(self, job: Job) -> T_co:
         if job.state != "completed":
             raise JobFailed(job)
-        return self._decode(job.result)
+        return self._decode(with_note(json.dumps(job.result), job.result_note))

@@ -1,7 +1,7 @@
 """Notes carry what a value's JSON does not: a time's zone, or which fields of a model were set.
 
-A note mirrors its value: `{"meeting": {"start": {"zone": "Europe/Madrid"}}}`. It is stored under
-one key of the outermost JSON object, so the rest is what any other producer would write.
+A note mirrors its value: `{"meeting": {"start": {"zone": "Europe/Madrid"}}}`. A payload has it
+under one key, so the rest is what any other producer would write. A result has it beside its JSON.
 """
 
 from __future__ import annotations
@@ -29,28 +29,17 @@ def step_name(key: object) -> str:
     return str(key)
 
 
-def attach(plain: Any, note: Note | None) -> Any:
-    """Adds a note to a JSON value. An array stays an array, and its items get their own notes."""
-    if isinstance(plain, list) and all(map(str.isdecimal, note or ())):
-        notes = note or {}
-        if all(int(step) < len(plain) for step in notes):
-            return [attach(item, notes.get(str(index))) for index, item in enumerate(plain)]
-    if isinstance(plain, dict):
-        if not note and KEY not in plain:
-            return plain
-        if KEY not in plain and _VALUE not in plain:
-            return {**plain, KEY: note}
-    elif not note:
+def attach(plain: dict[str, Any], note: Note | None) -> dict[str, Any]:
+    """Adds a note to a payload. One that has our keys, as `**kwargs` may, is wrapped."""
+    if not note and KEY not in plain:
         return plain
+    if KEY not in plain and _VALUE not in plain:
+        return {**plain, KEY: note}
     return {_VALUE: plain, KEY: note or {}}
 
 
 def detach(stored: Any) -> tuple[Any, Note]:
     """Undoes `attach`."""
-    if isinstance(stored, list):
-        items = [detach(item) for item in stored]
-        notes = {str(index): note for index, (_, note) in enumerate(items) if note}
-        return [item for item, _ in items], notes
     if not isinstance(stored, dict) or KEY not in stored:
         return stored, {}
     plain = dict(stored)

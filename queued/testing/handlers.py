@@ -16,6 +16,7 @@ from queued.model import lifecycle
 from queued.model.job import State
 from queued.model.meta import checked_meta
 from queued.model.outcome import Kind, Outcome
+from queued.model.results import value_of
 from queued.model.values import encode
 from queued.protocol.jobs import JobList, JobRecord
 from queued.protocol.messages import HandlerSpec
@@ -156,15 +157,15 @@ class _Attempt:
         return Run(
             State.CANCELLED if is_cancelled else transition.state,
             transition.message,
-            json.loads(outcome.result or "null"),
+            value_of(outcome.result),
             None if outcome.delay_s is None else timedelta(seconds=outcome.delay_s),
             outcome.error,
             outcome.diagnostics,
             self._progress,
             self._enqueued,
-            self._earlier_steps | {step.name: _value_of(step) for step in self._daemon.steps.added},
+            self._earlier_steps | {step.name: _as_given(step) for step in self._daemon.steps.added},
         )
 
 
-def _value_of(step: Step) -> Any:
-    return json.loads(step.result) if step.sleep_s is None else timedelta(seconds=step.sleep_s)
+def _as_given(step: Step) -> Any:
+    return value_of(step.result) if step.sleep_s is None else timedelta(seconds=step.sleep_s)

@@ -15,6 +15,7 @@ from typing import Any
 from queued import integrations
 from queued.model.options import as_text
 from queued.model.outcome import Kind
+from queued.model.results import json_of
 from queued.protocol.foreground import Answer, Request
 from queued.protocol.steps import Step
 from queued.system import processes
@@ -96,7 +97,7 @@ class _PrintingStepStore(MemoryStepStore):
     def store(self, batch: int, job_id: int, step: Step) -> None:
         super().store(batch, job_id, step)
         if step.sleep_s is None:
-            _note(f"Step {step.name}: {step.result[:_MAX_PAYLOAD_SHOWN]}")
+            _note(f"Step {step.name}: {json_of(step.result)[:_MAX_PAYLOAD_SHOWN]}")
         else:
             _note(f"Would sleep: {step.name}, for {timedelta(seconds=step.sleep_s)}")
 

@@ -25,6 +25,7 @@ def test_values_arrive_and_jobs_that_no_longer_fit_are_counted(app, client):
     end, changes = postpone.using(client=client).enqueue(start, Patch(city="Lima")).result(30)
     assert (end.isoformat(), end.tzinfo) == ("2030-04-04T09:00:00+02:00", start.tzinfo)
     assert changes == {"city": "Lima"}
+    assert client.jobs()[0].result == [end.isoformat(), changes]
 
     later = mail.using(client=client, delay="1h")
     later.enqueue("ana")

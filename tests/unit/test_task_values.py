@@ -100,7 +100,7 @@ def as_argument(kind, value):
 
 def as_result(kind, value):
     converter = echo_of(kind).converter
-    return converter.decode_result(json.loads(converter.encode_result(value) or "null"))
+    return converter.decode_result(converter.encode_result(value))
 
 
 def as_step(kind, value):
@@ -264,8 +264,9 @@ def test_a_refusal_names_the_path_and_the_type(kind, value, said):
 
 
 def test_a_result_keeps_its_shape_and_may_be_of_an_equal_class():
-    stored = json.loads(echo_of(list[Patch]).converter.encode_result([Patch(city="Lima")]))
-    assert (stored[0]["name"], stored[0]["city"]) == (None, "Lima")
+    echo = echo_of(list[Patch])
+    stored = run_handler(echo, echo.prepare([Patch(city="Lima")]).payload).result
+    assert (list(stored[0]), stored[0]["city"]) == (list(Patch.model_fields), "Lima")
     assert as_result(dict[str, float], Counter("aa")) == {"a": 2}
 
 

@@ -1,5 +1,6 @@
 """How a task's arguments and results are converted, with no database."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -67,7 +68,7 @@ def test_arguments_and_results_arrive_equal(kind, value):
     echo = echo_of(kind)
     run = run_handler(echo, echo.prepare(value).payload)
     assert run.state == "completed", run.error
-    assert echo.converter.decode_result(run.result) == value
+    assert echo.converter.decode_result(json.dumps(run.result)) == value
 
 
 def test_a_time_in_the_hour_that_repeats_is_accepted():

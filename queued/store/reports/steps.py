@@ -23,8 +23,8 @@ class StepList(NamedTuple):
 def read(job_id: int, last: int | None = None) -> Operation[StepList]:
     """Returns all of the job's steps, or only the last few."""
     rows = yield from execute(
-        "select count(*) over (), name, stored_at, wake_at, result from queued.step"
-        " where job_id = %(id)s order by number desc limit %(last)s::integer",
+        "select count(*) over (), name, stored_at, wake_at, queued.result_json(result)::text"
+        " from queued.step where job_id = %(id)s order by number desc limit %(last)s::integer",
         id=job_id,
         last=last,
     )

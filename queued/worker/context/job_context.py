@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 from queued.errors import InvalidValue, JobCancelled, QueuedError
 from queued.integrations.inheritance import inherit, passed_on_by
 from queued.model.calling_job import EnqueueKey, next_enqueue_key
+from queued.model.results import value_of
 from queued.model.values import checked_delay, checked_text, encode, encode_each, storable
 from queued.protocol.jobs import JobRecord
 from queued.protocol.messages import JobProgressed
@@ -185,7 +186,7 @@ class JobContext:
     @property
     def stored_steps(self) -> dict[str, Any]:
         """The results of the steps that earlier attempts have stored, by name, as JSON values."""
-        return {name: json.loads(step.result) for name, step in self._steps.earlier().items()}
+        return {name: value_of(step.result) for name, step in self._steps.earlier().items()}
 
     @property
     def inherited_options(self) -> dict[str, Any]:

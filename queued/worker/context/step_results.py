@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import json
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -11,6 +10,7 @@ from typing import Any
 
 from queued.errors import ConfigError, InvalidValue
 from queued.model.outcome import Response
+from queued.model.results import value_of
 from queued.model.values import encode
 from queued.worker.context.json_types import is_json_type
 from queued.worker.signatures import annotations_of
@@ -47,8 +47,7 @@ class StepResult:
             raise InvalidValue(f"The step {self._name!r} was not stored: {error}") from None
 
     def decode(self, text: str) -> Any:
-        value = json.loads(text)
-        return self._converter.decode_result(value) if self._converter else value
+        return self._converter.decode_result(text) if self._converter else value_of(text)
 
 
 def _converter_for(name: str, function: Any) -> Any:
