@@ -1,5 +1,6 @@
 """The order in which claims take tenants' jobs. The tests make the claims themselves."""
 
+import json
 import random
 from collections import Counter
 from datetime import timedelta
@@ -144,3 +145,61 @@ def test_tenants_share_a_handlers_own_limit_while_other_jobs_go_by(claimer, add,
         served[tenant_of[limited]] += 1
         finish(sql, [limited], "completed")
     assert served == {"t": 2, "u": 2, "v": 2}
+
+
+def claim_with_work(dsn, room, handlers="a", **limits):
+    """The ids that one claim takes, then its probes of the index and the entries that it reads."""
+    quota = {"may_prefetch": True, "max_attempts": 3, "at_most_once": False, **limits}
+    with psycopg.connect(dsn) as connection:
+        [(ids,)] = connection.execute(
+            "select ids from queued.daemon d,"
+            " queued.claim(d.id, d.epoch, 'default', 1, %s, %s, false, '{}')",
+            [room, json.dumps([{"name": name, **quota} for name in handlers])],
+        )
+        [work] = connection.execute(
+            "select pg_stat_get_xact_numscans(i), pg_stat_get_xact_tuples_returned(i)"
+            " from to_regclass('queued.pending_ready') i"
+        )
+    return ids, *work
+
+
+@pytest.mark.parametrize(
+    ("tenants", "priorities", "limits", "max_entries"),
+    [
+        (1, 3000, {}, 3300),
+        (7, 3000, {}, 3300),
+        (1, 3, {}, 800),
+        (3, 3000, {"tenant_max_running": 1}, 3800),
+        (3, 3000, {"tenant_rate": 1, "tenant_rate_window_s": 3600}, 3800),
+    ],
+)
+def test_a_claim_passes_the_priorities_of_held_tenants_in_few_probes(
+    claimer, add, sql, dsn, tenants, priorities, limits, max_entries
+):
+    for n in range(tenants):
+        add("a", f"held{n}", 3000 // tenants)
+        if not limits:
+            sql("insert into queued.pause (kind, name) values ('tenant', %s)", f"held{n}")
+    assert len(claimer.drain(100, a=limits)) == (tenants if limits else 0)
+    sql("update queued.pending set rank = -1 - mod(id * 7, %s)", priorities)
+    sql("vacuum queued.pending")
+    last = add("a", None, priority=-1)
+    middle = add("a", "other", priority=priorities // 2 + 1)
+    for expected in (middle, last, None):
+        ids, probes, entries = claim_with_work(dsn, 1, **limits)
+        assert ids == expected
+        assert probes < 60 and entries < max_entries
+
+
+def test_a_claim_reads_few_jobs_beyond_each_tenants_share_of_many_handlers(claimer, sql, dsn):
+    sql(
+        "select queued.submit(chr(97 + mod(run, 26)), '{1,2,3,4,5,6,7,8,9,10}', tenant => t::text)"
+        " from generate_series(1, 52) run, generate_series(1, 5) t"
+    )
+    in_turns = sql(
+        "select id from queued.pending"
+        " order by row_number() over (partition by tenant order by due_at, id), tenant limit 150"
+    )
+    ids, _, entries = claim_with_work(dsn, 150, "abcdefghijklmnopqrstuvwxyz")
+    assert ids == [job_id for (job_id,) in in_turns]
+    assert entries < 5 * 150

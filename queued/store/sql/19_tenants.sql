@@ -1,65 +1,5 @@
 -- Chooses the jobs to claim when tenants take turns, or have limits.
 
--- One tenant's ready jobs of one handler and one priority.
-create type queued.tenant_line as (
-    name text collate "C", tenant text collate "C",
-    has_wrapped boolean,  -- The sweep came to it after starting again from the first tenant.
-    due_at timestamptz, id bigint,  -- its first job that no other transaction has locked
-    may_prefetch boolean,
-    allowance integer  -- how many of its jobs the limits let start
-);
-
--- What these tenants have used of a handler's limits per tenant. A job whose start is not dated
--- yet counts as a start. It is stable, so that one snapshot sees such a job in exactly one table.
-create function queued.tenant_usage(handler text, tenants text[], window_s float8)
-returns table (tenant text, running bigint, started bigint) language plpgsql stable
-set enable_seqscan = off set enable_bitmapscan = off set jit = off
-set plan_cache_mode = force_generic_plan as $$
-begin
-    return query
-    select used.tenant, sum(used.running)::bigint, sum(used.started)::bigint from (
-        select coalesce((select j.tenant from queued.job j where j.id = held.id), '') as tenant,
-            1 as running, 0 as started
-        from (select unnest(ids) as id from queued.claimed where name = handler) held
-        union all
-        select coalesce((select j.tenant from queued.job j where j.id = held.id), ''), 0, 1
-        from (select unnest(undated) as id from queued.claimed where name = handler) held
-        where window_s is not null
-        union all
-        select wanted, 0, (
-            select coalesce(sum(starts), 0) from queued.tenant_permit p
-            where p.tenant = wanted and name = handler
-                and started_by >= statement_timestamp() - make_interval(secs => window_s))
-        from unnest(tenants) wanted where window_s is not null
-    ) used group by used.tenant;
-end $$;
-
--- Lowers each allowance to what its tenant has left, and drops those with nothing left. The caller
--- holds the turns of the limited handlers.
-create function queued.within_tenant_limits(heads queued.tenant_line[], lines queued.line[])
-returns queued.tenant_line[] language plpgsql
-set enable_seqscan = off set enable_bitmapscan = off set jit = off
-set plan_cache_mode = force_generic_plan set enable_nestloop = off as $$
-declare
-    line queued.line;
-begin
-    foreach line in array lines loop
-        continue when line.tenant_max_running is null and line.tenant_rate is null;
-        heads := array(
-            select (name, h.tenant, has_wrapped, due_at, id, may_prefetch, remaining)
-                ::queued.tenant_line
-            from (
-                select h.*, case when name <> line.name then allowance else least(allowance,
-                    line.tenant_max_running - coalesce(running, 0),
-                    line.tenant_rate - coalesce(started, 0)) end as remaining
-                from unnest(heads) h left join queued.tenant_usage(
-                    line.name, array(select tenant from unnest(heads) where name = line.name),
-                    line.tenant_rate_window_s) used on used.tenant = h.tenant
-            ) h where remaining > 0);
-    end loop;
-    return heads;
-end $$;
-
 -- Skips along each line from tenant to tenant, beginning at `start`, for at most `steps` tenants
 -- and staying before `stop`. It leaves out paused tenants. The answer is complete up to the tenant
 -- `horizon`, which is NULL if every line came to its end.
@@ -130,41 +70,72 @@ end $$;
 
 -- Reads up to `turns` jobs of each tenant, oldest first, and returns them turn by turn as columns.
 -- `more` says that these lines may have other jobs that could start.
+--
+-- A tenant's next jobs are often in a few of its lines. So its lines are put in the order in which
+-- they begin, and `used` grows until enough jobs come before the beginning of that line.
 create function queued.read_turns(
     heads queued.tenant_line[], line_rank integer, turns integer, room integer,
     out chosen tid[], out ids bigint[], out sizes integer[], out prefetchable boolean[],
-    out head_numbers integer[], out more boolean
+    out names text[], out tenants text[], out more boolean
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
 begin
-    with line as materialized (
+    with recursive share as (
+        select row_number() over (rows unbounded preceding)::integer as place, * from (
+            select array_agg(h) as lines, least(2, turns, count(*))::integer as used,
+                least(turns, count(*)) <= 2 as is_final
+            from (select h, has_wrapped, tenant from unnest(heads) h
+                  order by has_wrapped, tenant, due_at, id) sorted
+            group by has_wrapped, tenant order by has_wrapped, tenant) by_tenant
+        union all
+        select place, lines, next, next = used or next >= least(turns, cardinality(lines))
+        from share, lateral (
+            select case when count(*) = turns then used else least(turns, cardinality(lines),
+                greatest(2 * used, (used - 1) * turns / (count(*) + 1) + 2))::integer end as next
+            from (
+                select from unnest(lines[:used - 1]) l, lateral (
+                    select from queued.pending
+                    where wait_state = 'ready' and name = l.name and rank = line_rank
+                        and tenant = l.tenant and (due_at, id) >= (l.due_at, l.id)
+                        and (due_at, id) < ((lines[used]).due_at, (lines[used]).id)
+                        and due_at <= (lines[used]).due_at
+                    order by due_at, id limit least(turns, l.allowance)) p
+                limit turns) before) counted
+        where not is_final
+    ), line as materialized (
         -- The later a tenant's line begins, the fewer of that tenant's next jobs it is likely to hold.
-        select *, least(allowance, turns - nth + 1, turns / nth + 10) as wanted from (
-            select *, dense_rank() over (order by has_wrapped, tenant)::integer as place,
-                row_number() over (partition by has_wrapped, tenant order by due_at, id) as nth
-            from unnest(heads) with ordinality) h
+        select (l).*, place, least((l).allowance, turns - nth + 1, turns / nth + 10) as wanted,
+            last_id, coalesce(last_due_at, 'infinity') as last_due_at
+        from (
+            select place, unnest(lines[:used]) as l, generate_series(1, used) as nth,
+                case when used < cardinality(lines) then (lines[used]).id end as last_id,
+                case when used < cardinality(lines) then (lines[used]).due_at end as last_due_at
+            from share where is_final) used_lines
     ), job as materialized (
         select p.ctid, p.id, p.bytes, p.may_prefetch and l.may_prefetch as may_prefetch, place,
-            ordinality::integer as head_number, p.number = wanted and wanted < allowance as ends_read,
-            row_number() over (partition by place order by p.due_at, p.id) as turn
+            l.name, l.tenant,
+            p.number = wanted and wanted < allowance or p.id = last_id as ends_read,
+            row_number() over (
+                partition by place order by p.due_at, p.id rows unbounded preceding) as turn
         from line l, lateral (
-            select *, row_number() over () as number from (
+            select *, row_number() over (rows unbounded preceding) as number from (
                 select ctid, id, bytes, may_prefetch, due_at from queued.pending p
                 where wait_state = 'ready' and name = l.name and rank = line_rank
-                    and tenant = l.tenant and (due_at, id) >= (l.due_at, l.id) and (xmax = 0
+                    and tenant = l.tenant and (due_at, id) >= (l.due_at, l.id)
+                    and due_at <= last_due_at and (xmax = 0
                     or (select true from queued.pending where ctid = p.ctid for update skip locked))
                 order by due_at, id limit wanted) unlocked) p
-        where wanted > 0
+        where last_id is null or (p.due_at, p.id) <= (last_due_at, last_id)
     ), known as (
         -- After the end of a read, that tenant's next job is unknown, so all tenants stop there.
         select least(turns, min(turn)) as last_turn from job where ends_read or turn > turns
     )
     select array_agg(ctid), array_agg(id), array_agg(bytes), array_agg(may_prefetch),
-        array_agg(head_number),
+        array_agg(name), array_agg(tenant),
         count(*) = room or exists (select from job where ends_read or turn > turns)
-            or exists (select from line where wanted <= 0)
-    into chosen, ids, sizes, prefetchable, head_numbers, more from (
+            or exists (select from line where last_id is not null)
+    into chosen, ids, sizes, prefetchable, names, tenants, more from (
         select * from job where turn <= (select last_turn from known)
         order by turn, place limit room) in_order;
 end $$;
@@ -177,7 +148,7 @@ end $$;
 create function queued.turns_at_rank(
     lines queued.line[], room integer, cursors jsonb,
     out chosen tid[], out ids bigint[], out sizes integer[], out prefetchable boolean[],
-    out head_numbers integer[], out heads queued.tenant_line[], out cursor_key text, out more boolean
+    out tenants text[], out cursor_key text, out more boolean
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan set enable_nestloop = off as $$
@@ -185,6 +156,7 @@ declare
     limited constant text[] := array(
         select name from unnest(lines) where max_running is not null or rate is not null order by 1);
     sweep record;
+    names text[];
     count integer;
 begin
     cursor_key := lines[1].rank || limited::text;
@@ -193,21 +165,18 @@ begin
     if sweep.tenants = 0 then
         return;
     end if;
-    heads := sweep.heads;
-    select * into chosen, ids, sizes, prefetchable, head_numbers, more from queued.read_turns(
-        heads, lines[1].rank, case when sweep.is_whole then (room - 1) / sweep.tenants + 1 else 1 end,
-        room);
+    select * into chosen, ids, sizes, prefetchable, names, tenants, more from queued.read_turns(
+        sweep.heads, lines[1].rank,
+        case when sweep.is_whole then (room - 1) / sweep.tenants + 1 else 1 end, room);
     more := more or not sweep.is_whole;
     if limited <> '{}' then  -- End before the first job that is over its handler's limit.
         select min(place) - 1 into count from (
             select place, name, row_number() over (partition by name order by place) as nth
-            from unnest(head_numbers) with ordinality j(ordinality, place)
-            join unnest(heads) with ordinality h using (ordinality)
+            from unnest(names) with ordinality j(name, place)
         ) numbered join unnest(lines) l using (name) where nth > reach;
         if count is not null then
-            select chosen[:count], ids[:count], sizes[:count], prefetchable[:count],
-                head_numbers[:count], true
-            into chosen, ids, sizes, prefetchable, head_numbers, more;
+            select chosen[:count], ids[:count], sizes[:count], prefetchable[:count], true
+            into chosen, ids, sizes, prefetchable, more;
         end if;
     end if;
 end $$;
@@ -246,17 +215,13 @@ begin
             count := queued.claim_length(prefetchable, sizes, free);
             more := more or count < cardinality(chosen);
             if count > earlier then
-                last_served := array[
-                    part.cursor_key, (part.heads[part.head_numbers[count - earlier]]).tenant];
+                last_served := array[part.cursor_key, part.tenants[count - earlier]];
             end if;
         end if;
         exit when more;
         for n in 1 .. cardinality(lines) loop
             if lines[n].rank = top then
-                lines[n].rank := (
-                    select rank from queued.pending
-                    where wait_state = 'ready' and name = lines[n].name and rank > top
-                    order by rank limit 1);
+                lines[n].rank := queued.next_rank(lines[n]);
             end if;
         end loop;
         lines := array(select l from unnest(lines) l where rank is not null);

@@ -1,0 +1,114 @@
+-- Finds which tenants may start a job, given their limits and pauses.
+
+-- One tenant's ready jobs of one handler and one priority.
+create type queued.tenant_line as (
+    name text collate "C", tenant text collate "C",
+    has_wrapped boolean,  -- The sweep came to it after starting again from the first tenant.
+    due_at timestamptz, id bigint,  -- its first job that no other transaction has locked
+    may_prefetch boolean,
+    allowance integer  -- how many of its jobs the limits let start
+);
+
+-- What these tenants have used of a handler's limits per tenant. A job whose start is not dated
+-- yet counts as a start. It is stable, so that one snapshot sees such a job in exactly one table.
+create function queued.tenant_usage(handler text, tenants text[], window_s float8)
+returns table (tenant text, running bigint, started bigint) language plpgsql stable
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+begin
+    return query
+    select used.tenant, sum(used.running)::bigint, sum(used.started)::bigint from (
+        select coalesce((select j.tenant from queued.job j where j.id = held.id), '') as tenant,
+            1 as running, 0 as started
+        from (select unnest(ids) as id from queued.claimed where name = handler) held
+        union all
+        select coalesce((select j.tenant from queued.job j where j.id = held.id), ''), 0, 1
+        from (select unnest(undated) as id from queued.claimed where name = handler) held
+        where window_s is not null
+        union all
+        select wanted, 0, (
+            select coalesce(sum(starts), 0) from queued.tenant_permit p
+            where p.tenant = wanted and name = handler
+                and started_by >= statement_timestamp() - make_interval(secs => window_s))
+        from unnest(tenants) wanted where window_s is not null
+    ) used group by used.tenant;
+end $$;
+
+-- Lowers each allowance to what its tenant has left, and drops those with nothing left. The caller
+-- holds the turns of the limited handlers.
+create function queued.within_tenant_limits(heads queued.tenant_line[], lines queued.line[])
+returns queued.tenant_line[] language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan set enable_nestloop = off as $$
+declare
+    line queued.line;
+begin
+    foreach line in array lines loop
+        continue when line.tenant_max_running is null and line.tenant_rate is null;
+        heads := array(
+            select (name, h.tenant, has_wrapped, due_at, id, may_prefetch, remaining)
+                ::queued.tenant_line
+            from (
+                select h.*, case when name <> line.name then allowance else least(allowance,
+                    line.tenant_max_running - coalesce(running, 0),
+                    line.tenant_rate - coalesce(started, 0)) end as remaining
+                from unnest(heads) h left join queued.tenant_usage(
+                    line.name, array(select tenant from unnest(heads) where name = line.name),
+                    line.tenant_rate_window_s) used on used.tenant = h.tenant
+            ) h where remaining > 0);
+    end loop;
+    return heads;
+end $$;
+
+-- The next priority of a line that has a job whose tenant is neither paused nor at a limit.
+--
+-- It reads the index in short stretches, and each begins after the tenant at which the last ended.
+-- So a priority with one held job costs one index entry, and one with a million costs two stretches.
+create function queued.next_rank(line queued.line) returns integer language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan set enable_sort = off as $$
+declare
+    stretch constant integer := 128;
+    from_rank bigint := line.rank + 1::bigint;
+    from_tenant text := '';
+    open_rank integer;
+    candidates text[];
+    at_limit text[] := '{}';
+    newly_at_limit text[];
+begin
+    loop
+        with recursive step as (
+            select from_rank as rank, from_tenant collate "C" as tenant,
+                null::integer as first_open, null::text[] collate "C" as tenants
+            union all
+            select case when open is null then last_rank else s.rank end,
+                case when open is not null then s.tenant else coalesce(
+                    case when last_rank = s.rank then last_tenant || chr(1) end, '') end,
+                open, open_tenants
+            from step s, lateral (
+                select max(rank) as last_rank, max(tenant) filter (where rank = s.rank) as last_tenant,
+                    min(rank) filter (where is_open) as open,
+                    array_agg(tenant) filter (where is_open) as open_tenants
+                from (
+                    select rank, tenant, tenant not in (
+                        select name from queued.pause where kind = 'tenant'
+                        union all select unnest(at_limit)) as is_open
+                    from queued.pending
+                    where wait_state = 'ready' and name = line.name
+                        and (rank, tenant) >= (s.rank, s.tenant)
+                    order by rank, tenant limit stretch) entries) seen
+            where first_open is null and s.rank is not null
+        )
+        select rank, tenant, first_open, tenants into from_rank, from_tenant, open_rank, candidates
+        from step where first_open is not null;
+        exit when not found or coalesce(line.tenant_max_running, line.tenant_rate) is null;
+        newly_at_limit := array(
+            select unnest(candidates) except
+            select tenant from unnest(queued.within_tenant_limits(array(
+                select (line.name, tenant, null, null, null, null, 1)::queued.tenant_line
+                from unnest(candidates) tenant group by tenant), array[line])));
+        exit when newly_at_limit = '{}';
+        at_limit := at_limit || newly_at_limit;
+    end loop;
+    return open_rank;
+end $$;
