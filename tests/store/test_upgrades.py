@@ -10,6 +10,7 @@ from psycopg.conninfo import make_conninfo
 import queued
 from queued.store.admin import definitions, migrate
 from tests.support.database import install_schema
+from tests.support.released import Released
 
 FUNCTIONS = (
     "select oid::regprocedure::text, prosrc, prosecdef, has_function_privilege('public', oid,"
@@ -37,10 +38,14 @@ def edit(tmp_path, monkeypatch):
     monkeypatch.setattr(definitions, "FOLDER", folder)
 
     def change(name, text):
-        if text is None:
-            (folder / name).unlink()
+        """Replaces the function of this name, or adds it to the API."""
+        for each in definitions.current():
+            if each.name == name:
+                [path] = (file for file in folder.iterdir() if each.sql in file.read_text())
+                path.write_text(path.read_text().replace(each.sql, text))
+                break
         else:
-            (folder / name).write_text(text)
+            (folder / f"99_api_{name}.sql").write_text(f"-- New.\n\n{text}")
         definitions.current.cache_clear()
 
     yield change
@@ -85,12 +90,12 @@ def test_changed_definitions_replace_ours_and_no_others(dsn, client, sql, edit):
     sql("create function queued.purge(text) returns int language sql return 7")
     sql("create function queued.cancel(text) returns int language sql return 8")
     sql("create index mine on queued.outcome (finished_at)")
-    template = "create function queued.{} language sql return {};"
-    edit("maintenance/purge.sql", None)
-    edit("maintenance/promote.sql", template.format("promote(most integer) returns text", "'a'"))
-    edit("api/running_ids.sql", template.format("running_ids() returns text", "'b'"))
-    edit("api/cancel.sql", template.format("cancel(id bigint, n int default 0) returns int", 3))
-    edit("api/added.sql", template.format("added() returns int", 4))
+    template = "create function queued.{} language sql return {};\n"
+    edit("purge", template.format("renamed() returns int", 5))
+    edit("promote", template.format("promote(most integer) returns text", "'a'"))
+    edit("running_ids", template.format("running_ids() returns text", "'b'"))
+    edit("cancel", template.format("cancel(id bigint, n int default 0) returns int", 3))
+    edit("added", template.format("added() returns int", 4))
     with pytest.raises(queued.SchemaError, match="another release.*queued migrate"):
         client.session.perform(migrate.check("queued"))
     install_schema(dsn)
@@ -99,8 +104,22 @@ def test_changed_definitions_replace_ours_and_no_others(dsn, client, sql, edit):
     calls = "select queued.running_ids(), queued.cancel(1), queued.added()"
     assert run(make_conninfo(dsn, user=role), calls) == [("b", 3, 4)]
     assert sql("select queued.promote(1), queued.purge('x'), queued.cancel('x')") == [("a", 7, 8)]
-    assert sql("select to_regprocedure('queued.purge(bigint[], boolean)')") == [(None,)]
+    assert sql("select count(*) from pg_proc where proname ~ '^(purge$|retired_)'") == [(1,)]
     assert not sql("select from queued.schema_manifest where name in ('mine', 'cancel(text)')")
+
+
+@pytest.mark.parametrize(("version", "function"), [(1, "enqueue"), (2, "enqueue_v1")])
+def test_what_depends_on_a_dropped_function_is_named(empty_dsn, tmp_path, version, function):
+    run(empty_dsn, Released(tmp_path, version=version).schema)
+    run(empty_dsn, f"create view mine as select queued.{function}('a')")
+    run(empty_dsn, f"create function also() returns bigint return queued.{function}('a')")
+    with pytest.raises(queued.SchemaError, match="Nothing was changed") as refusal:
+        install_schema(empty_dsn)
+    assert "view public.mine" in str(refusal.value)
+    assert "function public.also()" in str(refusal.value)
+    assert run(empty_dsn, "select *, also() from mine") == [(1, 2)]
+    run(empty_dsn, "drop view mine; drop function also")
+    assert install_schema(empty_dsn) == version
 
 
 def test_a_current_schema_is_left_alone(dsn, sql):

@@ -8,7 +8,7 @@ def install_schema(dsn, schema="queued"):
         return drive(migrate(schema), connection.run)
 
 
-# A call of each function in store/sql/api/, with the text columns `one` and `other`.
+# A call of each function of the SQL API, with the text columns `one` and `other`.
 API_CALLS = {
     "bare_key": "queued.bare_key(one)",
     "enqueue": "queued.enqueue(one, owner => one, unique_key => one, group_key => one)",

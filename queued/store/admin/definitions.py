@@ -6,6 +6,9 @@ follows its function.
 What is in a file named NN_api_* is used by applications, whose own views and functions may depend
 on it, so it is replaced in place. Everything else is internal: it is dropped before the migrations
 run, and created again after them.
+
+Producers wait for a migration inside API functions. So one that cannot be replaced in place is
+retired: it gets another name, and is dropped after the commit.
 """
 
 from __future__ import annotations
@@ -91,6 +94,28 @@ def recorded() -> str:
               where kind || ' ' || split_part(name, '(', 1) = any({_names()})))"""
 
 
+def left_over() -> str:
+    """An SQL array of our definitions that the manifest lacks.
+
+    They remain where an older backup was restored over this release. The bodies tell our functions
+    from a user's, and other definitions count as ours only beside such functions.
+    """
+    bodies = (body for each in current() for body in each.sql.split("$$")[1:2])
+    digests = text_array(hashlib.sha256(body.encode()).hexdigest() for body in bodies)
+    return f"""array(
+        with unrecorded as (
+            select kind, name, oid from {OBJECTS} o
+            where kind || ' ' || split_part(name, '(', 1) = any({_names()})
+                and (kind, name) not in (select kind, name from queued.schema_manifest)
+        ), ours as (
+            select u.* from unrecorded u join pg_proc using (oid) where kind = 'function'
+                and encode(sha256(convert_to(prosrc, 'UTF8')), 'hex') = any({digests}))
+        select kind || ' ' || name from ours
+        union all
+        select kind || ' ' || name from unrecorded
+        where kind <> 'function' and exists (select from ours))"""
+
+
 # Settings carry what was there before from one statement of the transaction to the next.
 _OLD = "current_setting('queued_upgrade.old')::text[]"
 _FUNCTION_VERSIONS = "current_setting('queued_upgrade.function_versions')::text[]"
@@ -116,6 +141,41 @@ begin
     loop
         execute command;
     end loop;
+end $$;"""
+
+
+def _retirement() -> str:
+    """Retires the old functions that no current definition has replaced."""
+    return f"""do $$
+declare
+    f record;
+begin
+    for f in
+        select * from {OBJECTS} o where kind = 'function' and kind || ' ' || name = any({_OLD})
+            and ({_IS_UNTOUCHED} or kind || ' ' || short_name <> all({_names()}))
+    loop
+        begin  -- This fails now, while all can be undone, if a user's object depends on it.
+            execute 'drop function ' || f.address;
+            raise sqlstate 'QD000';
+        exception when sqlstate 'QD000' then
+            execute 'alter function ' || f.address || ' rename to retired_' || f.oid;
+        end;
+        insert into queued.schema_manifest (kind, name)
+        values ('function', 'retired_' || f.oid || substr(f.name, length(f.short_name) + 1));
+    end loop;
+end $$;"""
+
+
+RETIRED = "queued.schema_manifest where kind = 'function' and starts_with(name, 'retired_')"
+DROP_RETIRED = f"""do $$
+declare
+    function text;
+begin
+    for function in select address from {OBJECTS} o join (select name from {RETIRED}) r using (name)
+    loop
+        execute 'drop function ' || function;
+    end loop;
+    delete from {RETIRED};
 end $$;"""
 
 
@@ -186,7 +246,7 @@ declare
 begin
     for f in
         select o.* from {OBJECTS} o join queued.schema_manifest using (kind, name)
-        where kind = 'function'
+        where kind = 'function' and not starts_with(name, 'retired_')
     loop
         execute case when f.short_name = any({text_array(_OPEN_TO_ALL)})
             then 'grant execute on function ' || f.address || ' to public'
@@ -211,13 +271,12 @@ end $$;"""
 def installation(*, is_upgrade: bool) -> str:
     """The step after the migrations. It records the definitions in the manifest."""
     parts = [_replacement(d) if d.is_api and is_upgrade else _creation(d) for d in current()]
-    if is_upgrade:
-        parts.append(_drop(_IS_UNTOUCHED))  # API functions that now take other arguments
     return "\n".join(
         [
             *parts,
-            f"""delete from queued.schema_manifest where kind in {KINDS};
-insert into queued.schema_manifest (kind, name) select kind, name from {OBJECTS} o
+            f"delete from queued.schema_manifest where kind in {KINDS};",
+            *([_retirement()] if is_upgrade else []),
+            f"""insert into queued.schema_manifest (kind, name) select kind, name from {OBJECTS} o
 where kind || ' ' || split_part(name, '(', 1) = any({_names()}) and not {_IS_UNTOUCHED};""",
             _privileges(),
             "delete from queued.schema_digest;",

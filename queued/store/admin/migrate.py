@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from psycopg.errors import DependentObjectsStillExist
 from psycopg.sql import Identifier, Literal
 
 from queued.errors import DatabaseError, SchemaError
@@ -84,7 +85,9 @@ def _installed_definitions(found: int, *, has_manifest: bool) -> str:
     """An SQL array of the definitions that a schema of this version holds."""
     listed = (_MIGRATIONS[0] / "definitions.txt").read_text("utf-8").splitlines()[1:]
     unrecorded = definitions.text_array(listed if found == 1 else [])
-    return f"{unrecorded} || {definitions.recorded()}" if has_manifest else unrecorded
+    if not has_manifest:
+        return unrecorded
+    return f"{unrecorded} || {definitions.recorded()} || {definitions.left_over()}"
 
 
 def _created_names() -> list[str]:
@@ -183,7 +186,30 @@ def _upgrade(schema: str, found: int, report: Callable[[str], None]) -> Operatio
     for number, (title, sql) in enumerate(steps, 1):
         if 0 < found < LATEST:
             report(f"Step {number} of {len(steps)}: {title}.")
+        yield from _run_step(sql)
+
+
+def _run_step(sql: str) -> Operation[None]:
+    try:
         yield Statement(sql, timeout_s=3600)
+    except DatabaseError as error:
+        if not isinstance(error.__context__, DependentObjectsStillExist):
+            raise
+        lines = (error.__context__.diag.message_detail or "").splitlines()
+        dependants = dict.fromkeys(line.partition(" depends on ")[0] for line in lines)
+        raise SchemaError(
+            "Nothing was changed, because the upgrade replaces parts of the queue on which these "
+            f"depend: {', '.join(dependants)}. Drop them, migrate, and create them again."
+        ) from error
+
+
+def _drop_retired(schema: str) -> Operation[None]:
+    """Drops the retired functions, once the calls that waited in them have had time to end."""
+    if (yield from execute(f"select true from {definitions.RETIRED}")):
+        yield from locks.wait_for_older_transactions()
+        yield from _begin(schema)
+        yield Statement(definitions.DROP_RETIRED)
+        yield Statement("commit")
 
 
 def _analyze() -> Operation[None]:
@@ -219,5 +245,6 @@ def migrate(schema: str, report: Callable[[str], None] = lambda _: None) -> Oper
             if 0 < found < LATEST:
                 report("Committed. Analyzing the tables.")
                 yield from _analyze()
+            yield from _drop_retired(schema)
             return found
     raise DatabaseError("A long transaction holds the queue's tables. End it and migrate again.")

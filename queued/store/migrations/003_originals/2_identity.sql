@@ -15,17 +15,15 @@ create index job_identity_original on queued.job_identity (original_id)
 create table queued.latest_job (original_id bigint primary key, job_id bigint not null);
 
 -- Only the jobs that did not complete are read, and none is rewritten.
+set local enable_seqscan = off;
+set local jit = off;
 with recursive link as materialized (
     select id, next_id, (select retry_of is distinct from o.id from queued.job where id = next_id)
         is true as is_merged
     from (
-        select id, retried_as as next_id from queued.outcome
-        where state <> 'completed' and retried_as is not null
-        union all
-        select id, replaced_by from queued.job_state s
-        where replaced_by is not null
-            and (select retried_as is null from queued.outcome where id = s.id)
-    ) o
+        select id, coalesce(retried_as, (select replaced_by from queued.job_state where id = u.id))
+        from queued.outcome u where state <> 'completed' offset 0
+    ) o(id, next_id) where next_id is not null
 ), member(id, is_merged, latest_id) as (
     select next_id, false, next_id from (select next_id from link except select id from link) last
     union all
@@ -36,6 +34,7 @@ with recursive link as materialized (
     insert into queued.job_identity select id, original_id, is_merged from identity
 )
 insert into queued.latest_job select original_id, id from identity where id = latest_id;
+reset enable_seqscan;
 
 alter table queued.job_state drop replaced_by,
     add omitted_waits integer not null default 0;  -- how many its history has left out

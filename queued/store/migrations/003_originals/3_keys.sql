@@ -15,27 +15,35 @@ insert into queued.job_key
 select job_id, given_up = 0, false, name, key from queued.unique_lock l
 where (select unique_key from queued.job where id = l.job_id) is not null;
 
--- Of finished runs, those are needed that a retry of a failed one must not overtake. The key is
--- spelled as in key_of.
-with failing as (
-    select distinct j.debounce_key from queued.outcome o join queued.job j using (id)
-    where o.state <> 'completed' and o.state = 'failed' and o.retried_as is null
-        and j.debounce_key is not null
-), newest_run as (
-    select distinct on (j.name, j.owner, j.debounce_key) j.id
-    from failing f join queued.job j on j.debounce_key is not null and j.debounce_key = f.debounce_key
-        and substr(j.debounce_key, strpos(j.debounce_key, chr(31)) + 1)
-            = substr(f.debounce_key, strpos(f.debounce_key, chr(31)) + 1)
-    where (select state <> 'cancelled' from queued.outcome where id = j.id)
-    order by j.name, j.owner, j.debounce_key, j.debounce_version desc, j.id desc
+-- A key's newest run is needed where a retry or a deferred enqueue could bring an older payload.
+-- The key is spelled as in key_of.
+set local enable_seqscan = off;
+with contested as (
+    select distinct name, owner, debounce_key from queued.job where id = any(array(
+        select id from queued.outcome where state <> 'completed'
+        except
+        select job_id from queued.job_identity
+        where job_id not in (select job_id from queued.latest_job)
+        union
+        select job_id from queued.deferred_enqueue))
 )
 insert into queued.job_key
 select id, false, true, name, chr(31) || case when starts_with(debounce_key, chr(31))
     then chr(31) || coalesce(owner, '') else '' end || debounce_key
-from queued.job where id in (
+from queued.job where id = any(array(
     select job_id from queued.serial_line where starts_with(key, repeat(chr(31), 2))
     union all
-    select id from newest_run);
+    select (
+        select id from (
+            select * from queued.job j where j.debounce_key is not null
+                and substr(j.debounce_key, strpos(j.debounce_key, chr(31)) + 1)
+                    = substr(c.debounce_key, strpos(c.debounce_key, chr(31)) + 1)
+            offset 0) run
+        where (name, owner, debounce_key) is not distinct from (c.name, c.owner, c.debounce_key)
+            and (select state <> 'cancelled' from queued.outcome where id = run.id)
+        order by debounce_version desc, id desc limit 1)
+    from contested c where c.debounce_key is not null));
+reset enable_seqscan;
 
 drop table queued.unique_lock;
 delete from queued.serial_line where starts_with(key, repeat(chr(31), 2));

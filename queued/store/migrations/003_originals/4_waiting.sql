@@ -26,6 +26,11 @@ select 'pending', job_id, more_ids from queued.recheck
 union all
 select 'dependant', job_id, '{}' from queued.dependant_retry;
 drop table queued.dependant_retry;
+-- A job that a parent's failure had released now waits for that parent's retry.
+insert into queued.recheck (kind, job_id)
+select 'dependant', id from queued.pending p where wait_state <> 'blocked' and exists (
+    select from unnest((select after from queued.job where id = p.id and run_if is not null)) parent
+    where (select true from queued.job_identity where job_id = parent));
 
 -- A row of `dependency` now only says that the child waits for the parent. The jobs whose rows meant
 -- more are asked again: those with a failed parent, and those that followed a unique key's holder.
