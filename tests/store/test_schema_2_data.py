@@ -61,18 +61,24 @@ def fill_with_a_daemon(story):
     story.add("replaced", BACKS_OFF, "debounce_key => 'd', delay => '1ms', group_key => 'd'")
     story.add("running", HANGS, "debounce_key => 'busy', delay => '1ms'")
     story.add("holder", HANGS, "unique_key => 'u'")
-    story.add("turn0", HANGS, "serial_key => 's'")
     story.until("state = 'cancelled'", "grandchild")
     story.until("state = 'failed'", "stale")
     story.until("state = 'pending' and started_at is not null", "sleeper", "replaced")
-    for label in ("running", "holder", "turn0"):
+    for label in ("running", "holder"):
         story.app.wait_for_trace("start", tag=label)
+    story.add("dropped", (), "debounce_key => 'again', delay => '1h'")
+    story.sql("select queued.cancel(%s)", story.ids["dropped"])
+    story.add("later", (), "debounce_key => 'again', delay => '1ms'")
     story.add("newer", (), "debounce_key => 'run', delay => '1ms'")
-    story.retry("second", "parent")
+    with story.connection.transaction():  # The dependants come back before the retry can fail.
+        story.retry("second", "parent")
+        story.sql("select queued.retry_dependants(true) from generate_series(1, 2)")
     story.until("state = 'failed'", "second")
-    story.until("state = 'completed'", "newer")
+    story.until("state = 'completed'", "newer", "later")
     settled = "select from queued.jobs where group_key = 'g' and state = 'cancelled'"
     story.app.until(lambda: len(story.sql(settled)) == 4)
+    story.add("turn0", HANGS, "serial_key => 's'")  # A hand-over needs a claim of one job.
+    story.app.wait_for_trace("start", tag="turn0")
 
 
 def fill_without_one(story):
@@ -144,8 +150,9 @@ def test_every_job_is_unchanged_and_comes_to_the_right_end(tmp_path, empty_dsn, 
         app.start()
         app.until(lambda: not story.sql(UNFINISHED))
         check_the_ends(story)
-    calls = [f"retry({story.ids['stale']})", "group('g').counts()['completed']"]
-    assert call_old_client(release, empty_dsn, *calls) == [str(story.ids["newer"]), "3"]
+    retries = (f"retry({story.ids[label]})" for label in ("stale", "dropped"))
+    merged_into = [str(story.ids[label]) for label in ("newer", "later")]
+    assert call_old_client(release, empty_dsn, *retries) == merged_into
 
 
 def check_the_ends(story):
