@@ -121,8 +121,11 @@ class ClaimPass:
             self._timing.deadlines_due_at, self._recovery.due_at, *(t.due_at for t in self._tasks)
         )
         for name, poller in self._timing.pollers.items():
-            if poller.poll_at > now or (not self._writer.is_behind and self._room(name, now)[1]):
-                at = min(at, poller.poll_at)
+            poll_at = poller.poll_at
+            if poller.has_backlog:
+                poll_at = max(poll_at, self._slots.queues[name].expects_free_slots_until())
+            if poll_at > now or (not self._writer.is_behind and self._room(name, now)[1]):
+                at = min(at, poll_at)
         return at
 
     def _room(self, queue: str, now: float) -> tuple[int, int]:

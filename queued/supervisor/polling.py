@@ -45,6 +45,7 @@ class QueuePoller:
         self.poll_at = 0.0
         self.scan = ScanState()
         self.held_back = False  # Some jobs may be waiting for a limit or a worker, not for a slot.
+        self.has_backlog = False  # The last claim left jobs behind.
         self.needs_free_slot = False  # The next job in line cannot be prefetched.
 
     def wake(self) -> None:
@@ -57,7 +58,7 @@ class QueuePoller:
 
     def after_claim(self, now: float, *, jobs: int, more: bool, busy: bool) -> None:
         """A busy daemon gets no notifications, so it keeps looking."""
-        self.needs_free_slot = more and not jobs
+        self.has_backlog, self.needs_free_slot = more, more and not jobs
         was_woken, self._woken = self._woken, False
         if not more:
             if jobs or was_woken:

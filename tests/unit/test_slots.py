@@ -327,3 +327,14 @@ def test_a_job_that_can_time_out_before_its_batch_ends_is_not_prefetched():
     policy = new_slots().queues["q"].policy
     assert policy.may_prefetch(ROUTES["slow"].handler)
     assert not policy.may_prefetch(ROUTES["brief"].handler)
+
+
+@pytest.mark.parametrize(("mean_ms", "is_awaited"), [(0.1, True), (5, False)])
+def test_a_claim_waits_briefly_only_for_quick_jobs_that_were_not_prefetched(mean_ms, is_awaited):
+    slots = play(new_slots(), running("sync", "sync"))
+    queue = slots.queues["q"]
+    queue.policy.mean_ms = mean_ms
+    play(slots, [(0, BatchEnded(1, 0))])
+    assert (0 < queue.expects_free_slots_until() < 0.01) is is_awaited
+    play(slots, [(0, BatchEnded(2, 0)), (0, claimed("sync", first_id=3, prefetched=True))])
+    assert queue.expects_free_slots_until() == 0

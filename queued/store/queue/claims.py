@@ -94,7 +94,7 @@ class ClaimRequest(NamedTuple):
 
     @property
     def jobs_to_read(self) -> int:
-        return min(self.room, max(self.free, self.scan.max_jobs or self.room))
+        return min(self.room, max(self.free + 1, self.scan.max_jobs or self.room))
 
 
 class ClaimResult(NamedTuple):
@@ -172,8 +172,9 @@ def claim(
             for each in filter(None, details):
                 if "start_by" in each:
                     each["start_by"] += sent_at
-        # If large payloads have filled the reply, the next claim reads only a few more rows.
-        is_full = more and len(jobs) < request.jobs_to_read and not all(jobs.payloads)
+        # Large payloads, or jobs that need a free slot, can cut a claim short. The next one then
+        # reads only a few more rows, since reading thousands would cost more than all the rest.
+        is_full = more and len(jobs) < request.jobs_to_read
         request.scan.max_jobs = len(jobs) * 5 // 4 + 1 if is_full else None
         results.append(ClaimResult(token, jobs, for_free_slots, bool(more)))
     return results, completed

@@ -18,6 +18,10 @@ from queued.supervisor.slots.prefetch import PrefetchPolicy
 MAX_ISOLATED_ASYNC_JOBS = 8
 _MAX_PREFETCHED_CHARACTERS = 16 * 1024 * 1024
 _SLOT_IS_QUICK_S = 0.2  # Nothing is prefetched for a slot whose job has taken longer than this.
+# A claim takes about a millisecond, whether it fills one slot or all of them. So it waits, for a
+# limited time, for the other jobs of the last claim if they take far less than that.
+_WORTH_WAITING_FOR_MS = 0.5
+_WAIT_FOR_SLOTS_S = 0.003
 
 
 class Capacity(NamedTuple):
@@ -68,6 +72,11 @@ class QueueSlots:
         if held * 2 > room or characters > _MAX_PREFETCHED_CHARACTERS:
             return Capacity(0, 0)
         return Capacity(free, max(free, room - held))
+
+    def expects_free_slots_until(self) -> float:
+        """Until this time, jobs that were not prefetched are about to free more slots."""
+        quick = self.in_slots if self.policy.mean_ms < _WORTH_WAITING_FOR_MS else ()
+        return max((b.claim.at + _WAIT_FOR_SLOTS_S for b in quick if not b.prefetched), default=0)
 
     def add(self, claimed: JobsClaimed, now: float) -> None:
         claim, jobs = claimed.claim, claimed.jobs
