@@ -82,9 +82,8 @@ class JobProgressed(NamedTuple):
 
 
 class LogDetails(NamedTuple):
-    """What a log record has beside its level and its message."""
+    """What a log record may have beside its logger, its level and its message."""
 
-    logger: str
     extra: dict[str, Any]
     named: dict[str, Any]  # the values given to `job.log`, which the message shows too
     traceback: str
@@ -97,6 +96,7 @@ class JobOutput(NamedTuple):
     level: str
     line: str
     destination: Destination = "both"
+    logger: str | None = None  # only for a log record
     details: LogDetails | None = None
 
 
@@ -144,11 +144,20 @@ def take_orders(unread: bytearray) -> list[Order]:
 
 
 def encode_report(report: Report) -> bytes:
+    """One line. Setting up the JSON encoder costs more than a quick job does, except for a string,
+    so the two reports that most jobs send are formatted directly."""
     if type(report) is JobEnded and report.outcome[:2] == (Kind.COMPLETED, None):
-        # The same line as below but for the fields at their defaults, in a third of the time.
-        result = report.outcome.result
-        fields = (*report[:3], "null" if result is None else _encode_json(result))
-        line = '["JobEnded",[%d,%d,%d,["completed",null,%s]]]' % fields  # noqa: UP031
+        batch, position, duration_ns, outcome = report
+        result = _text_or_null(outcome.result)
+        line = f'["JobEnded",[{batch},{position},{duration_ns},["completed",null,{result}]]]'
+    elif type(report) is JobOutput and report.batch and not report.details:
+        source = f'{report.batch},{report.position},"{report.stream}","{report.level}"'
+        text, logger = _encode_json(report.line), _text_or_null(report.logger)
+        line = f'["JobOutput",[{source},{text},"{report.destination}",{logger}]]'
     else:
         line = _encode_json([type(report).__name__, report])
     return line.encode(errors="replace") + b"\n"
+
+
+def _text_or_null(text: str | None) -> str:
+    return "null" if text is None else _encode_json(text)

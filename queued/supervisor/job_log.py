@@ -52,8 +52,9 @@ def stray_output(lines: list[JobOutput]) -> None:
 
 def _output(event: dict[str, object], written: JobOutput) -> None:
     event["stream"], event["line"] = written.stream, written.line
+    if written.logger is not None:
+        event["logger"] = written.logger
     if details := written.details:
-        event["logger"] = details.logger
         if details.traceback:
             event["traceback"] = details.traceback
         for name, value in (details.extra | details.named).items():

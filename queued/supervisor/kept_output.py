@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 _MAX_CHUNK_BYTES = 8 * 1024
 _MIN_CHUNKS = 16  # The end is given up a chunk at a time, so a chunk is a small part of the limit.
 
 
-@dataclass(slots=True)
-class Chunk:
+class Chunk(Struct, gc=False):
     start: int
     size: int
     data: bytes  # It is empty once the chunk is stored.
@@ -69,13 +68,14 @@ class KeptOutput:
         return freed_bytes
 
 
-def _split(data: bytes, max_bytes: int) -> Iterator[bytes]:
+def _split(data: bytes, max_bytes: int) -> list[bytes]:
     """Splits UTF-8 after a line if it can, and never inside a character."""
-    start = 0
+    pieces, start = [], 0
     while len(data) - start > max_bytes:
         stop = data.rfind(b"\n", start, start + max_bytes) + 1 or start + max_bytes
         while data[stop] & 0xC0 == 0x80:
             stop -= 1
-        yield data[start:stop]
+        pieces.append(data[start:stop])
         start = stop
-    yield data[start:]
+    pieces.append(data[start:])
+    return pieces

@@ -6,7 +6,8 @@ import asyncio
 import time
 from collections.abc import Container, Iterable
 from math import inf
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from queued.errors import DatabaseUnavailable, QueuedError
 from queued.logs import log
@@ -26,7 +27,7 @@ _MAX_UNSTORED_BYTES = 64 * 1024 * 1024
 _Key = tuple[int, int]  # a job's id, and the token of its claim
 
 
-class _Attempt(NamedTuple):
+class _Attempt(Struct, gc=False):
     number: int
     batch: int | None
     kept: KeptOutput
@@ -72,10 +73,10 @@ class OutputWriter:
         return self._unstored_bytes > _MAX_UNSTORED_BYTES // 4
 
     def unstored_among(self, attempts: Iterable[_Key]) -> list[_Key]:
-        return list(filter(self._unstored_bytes_of, attempts)) if self._unstored_bytes else []
-
-    def _unstored_bytes_of(self, key: _Key) -> int:
-        return self._attempts[key].kept.unstored_bytes if key in self._attempts else 0
+        """Those of these attempts that have output to store."""
+        known = self._attempts
+        candidates = filter(known.__contains__, attempts) if self._unstored_bytes else ()
+        return [key for key in candidates if known[key].kept.unstored_bytes]
 
     async def run(self, running_batches: Container[int | None]) -> None:
         while True:
@@ -103,18 +104,18 @@ class OutputWriter:
             async with self._lock:
                 attempts, size = {}, 0
                 while left and size < _MAX_BYTES_PER_WRITE:
-                    if unstored_bytes := self._unstored_bytes_of(key := left.pop()):
-                        attempts[key] = self._attempts[key]
-                        size += unstored_bytes
+                    attempt = self._attempts.get(key := left.pop())
+                    if attempt and attempt.kept.unstored_bytes:
+                        attempts[key] = attempt
+                        size += attempt.kept.unstored_bytes
                 if attempts:
                     await self._write(attempts)
 
     async def _write(self, attempts: dict[_Key, _Attempt]) -> None:
-        taken = {key: attempt.kept.take() for key, attempt in attempts.items()}
+        taken = [(key, a, chunk) for key, a in attempts.items() for chunk in a.kept.take()]
         chunks = [
-            output.NewChunk(*key, chunk.start, attempt.number, chunk.data.decode())
-            for key, attempt in attempts.items()
-            for chunk in taken[key]
+            output.NewChunk(job_id, token, chunk.start, attempt.number, chunk.data.decode())
+            for (job_id, token), attempt, chunk in taken
         ]
         gaps = [output.Gap(*key, *a.kept.gap) for key, a in attempts.items() if a.kept.gap]
         try:
@@ -125,15 +126,16 @@ class OutputWriter:
         except DatabaseUnavailable:
             raise
         except QueuedError as error:
-            size = sum(chunk.size for each in taken.values() for chunk in each)
+            size = sum(chunk.size for _, _, chunk in taken)
             log.warning("output.dropped", bytes=size, error=str(error))
-        for key, attempt in attempts.items():
-            self._unstored_bytes -= sum(map(attempt.kept.release, taken[key]))
+        self._unstored_bytes -= sum(attempt.kept.release(chunk) for _, attempt, chunk in taken)
 
 
 def _as_text(written: JobOutput) -> str:
-    if not (details := written.details):
+    if written.logger is None:
         return written.line
-    extra = "".join(f" {name}={value!r}" for name, value in details.extra.items())
-    line = f"{written.level.upper()} {details.logger}: {written.line}{extra}"
+    line = f"{written.level.upper()} {written.logger}: {written.line}"
+    if not (details := written.details):
+        return line
+    line += "".join(f" {name}={value!r}" for name, value in details.extra.items())
     return f"{line}\n{details.traceback}" if details.traceback else line

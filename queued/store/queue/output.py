@@ -10,7 +10,7 @@ from msgspec.json import encode
 from queued.store.driver.statement import Operation, call
 
 
-class NewChunk(Struct):
+class NewChunk(Struct, gc=False):
     """A part of one attempt's output. `start` counts the bytes before it, kept or not."""
 
     job_id: int

@@ -20,7 +20,8 @@ _MAX_DEPTH = 5
 _MAX_TRACEBACK_LENGTH = 16_000
 _NAMED_VALUES = "queued_values"  # They share one attribute, as `extra` refuses some names.
 _STANDARD_ARGUMENTS = ("exc_info", "stack_info", "stacklevel", "extra")
-_STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime", _NAMED_VALUES}
+_STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+_LEVELS = ("debug", "info", "warning", "error", "critical")
 _formatter = logging.Formatter()
 
 
@@ -29,32 +30,36 @@ class JobLogger(logging.LoggerAdapter):  # type: ignore[type-arg]
 
     def log(self, level: int, msg: object, /, *args: object, **kwargs: Any) -> None:  # type: ignore[override]
         """Named values become fields of the event, and also follow the message."""
-        values = {key: kwargs.pop(key) for key in list(kwargs) if key not in _STANDARD_ARGUMENTS}
-        if values:
+        if kwargs and (names := [key for key in kwargs if key not in _STANDARD_ARGUMENTS]):
+            values = {name: kwargs.pop(name) for name in names}
             suffix = "".join(f" {name}={_text(value, repr)}" for name, value in values.items())
             msg = f"{msg}{suffix.replace('%', '%%') if args else suffix}"
             kwargs["extra"] = {**(kwargs.get("extra") or {}), _NAMED_VALUES: values}
         self.logger.log(level, msg, *args, **kwargs)
 
 
-def describe(record: logging.LogRecord) -> tuple[str, str, LogDetails]:
-    """Returns the record's level, its message and the rest. It raises if the message is faulty."""
-    level = ("debug", "info", "warning", "error", "critical")[
-        min(max(record.levelno // 10, 1), 5) - 1
-    ]
+def describe(record: logging.LogRecord) -> tuple[str, str, str, LogDetails | None]:
+    """Returns the level, the message, the logger and the rest. It raises for a faulty message."""
+    level = _LEVELS[min(max(record.levelno // 10, 1), 5) - 1]
+    return (
+        level,
+        storable(record.getMessage(), MAX_LINE_BYTES),
+        _text(record.name),
+        _details(record),
+    )
+
+
+def _details(record: logging.LogRecord) -> LogDetails | None:
+    has_traceback = record.exc_info or record.exc_text or record.stack_info
+    if not has_traceback and _STANDARD_ATTRIBUTES.issuperset(vars(record)):
+        return None
     exception = record.exc_text
     if record.exc_info and record.exc_info[0]:
         exception = _formatter.formatException(record.exc_info)
     traceback = "\n".join(filter(None, (exception, record.stack_info)))
     extra = {key: value for key, value in vars(record).items() if key not in _STANDARD_ATTRIBUTES}
-    named = getattr(record, _NAMED_VALUES, {})
-    details = LogDetails(
-        _text(record.name),
-        _fields(extra),
-        _fields(named),
-        storable(traceback, _MAX_TRACEBACK_LENGTH),
-    )
-    return level, storable(record.getMessage(), MAX_LINE_BYTES), details
+    named = extra.pop(_NAMED_VALUES, {})
+    return LogDetails(_fields(extra), _fields(named), storable(traceback, _MAX_TRACEBACK_LENGTH))
 
 
 def _fields(values: dict[Any, object]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from queued.protocol.messages import JobOutput
-from queued.protocol.output import Lines, Text
+from queued.protocol.output import Destination, Lines, Text
 from queued.worker.context import log_records
 from queued.worker.context.execution import Execution
 from queued.worker.context.running_job import RunningJob
@@ -44,15 +44,17 @@ class Capture:
         self._send(execution, stream, "info", self._lines(execution, stream, "info").feed(data))
 
     def write_record(self, record: logging.LogRecord) -> None:
-        level, message, details = log_records.describe(record)
+        level, message, logger, details = log_records.describe(record)
         if self._channel.forked:
-            os.write(1, f"{message}\n{details.traceback}".rstrip().encode() + b"\n")
+            traceback = details.traceback if details else ""
+            os.write(1, f"{message}\n{traceback}".rstrip().encode() + b"\n")
             return
         execution = self.running_job.find()
         granted, notice = self._lines(execution, "log", level).admit(1)
         self._send(execution, "log", level, notice)
-        text = Text(message, "both" if granted else "store")
-        self._channel.send(JobOutput(*_place(execution), "log", level, *text, details))
+        batch, position = _place(execution)
+        to: Destination = "both" if granted else "store"
+        self._channel.send(JobOutput(batch, position, "log", level, message, to, logger, details))
 
     def _lines(self, execution: Execution | None, stream: str, level: str) -> Lines:
         streams = self.partial_lines.setdefault(execution, {})
