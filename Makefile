@@ -29,6 +29,7 @@ test-slow: postgresql
 	$(BIN)/pytest -m slow tests/store tests/daemon tests/chaos tests/acceptance tests/integrations $(ARGS)
 
 chaos: postgresql
+	$(BIN)/python -m tests.model $(MODEL_ARGS)
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 # The oldest and newest PostgreSQL, the oldest Python for workers, and the newest for everything.
