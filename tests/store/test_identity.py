@@ -197,3 +197,56 @@ def test_a_cancelled_chain_goes_in_one_sweep(client, sql):
     unblock_all(sql)
     assert len(client.jobs(state="cancelled", limit=1000)) == 301
     assert expire(sql, "cancelled") == []
+
+
+def test_a_run_is_remembered_although_a_newer_job_was_waiting(client, start, end):
+    end(older := client.enqueue("a", 1, debounce_key="k"), "failed")
+    newer = client.enqueue("a", 2, debounce_key="k")
+    start()
+    newest = client.enqueue("a", 3, debounce_key="k")
+    end(newer)
+    client.cancel(newest)
+    assert client.retry(older) == newer
+
+
+def test_retention_does_not_wait_for_a_transaction_that_took_a_key_over(client, dsn, sql, end):
+    end(done := client.enqueue("a", debounce_key="k"))
+    sql("set lock_timeout = '1s'")
+    with psycopg.connect(dsn) as transaction:
+        new = client.enqueue("a", debounce_key="k", connection=transaction)
+        assert expire(sql, "completed") == [done]
+    assert expire(sql, "completed") == [new]
+
+
+def test_a_dependant_follows_a_retry_while_it_waits_for_its_turn(client, end):
+    client.enqueue("a", serial_key="k", delay="30d")
+    parent = client.enqueue("a")
+    apology = client.enqueue("a", after=[parent], run_if="any_failed", serial_key="k")
+    end(parent, "failed")
+    end(client.retry(parent))
+    assert client.get(apology).state == "cancelled"
+
+
+def test_a_retried_dependant_with_steps_waits_for_its_parents_retry(client, sql, start, end):
+    parent = client.enqueue("a")
+    child = client.enqueue("a", after=[parent], run_if="all_finished")
+    end(parent, "failed")
+    step = "insert into queued.step (job_id, stored_at, number, name, result)"
+    sql(f"{step} values (%s, now(), 0, 'one', '1')", child)
+    end(child, "failed")
+    client.retry(child)
+    unblock_all(sql)
+    retry = client.retry(parent)
+    assert start() == [retry]
+
+
+def test_a_fresh_retry_knows_its_own_dependant_after_a_purge(client, sql, start, end):
+    parent = client.enqueue("a")
+    child = client.enqueue("a", after=[parent])
+    sql("select queued.step_enqueue_ids(%s, 'step', %s)", parent, str(child))
+    client.cancel(child)
+    again = client.retry(child)
+    assert sql("select queued.purge(array[%s::bigint])", child) == [(1,)]
+    end(parent, "failed")
+    end(client.retry(parent, fresh=True))
+    assert (start(), latest(client, again).state) == ([], "cancelled")

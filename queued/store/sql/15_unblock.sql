@@ -73,7 +73,8 @@ begin
             order by id limit 100) next);
 end $$;
 
--- Deletes the rows in `job_key` of finished jobs, except that of each debounce key's newest run.
+-- Deletes the rows in `job_key` of finished jobs, except that of each debounce key's newest run,
+-- which stays although a newer job waits, since that may be cancelled.
 -- A row that a producer has locked goes with its job.
 create function queued.free_keys(final bigint[]) returns void language plpgsql as $$
 begin
@@ -81,13 +82,15 @@ begin
         select ctid from queued.job_key where job_id = any(array(
             select job_id from queued.job_key where job_id = any(final) and not is_debounce
             union all
-            select k.job_id from (
-                select name, key, queued.newest_of_key(name, key) as newest from queued.job_key
-                where job_id = any(final) and is_debounce group by name, key
+            select ended.job_id from (
+                select distinct name, key from queued.job_key where job_id = any(final) and is_debounce
             ) own, lateral (
-                select job_id from queued.job_key where name = own.name and key = own.key offset 0) k
-            where k.job_id is distinct from newest
-                and (select true from queued.outcome where id = k.job_id)))
+                select job_id, state, row_number() over (order by state = 'cancelled',
+                    (select debounce_version from queued.job where id = k.job_id) desc, job_id desc)
+                from queued.job_key k,
+                    lateral (select state from queued.outcome where id = k.job_id offset 0) o
+                where name = own.name and key = own.key) ended
+            where row_number > 1 or state = 'cancelled'))
         for update skip locked));
 end $$;
 

@@ -149,7 +149,7 @@ begin
 end $$;
 
 -- Notes the dependants of the next retried jobs, if the rule may now have another answer for them:
--- those that a parent's failure has cancelled, and those that it has released.
+-- those that a parent's failure has cancelled, and the pending ones that wait for no parent.
 create function queued.note_dependants() returns void language plpgsql
 set enable_bitmapscan = on as $$
 begin
@@ -160,7 +160,9 @@ begin
     ) noted where coalesce(
         (select cancelled_by_parent is not null and retried_as is null from queued.outcome
          where id = noted.id),
-        (select wait_state <> 'blocked' from queued.pending where id = noted.id));
+        (select wait_state <> 'blocked'
+             or (select true from queued.dependency where child_id = noted.id limit 1) is null
+         from queued.pending where id = noted.id));
 end $$;
 
 -- Asks the rule about a dependant again. If a parent's failure had cancelled it, it comes back,
@@ -172,8 +174,7 @@ begin
     perform queued.retry(id, null, null) from queued.outcome
     where id = dependant and cancelled_by_parent is not null;
     update queued.pending set wait_state = 'blocked'
-    where id = dependant and (select started_at from queued.job_state where id = dependant) is null
-        and (select true from queued.step where job_id = dependant limit 1) is null;
+    where id = dependant and (select started_at from queued.job_state where id = dependant) is null;
     if found then
         with given_up as (
             update queued.serial_line set has_turn = false where job_id = dependant returning key)

@@ -48,20 +48,23 @@ begin
 end $$;
 
 -- Deletes the rows of these identities that nothing needs. A deleted job's row stays while the
--- latest job is kept and a dependant names the deleted one.
+-- latest job is kept, if a dependant names the deleted one, or if it is the original, which the
+-- step that enqueued it may name.
 create function queued.trim_identities(originals bigint[]) returns void language plpgsql as $$
 begin
     delete from queued.job_identity where job_id = any(array(
         select id from queued.latest_jobs l
         where original_id = any(originals) and (select true from queued.job where id = l.id) is null
             and ((select true from queued.job where id = l.latest_id) is null
-                or (select true from queued.job where after @> array[l.id] and after is not null
+                or l.id <> l.original_id and (
+                    select true from queued.job where after @> array[l.id] and after is not null
                     limit 1) is null)));
     delete from queued.latest_job l where original_id = any(originals)
         and (select true from queued.job_identity where original_id = l.original_id limit 1) is null;
 end $$;
 
--- Locks those of these jobs that no open transaction has named as a parent, under any of their ids.
+-- Locks those of these jobs that no open transaction has named as a parent, under any of their ids,
+-- and whose key none has taken over.
 create function queued.lock_unnamed(ids bigint[]) returns bigint[] language plpgsql as $$
 begin
     return array(
@@ -71,7 +74,10 @@ begin
             select job_id from queued.job_identity where original_id = l.original_id offset 0) other
         where l.id = any(ids) and l.latest_id = l.id
             and (select true from queued.job where id = other.job_id)
-            and (select true from queued.job where id = other.job_id for update skip locked) is null);
+            and (select true from queued.job where id = other.job_id for update skip locked) is null
+        except
+        select job_id from queued.job_key k where job_id = any(ids) and (
+            select true from queued.job_key where job_id = k.job_id for update skip locked) is null);
 end $$;
 
 -- Deletes those of these jobs that are finished and not needed, and returns how many.
