@@ -53,6 +53,7 @@ class Row(NamedTuple):
     expires_at: float | None = None
     run_if: str | None = None
     reports: int | None = None  # for an on_failure job, the failed job that its payload names
+    followed_by: int | None = None  # its retry, or the job that replaced it or was merged with it
 
 
 class Note(NamedTuple):
@@ -85,7 +86,9 @@ def read_rows(dsn):
             " retry_of, serial_key, after, tenant, payload ->> 'tenant',"
             " case when state <> 'completed' or id in (select job_id from queued.attempt)"
             " then history end, debounce_key, date_part('epoch', expires_at), run_if,"
-            " (payload ->> 'job_id')::bigint from queued.jobs"
+            " (payload ->> 'job_id')::bigint,"
+            " coalesce(retried_as, substring(message from '^Job (\\d+) replaced')::bigint)"
+            " from queued.jobs"
         )
         return [Row(*row) for row in cursor]
 
@@ -144,7 +147,7 @@ def _check_job(job, notes, ledger, jobs):
     events = [note.event for note in notes]
     history = job.history or []
     outcomes = [attempt["outcome"] for attempt in history]
-    parents = [jobs[parent] for parent in job.after or () if parent in jobs]
+    parents = _parents(job, jobs)
     at_most_once = job.name in ("once", "neighbour_once") or job.max_attempts == 1
 
     if job.tenant != job.tenant_sent:
@@ -167,10 +170,10 @@ def _check_job(job, notes, ledger, jobs):
             yield 2, "is completed, and no run ended with its result"
         elif job.result != starts[-1].run:
             yield 3, "took the outcome of a run that had lost it"
-    unhappy_parent = any(parent.state != "completed" for parent in parents)
-    is_unmet = {"any_failed": not unhappy_parent, "all_finished": False}.get(
-        job.run_if, unhappy_parent
-    )
+    is_unmet = {
+        "all_completed": any(_has_failed(parent, job.finished_at) for parent in parents),
+        "any_failed": all(parent[-1].state == "completed" for parent in parents),
+    }.get(job.run_if)
     has_expired = job.expires_at is not None and job.finished_at >= job.expires_at
     has_cause = job.id in ledger.cancelled or is_unmet or has_expired or job.debounce_key
     if job.state == "cancelled" and not has_cause:  # _check_debounce judges those with a key.
@@ -208,8 +211,39 @@ def _check_job(job, notes, ledger, jobs):
         yield "order", "ran beside another with its key, or over a limit on running jobs"
     if starts and job.history is None and starts[0].at < job.run_at:
         yield "order", "started before its time"
-    if starts and (is_unmet or any(p.finished_at > starts[0].at for p in parents)):
+    if starts and not _is_met(job.run_if, parents, starts[0].at):
         yield "order", "started before its parents had met its run_if"
+
+
+def _parents(job, jobs):
+    """For each id in `after`, that job and the ones that took over from it, in order."""
+
+    def with_followers(job_id):
+        each = jobs.get(job_id)
+        return [each, *with_followers(each.followed_by)] if each else []
+
+    return [with_followers(parent) for parent in job.after or () if parent in jobs]
+
+
+def _ended(parent, at):
+    """The states in which a parent's jobs had ended by then. A replacement is not an end."""
+    return {
+        job.state
+        for job in parent
+        if job.finished_at and job.finished_at <= at and not (job.debounce_key and job.followed_by)
+    }
+
+
+def _has_failed(parent, at):
+    return bool(_ended(parent, at) - {"completed"})
+
+
+def _is_met(run_if, parents, at):
+    """A job that tolerates failures may have been claimed just before a parent was retried."""
+    if run_if == "all_completed":
+        return all("completed" in _ended(parent, at) for parent in parents)
+    has_failure = any(_has_failed(parent, at) for parent in parents)
+    return all(_ended(parent, at) for parent in parents) and (run_if != "any_failed" or has_failure)
 
 
 def _starts(jobs, notes):
@@ -246,17 +280,12 @@ def _check_on_failure(rows):
 
 
 def _check_retried_dependants(rows, jobs, ledger):
-    """No job stays cancelled once all its parents have completed, as themselves or as retries."""
-    retries = {job.retry_of: job for job in rows if job.retry_of}
-
-    def newest(job):
-        return newest(retries[job.id]) if job.id in retries else job
-
+    """No job stays cancelled once the latest jobs of all its parents have completed."""
     for job in rows:
-        if job.run_if != "all_completed" or job.id in ledger.cancelled or job.id in retries:
+        if job.run_if != "all_completed" or job.id in ledger.cancelled or job.followed_by:
             continue
-        parents = (newest(jobs[parent]) for parent in job.after if parent in jobs)
-        if job.state == "cancelled" and all(each.state == "completed" for each in parents):
+        latest = (parent[-1] for parent in _parents(job, jobs))
+        if job.state == "cancelled" and all(each.state == "completed" for each in latest):
             yield "order", f"Job {job.id} was not retried with its parents."
 
 
@@ -350,6 +379,7 @@ def _check_tenant_rates(rows, notes):
 def _check_lines(rows, notes):
     lines = defaultdict(list)
     for job in rows:
+        # A retry joins the end of its line, or takes an earlier place if a job waits for it.
         if job.serial_key and not job.retry_of:
             lines[job.serial_key] += [(note.at, job.id) for note in notes.get(job.id, ())]
     for key, line in lines.items():

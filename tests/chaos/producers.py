@@ -14,6 +14,7 @@ from tests.chaos.checker import PAUSED_TENANT
 _BULK = 500
 _ODD_A_TURN = 8
 _LINE, _CHAIN = 100, 20
+_NOT_DONE = (queued.DatabaseUnavailable, queued.CommitUnknown, queued.WrongState)
 _TENANTS = (None, "acme", "globex")
 # Handler, payload, options, and how often.
 _ODD_JOBS = [
@@ -115,6 +116,10 @@ class Producer:
         elif roll < 0.345 and parents:
             with suppress(queued.DatabaseUnavailable, queued.CommitUnknown):
                 self._meddle(self._recent[-1] if chance.random() < 0.5 else parents[0])
+        elif 0.71 < roll <= 0.73:
+            self._retry_in_line(10 * (self._number + 1) + 3)
+        elif 0.73 < roll <= 0.75:
+            self._merge(f"merged:{self._number}")
         elif 0.75 < roll <= 0.78:
             self._send_line(10 * (self._number + 1) + 2)
         elif 0.78 < roll <= 0.84:
@@ -153,11 +158,34 @@ class Producer:
         for run_if in ("all_completed", "any_failed", "all_finished") if parts else ():
             self._send("blocking", {}, after=parts, run_if=run_if, group_key=key)
         if parts and self._chance.random() < 0.5:
-            self._ledger.cancelled.add(parts[0])
-            with suppress(queued.DatabaseUnavailable, queued.CommitUnknown, queued.WrongState):
-                self._client.cancel(parts[0])
+            with suppress(*_NOT_DONE):
+                self._cancel(parts[0])
                 self._client.retry(parts[0])
                 self._client.group(key).retry()
+
+    def _retry_in_line(self, key):
+        """The retry has a higher id than the job in its line that waits for it."""
+        options = {"serial_key": str(key), "delay": "300ms"}
+        for parent in self._send("blocking", {"keys": [key]}, **options):
+            self._send(
+                "blocking", {"keys": [key]}, after=[parent], run_if="all_finished", **options
+            )
+            with suppress(*_NOT_DONE):
+                self._cancel(parent)
+                self._client.retry(parent)
+
+    def _merge(self, key):
+        """The retry of a parent is merged into a newer job with its unique key and payload."""
+        with suppress(*_NOT_DONE):
+            parent = self._client.enqueue("quick", unique_key=key, delay="300ms")
+            self._send("blocking", {}, after=[parent])
+            self._cancel(parent)
+            self._ledger.shared.add(self._client.enqueue("quick", unique_key=key, delay="300ms"))
+            self._client.retry(parent)
+
+    def _cancel(self, job_id, force=False):
+        self._ledger.cancelled.add(job_id)
+        self._client.cancel(job_id, force=force)
 
     def _meddle(self, job_id):
         job = self._client.get(job_id)
@@ -167,8 +195,7 @@ class Producer:
             with suppress(queued.WrongState):
                 self._client.retry(job_id)
         else:
-            self._ledger.cancelled.add(job_id)
-            self._client.cancel(job_id, force=self._chance.random() < 0.2)
+            self._cancel(job_id, force=self._chance.random() < 0.2)
 
     def _send(self, name, payload, count=1, **options):
         ledger = self._ledger
@@ -201,7 +228,7 @@ class Producer:
                 n = next(self._ledger.numbers)
                 if not is_kept:
                     self._ledger.refused.add(n)
-                self._client.enqueue(
+                job_id = self._client.enqueue(
                     "blocking", {**payload, "n": n}, **options, connection=connection
                 )
                 time.sleep(self._chance.random() * 0.04)
@@ -209,6 +236,7 @@ class Producer:
                     at = time.time()
                     connection.commit()
                     self._ledger.debounced.append((str(key), n, at))
+                    self._send("quick", {}, after=[job_id])  # It follows a replacement.
                 else:
                     connection.rollback()
 

@@ -56,3 +56,22 @@ def test_the_checker_wants_one_on_failure_job_for_each_failure(state, alerts, is
     rows = [COMPLETED._replace(id=2 + n, name="alert", reports=1) for n in range(alerts)]
     broken = dict(check(Ledger(), [COMPLETED._replace(state=state), *rows], NOTES, []))
     assert ("on_failure" in broken) == is_wrong
+
+
+@pytest.mark.parametrize(
+    ("run_if", "parent", "retry_ends_at", "is_wrong"),
+    [
+        ("all_completed", COMPLETED._replace(state="failed"), 9, False),
+        ("all_completed", COMPLETED._replace(state="failed"), 11, True),
+        ("all_finished", COMPLETED._replace(state="failed"), 11, False),
+        ("all_finished", CANCELLED._replace(debounce_key="k"), 11, True),
+        ("any_failed", CANCELLED._replace(debounce_key="k"), 9, True),
+    ],
+)
+def test_the_checker_follows_parents_to_their_latest_jobs(run_if, parent, retry_ends_at, is_wrong):
+    rows = [
+        COMPLETED._replace(after=[2], run_if=run_if),
+        parent._replace(id=2, finished_at=8, followed_by=3),
+        COMPLETED._replace(id=3, finished_at=retry_ends_at),
+    ]
+    assert any("met its run_if" in text for _, text in check(Ledger(), rows, NOTES, [])) == is_wrong

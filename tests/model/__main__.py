@@ -22,6 +22,12 @@ def main(system_type=System):
     parser.add_argument("--steps", type=int, default=120, help="in each run")
     parser.add_argument("--mismatches", type=int, default=1, help="after which to stop")
     parser.add_argument("--whole", action="store_true", help="Do not shorten a failing run.")
+    parser.add_argument(
+        "--unchecked",
+        nargs="+",
+        default=(),
+        help="what handlers see, such as run_at or results, if its fault hides others",
+    )
     given = parser.parse_args()
     print(
         f"The model: {given.runs} runs of {given.steps} steps, from seed {given.seed}.", flush=True
@@ -33,6 +39,7 @@ def main(system_type=System):
     ):
         install_schema(server.dsn)
         with closing(system_type(server.dsn)) as system:
+            system.unchecked = given.unchecked
             for seed in range(given.seed, given.seed + given.runs):
                 if story := mismatch_in(system, seed, range(given.steps)):
                     story = story if given.whole else shortened(system, seed, range(given.steps))

@@ -200,7 +200,8 @@ class Run:
                     raise Mismatch(f"Job {job.id} started before one with a higher priority.")
                 seen[job.id]["run_at"] += self.model.now
                 for name, value in self.model.start(job).items():
-                    expect(f"The {name} in the handler of job {job.id}", seen[job.id][name], value)
+                    if name not in self.system.unchecked:
+                        expect(f"The {name} that job {job.id} sees", seen[job.id][name], value)
             return ids
 
         self._do(f"claim {slots}", real, modelled)

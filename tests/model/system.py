@@ -19,6 +19,7 @@ _BOOKKEEPING = "pending claimed job_state step serial_line dependency recheck de
 
 
 class System:
+    unchecked = ()  # what handlers see that is not compared with the model
     bookkeeping = (*_BOOKKEEPING.split(), "job_key", "job_identity", "latest_job")
     upkeep = (
         "select (queued.apply_deferred(0)).done, queued.retry_dependants(false),"
