@@ -272,11 +272,12 @@ class Model:
         if not old.may_come_back:
             new.due_at = self.now
             new.expires_at = inf if old.expires_at <= self.now else old.expires_at
-        if fresh:
-            new.has_steps, new.enqueued_in_steps = False, ()
+        new.has_steps, new.enqueued_in_steps = False, ()
         self._store(new)
         if new.debounce_key:
             self._keep_newest(new.key)
+        if not fresh:
+            new.has_steps, new.enqueued_in_steps = old.has_steps, old.enqueued_in_steps
         return new
 
     # Groups
