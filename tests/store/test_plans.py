@@ -56,7 +56,7 @@ def measure(client):
         return len(drive(operation, run)), *map(max, zip(*seen, strict=True))
 
     with client.session.connection() as connection:
-        connection.execute(SEED)
+        connection.execute(SEED, prepare=False)
         yield measure
 
 
