@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from queued.client import AsyncClient, Client
     from queued.model.job import Attempt, Job, State
     from queued.model.new_job import NewJob
-    from queued.model.outcome import Fail, Response, Wait, fail, success, wait
+    from queued.model.outcome import Fail, Response, Suspended, Wait, fail, success, wait
     from queued.model.schedule import StoredSchedule
     from queued.tasks.handle import TaskHandle
     from queued.tasks.task import Task, task
@@ -58,6 +58,7 @@ __all__ = [
     "SchemaError",
     "State",
     "StoredSchedule",
+    "Suspended",
     "Task",
     "TaskHandle",
     "Wait",
@@ -84,6 +85,7 @@ _LAZY = {
     "JobContext": "queued.worker.context.job_context",
     "NewJob": "queued.model.new_job",
     "Fail": "queued.model.outcome",
+    "Suspended": "queued.model.outcome",
     "Wait": "queued.model.outcome",
     "Task": "queued.tasks.task",
     "task": "queued.tasks.task",

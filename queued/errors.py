@@ -40,7 +40,7 @@ class BacklogFull(QueuedError):
 
 
 class WaitTimeout(QueuedError, TimeoutError):
-    """The job did not finish in time. It is still in the queue, and `reason` may say why."""
+    """A signal did not come in time, or a job did not finish in time and `reason` may say why."""
 
     def __init__(self, message: str, reason: str = "") -> None:
         super().__init__(f"{message} {reason}" if reason else message)
@@ -64,11 +64,11 @@ class CommitUnknown(QueuedError):
 
 
 class JobCancelled(QueuedError):
-    """Raised by `job.check_cancelled()`. Let it out of the handler, and the job is cancelled."""
+    """Raised by `job.check_cancelled()` or a step. Let it out of the handler to cancel the job."""
 
 
 class JobFailed(QueuedError):
-    """A task's job has failed or was cancelled, so it has no result. `job` is that job."""
+    """A task's job or a child failed or was cancelled, so it has no result. `job` is that job."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
-from queued.client import calls, groups, schedules
+from queued.client import calls, groups, schedules, signals
 from queued.config.locate import find_database
 from queued.model.values import checked_integer, checked_text
 from queued.store.driver.session import AsyncSession, Session
@@ -144,6 +144,7 @@ class Client(_Base[Session]):
     wait = _blocking(calls.wait)
     cancel = _blocking(calls.cancel)
     retry = _blocking(calls.retry)
+    signal = _blocking(signals.signal)
 
     @property
     def schedules(self) -> Schedules:
@@ -181,6 +182,7 @@ class AsyncClient(_Base[AsyncSession]):
     wait = _awaiting(calls.wait)
     cancel = _awaiting(calls.cancel)
     retry = _awaiting(calls.retry)
+    signal = _awaiting(signals.signal)
 
     @property
     def schedules(self) -> AsyncSchedules:

@@ -6,19 +6,25 @@ import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from math import isnan
 from typing import Any, Protocol, TypeVar, Unpack
 
-from queued.errors import DatabaseError, DatabaseUnavailable, InvalidValue, JobNotFound, WaitTimeout
+from queued.errors import (
+    DatabaseError,
+    DatabaseUnavailable,
+    InvalidValue,
+    JobNotFound,
+    WaitTimeout,
+    WrongState,
+)
 from queued.integrations.inheritance import inherit
 from queued.model import calling_job
 from queued.model.job import Job, State
-from queued.model.new_job import BatchCheck, NewJob
+from queued.model.new_job import BatchCheck, NewJob, grouped
 from queued.model.options import MAX_ID, OPTIONS, Options, as_text, checked_priority, checked_time
 from queued.model.values import (
-    MAX_CHARACTERS_A_CALL,
-    TOO_MUCH_FOR_A_CALL,
     checked_delay,
     checked_integer,
     checked_text,
@@ -61,6 +67,7 @@ def own_tenant(caller: Caller, tenant: str | None) -> str | None:
 def _calling_job(caller: Caller) -> calling_job.CallingJob:
     """The running job. A caller's own tenant takes the place of the one that it would inherit."""
     job = calling_job.find()
+    job.check_running()
     if caller.tenant is None:
         return job
     return job._replace(inherited={**job.inherited, "tenant": caller.tenant})
@@ -86,31 +93,14 @@ def enqueue_all(
     caller: Caller, jobs: Iterable[NewJob], *, connection: Any = None
 ) -> Operation[list[int]]:
     """Stores jobs of any names and options, all or none, and returns their ids in order."""
-    if not isinstance(jobs, Iterable):
-        raise InvalidValue("jobs must be a list of queued.NewJob.", "jobs")
     running = _calling_job(caller)
-    groups: list[store.JobGroup] = []
-    check = BatchCheck()
-    characters = 0
-    for position, job in enumerate(jobs):
-        if not isinstance(job, NewJob):
-            raise InvalidValue(
-                f"jobs[{position}] is a {type(job).__name__}: "
-                "pass a queued.NewJob, or what a task's prepare() returns.",
-                "jobs",
-            )
-        texts = _confined(caller, as_text(inherit(job.options, running.inherited)))
-        check.add(job.name, [job.encoded], texts)
-        if groups and groups[-1][:2] == (job.name, texts) and "unique_key" not in texts:
-            groups[-1].payloads.append(job.encoded)
-        else:
-            groups.append(store.JobGroup(job.name, texts, [job.encoded]))
-            characters += sum(map(len, texts.values()))
-        if (characters := characters + len(job.encoded) + 16) > MAX_CHARACTERS_A_CALL:
-            raise InvalidValue(TOO_MUCH_FOR_A_CALL, "jobs")
-    if not groups:
+
+    def to_text(options: dict[str, Any]) -> dict[str, str]:
+        return dict(_confined(caller, as_text(inherit(options, running.inherited))))
+
+    if not (groups := grouped(jobs, to_text, "jobs")):
         return []
-    once = calling_job.next_enqueue_key(groups, connection)
+    once = calling_job.next_enqueue_key(groups)
     return (yield from store.submit_all(groups, connection, running.id, once))
 
 
@@ -118,7 +108,7 @@ def submit(caller: Caller, name: str, encoded: list[str], options: Options) -> O
     """Stores a job for each payload that is already encoded as JSON."""
     texts, from_job = options_here(caller, options)
     group = (checked_text(name, "name"), _confined(caller, texts), encoded)
-    once = calling_job.next_enqueue_key([group], connection := options.get("connection"))
+    once, connection = calling_job.next_enqueue_key([group]), options.get("connection")
     return submit_text(caller, name, encoded, texts, from_job, connection, once=once)
 
 
@@ -163,17 +153,17 @@ def _confined(caller: Caller, texts: Mapping[str, str]) -> Mapping[str, str]:
 
 def get(caller: Caller, job_id: int) -> Operation[Job]:
     """Returns the job, or raises JobNotFound."""
-    selection = Selection(ids=[_checked_id(job_id)], owner=caller.owner)
+    selection = Selection(ids=[checked_id(job_id)], owner=caller.owner)
     for job in (yield from store.find(selection, 1, diagnostics=caller.owner is None)):
         return job
-    raise _not_found(job_id)
+    raise not_found(job_id)
 
 
 def output(job_id: int, after: str) -> Operation[job_output.OutputPage]:
     """Returns the job's output after a cursor. The caller checks that an operator is asking."""
-    if page := (yield from job_output.read(_checked_id(job_id), after)):
+    if page := (yield from job_output.read(checked_id(job_id), after)):
         return page
-    raise _not_found(job_id)
+    raise not_found(job_id)
 
 
 def jobs(
@@ -245,7 +235,21 @@ def wait(
         state = yield from _state(caller, job_id)
         return (yield from get(caller, job_id)) if state.final else f"Job {job_id} is still {state}"
 
+    if timeout != 0:
+        yield from refuse_own_queue(Selection(ids=[checked_id(job_id)], owner=caller.owner))
     return (yield from poll(look, lambda: why_pending(caller, job_id), timeout))
+
+
+def refuse_own_queue(awaited: Selection) -> Operation[None]:
+    """A job that blocked on its own queue would hold a slot that the awaited job may need."""
+    if (running := calling_job.find()).id is None:
+        return
+    names = yield from store.names_of(replace(awaited, final=False))
+    if names and running.shares_queue(names):
+        raise WrongState(
+            "A job cannot wait for an unfinished job of its own queue, since it would hold a slot "
+            "that the other may need. Use job.call or job.gather, which free the slot."
+        )
 
 
 def why_pending(caller: Caller, job_id: int) -> Operation[str]:
@@ -328,9 +332,9 @@ def retry(
 
 
 def _state(caller: Caller, job_id: int) -> Operation[State]:
-    state = yield from store.state_of(_checked_id(job_id), caller.owner)
+    state = yield from store.state_of(checked_id(job_id), caller.owner)
     if state is None:
-        raise _not_found(job_id)
+        raise not_found(job_id)
     return state
 
 
@@ -342,7 +346,7 @@ def _checked_seconds(timeout: object) -> float:
     return timeout
 
 
-def _checked_id(job_id: object) -> int:
+def checked_id(job_id: object) -> int:
     if not isinstance(job_id, int) or isinstance(job_id, bool):
         raise InvalidValue(f"A job's id is an integer, not a {type(job_id).__name__}.", "id")
     if not 0 < job_id <= MAX_ID:
@@ -350,5 +354,5 @@ def _checked_id(job_id: object) -> int:
     return job_id
 
 
-def _not_found(job_id: int) -> JobNotFound:
+def not_found(job_id: int) -> JobNotFound:
     return JobNotFound(f"There is no job {job_id}.")

@@ -14,6 +14,8 @@ from queued.store.queue import bulk, retries
 from queued.store.queue.jobs import Selection
 from queued.store.reports import groups
 
+_CANCEL_ROUNDS = 3
+
 
 class GroupCaller(calls.Caller, Protocol):
     """A client, and the group that it has named."""
@@ -43,18 +45,26 @@ def wait(
         oldest = yield from bulk.matching(replace(_members(group), state=State.PENDING), 1)
         return (yield from calls.why_pending(group, oldest[0])) if oldest else ""
 
+    if timeout != 0:
+        yield from calls.refuse_own_queue(_members(group))
     return (yield from calls.poll(look, explain, timeout))
 
 
 def cancel(group: GroupCaller, by: str | None = None, *, force: bool = False) -> Operation[int]:
-    """Cancels the pending jobs and asks the running ones to stop. Returns how many there were."""
+    """Cancels the pending jobs and asks the running ones to stop. Returns how many there were.
+
+    Whatever the running ones still enqueue into the group is cancelled too.
+    """
     by = calls.canceller(group, by, force)
     live = replace(_members(group), final=False)
-    ids = yield from bulk.in_cancel_order((yield from bulk.matching(live)), live)
-    done = 0
-    for batch in _batches(ids):
-        done += len((yield from bulk.cancel(batch, Selection(), by, force=force)))
-    return done
+    done: set[int] = set()
+    for _ in range(_CANCEL_ROUNDS):  # A running member may have enqueued more just before.
+        ids = [job_id for job_id in (yield from bulk.matching(live)) if job_id not in done]
+        for batch in _batches((yield from bulk.in_cancel_order(ids, live))):
+            done.update((yield from bulk.cancel(batch, live, by, force=force)))
+        if not ids:
+            break
+    return len(done)
 
 
 def retry(group: GroupCaller, *, cancelled: bool = False) -> Operation[int]:

@@ -15,7 +15,6 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 INHERITED_VARIABLE = "QUEUED_INHERITED_OPTIONS"
-_IDENTIFYING_OPTIONS = ("unique_key", "serial_key", "debounce_key", "owner", "tenant")
 
 
 class CallingJob(NamedTuple):
@@ -23,6 +22,9 @@ class CallingJob(NamedTuple):
 
     id: int | None = None
     inherited: Mapping[str, Any] = {}
+    check_running: Callable[[], None] = lambda: None  # It raises if the job has been suspended.
+    # Whether one of these handlers is in the job's own queue.
+    shares_queue: Callable[[Sequence[str]], bool] = lambda _: False
 
 
 _NO_JOB = CallingJob()
@@ -48,10 +50,23 @@ class EnqueueKey(NamedTuple):
 
 
 class RunningStep:
-    def __init__(self, job_id: int, name: str) -> None:
+    """A step whose function the calling code is in. `outer` is the step that called it, if any."""
+
+    def __init__(self, job_id: int, name: str, is_durable: bool, outer: RunningStep | None) -> None:
+        self.is_durable = is_durable
+        self.may_finish = True  # It is still running, and has not suspended the job itself.
         self._job_id = job_id
         self._name = name
+        self._outer = outer
         self._counters: dict[str, Iterator[int]] = {}
+
+    def is_within(self, other: RunningStep | None) -> bool:
+        return self is other or (self._outer is not None and self._outer.is_within(other))
+
+    def interrupt(self) -> None:
+        self.may_finish = False
+        if self._outer:
+            self._outer.interrupt()
 
     def next_key(self, identity: str) -> EnqueueKey:
         """Enqueues with one identity are told apart by their order."""
@@ -63,21 +78,19 @@ current_step: ContextVar[RunningStep | None] = ContextVar("queued_step", default
 
 
 def next_enqueue_key(
-    groups: Iterable[tuple[str, Mapping[str, Any], Sequence[str]]], connection: object = None
+    groups: Iterable[tuple[str, Mapping[str, str], Sequence[str]]],
 ) -> EnqueueKey | None:
     """The key for an enqueue that the calling code is about to make, if it is inside a step.
 
-    Each group is a handler, options and payloads. A payload may differ when the step repeats, for
-    example by a timestamp, so only their number counts. On the caller's connection the payloads
-    count too: that transaction can record what is done, and the repeat then goes on to other work.
+    Each group is a handler, options as text, and payloads. All of them count, since a duplicate is
+    better than a loss. Only `meta` does not, because each attempt has a trace of its own.
     """
-    if (step := current_step.get()) is None:
+    if (step := current_step.get()) is None or not step.is_durable:
         return None
     import hashlib  # Most workers have no steps, and start sooner without it.
 
     digest = hashlib.sha256()
     for name, options, payloads in groups:
-        subject = [str(options.get(option) or "") for option in _IDENTIFYING_OPTIONS]
-        work = len(payloads) if connection is None else payloads
-        digest.update(json.dumps([name, subject, work]).encode())
+        given = sorted(item for item in options.items() if item[0] != "meta")
+        digest.update(json.dumps([name, given, payloads]).encode())
     return step.next_key(digest.hexdigest()[:32])

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
-from datetime import datetime
-from enum import StrEnum
+from datetime import datetime, timezone
+from enum import Enum
 from typing import Any
 
 OPERATOR_FIELDS = ("last_error", "history", "meta")  # They must be the last fields of Job.
 
 
-class State(StrEnum):
+class State(str, Enum):
     """A job's state. Each member is equal to its string, such as `"pending"`."""
 
     PENDING = "pending"
@@ -20,13 +20,16 @@ class State(StrEnum):
     FAILED = "failed"
     CANCELLED = "cancelled"
 
+    def __str__(self) -> str:
+        return self.value
+
     @property
     def final(self) -> bool:
         """Whether the job has finished: it is completed, failed or cancelled."""
         return self in (State.COMPLETED, State.FAILED, State.CANCELLED)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Attempt:
     """One attempt to run a job, as listed in `Job.history`."""
 
@@ -41,7 +44,7 @@ class Attempt:
     diagnostics: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Job:
     """A job as it was when a client read it.
 
@@ -78,6 +81,7 @@ class Job:
     group_key: str | None = None
     run_if: str | None = None  # None for a job without `after`
     failure_of: int | None = None  # the job whose failure enqueued it, through on_failure
+    parent_id: int | None = None  # the job that made it with `job.call` or `job.gather`
     omitted_waits: int = 0  # how many attempts that ended in a wait `history` leaves out
     result_note: str | None = None  # for a task's handle: what the result's JSON cannot carry
     last_error: str | None = None  # this and `history` are for operators only
@@ -99,6 +103,31 @@ class Job:
         if self.meta is None:
             del plain["meta"]
         return plain
+
+    @classmethod
+    def from_dict(cls, plain: dict[str, Any]) -> Job:
+        """For queued's own use: undoes `to_dict`."""
+        history = plain.get("history") and [Attempt(**_with_times(e)) for e in plain["history"]]
+        values = _with_times(plain)
+        values.update(state=State(plain["state"]), history=history)
+        return cls(**values)
+
+    @classmethod
+    def deleted(cls, job_id: int, name: str) -> Job:
+        """For queued's own use: stands for a child that has been purged."""
+        values: dict[str, Any] = dict.fromkeys(field.name for field in fields(cls))
+        now = datetime.now(timezone.utc)
+        values |= {"id": job_id, "name": name, "state": State.CANCELLED, "priority": 0}
+        values |= {"attempts": 0, "omitted_waits": 0, "created_at": now, "run_at": now}
+        values["message"] = "The job is no longer kept."
+        return cls(**values)
+
+
+def _with_times(plain: dict[str, Any]) -> dict[str, Any]:
+    times: dict[str, Any] = {
+        k: datetime.fromisoformat(v) for k, v in plain.items() if k.endswith("_at") and v
+    }
+    return plain | times
 
 
 def _to_dict(record: Job | Attempt) -> dict[str, Any]:

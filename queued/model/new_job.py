@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from queued.errors import InvalidValue
 from queued.model.options import JobOptions, as_text
-from queued.model.values import checked_text, encode
+from queued.model.results import value_of
+from queued.model.values import MAX_CHARACTERS_A_CALL, TOO_MUCH_FOR_A_CALL, checked_text, encode
 
 if TYPE_CHECKING:
     from typing import Unpack
 
+    from typing_extensions import TypeVar
 
-class NewJob:
-    """One job for `enqueue_all`. It takes what `enqueue` takes, and checks it at once."""
+    T_co = TypeVar("T_co", covariant=True, default=Any)
+else:  # A worker may lack typing_extensions, and only type checkers need the default.
+    from typing import TypeVar
+
+    T_co = TypeVar("T_co", covariant=True)
+
+
+class NewJob(Generic[T_co]):
+    """One job for `enqueue_all`, `job.call` or `job.gather`. It takes what `enqueue` takes, and
+    checks it at once. A task's `prepare` makes one that knows the type of its result.
+    """
 
     def __init__(self, name: str, payload: object = {}, **options: Unpack[JobOptions]) -> None:
         for option in ("connection", "client"):
@@ -28,6 +39,7 @@ class NewJob:
         self.name = checked_text(name, "name")
         self.encoded = encode(payload)
         self.options = checked_options(options)
+        self.decode: Callable[[str | None], T_co] = value_of
 
     @property
     def payload(self) -> Any:
@@ -44,6 +56,50 @@ def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     kept = {k: list(v) if isinstance(v, Iterator) else v for k, v in options.items()}
     as_text({**kept, "connection": None})
     return kept
+
+
+class JobGroup(NamedTuple):
+    """Jobs that differ only in their payloads. The options are text."""
+
+    name: str
+    options: dict[str, str]
+    payloads: list[str]
+
+
+def each_new_job(jobs: Iterable[NewJob[Any]], what: str) -> Iterator[NewJob[Any]]:
+    """The jobs of the argument named `what`, or InvalidValue if it holds anything else."""
+    if not isinstance(jobs, Iterable):
+        raise InvalidValue(f"{what} must be a list of queued.NewJob.", what)
+    for position, job in enumerate(jobs):
+        if not isinstance(job, NewJob):
+            raise InvalidValue(
+                f"{what}[{position}] is a {type(job).__name__}: "
+                "pass a queued.NewJob, or what a task's prepare() returns.",
+                what,
+            )
+        yield job
+
+
+def grouped(
+    jobs: Iterable[NewJob[Any]], to_text: Callable[[dict[str, Any]], dict[str, str]], what: str
+) -> list[JobGroup]:
+    """Checks the jobs of one call, and puts those that follow each other alike in one group."""
+    groups: list[JobGroup] = []
+    characters = 0
+    batch = BatchCheck()
+    options: dict[str, Any] | None = None
+    for job in each_new_job(jobs, what):
+        if job.options != options:
+            options, texts = job.options, to_text(job.options)
+        batch.add(job.name, [job.encoded], texts)
+        if groups and groups[-1][:2] == (job.name, texts) and "unique_key" not in texts:
+            groups[-1].payloads.append(job.encoded)
+        else:
+            groups.append(JobGroup(job.name, texts, [job.encoded]))
+            characters += sum(map(len, texts.values()))
+        if (characters := characters + len(job.encoded) + 16) > MAX_CHARACTERS_A_CALL:
+            raise InvalidValue(TOO_MUCH_FOR_A_CALL, what)
+    return groups
 
 
 class BatchCheck:

@@ -39,6 +39,7 @@ class Outcome(NamedTuple):
     error: str | None = None  # the cause in one line, for operators
     diagnostics: str | None = None
     isolate: bool = False  # It has blocked a shared event loop, so its retry runs alone.
+    waits_for: str | None = None  # the step that has suspended the job
 
 
 class Response(NamedTuple):
@@ -96,6 +97,21 @@ class Wait(EarlyResponse):
 
     def __init__(self, message: str | None = None, delay: timedelta | str = "5m") -> None:
         super().__init__(wait(message, delay))
+
+
+class Suspended(BaseException):
+    """Ends an attempt that has to wait for a sleep, a signal or children. It is not an error.
+
+    The job is suspended whatever the handler then does, so there is no need to catch it.
+    """
+
+    def __init__(self, step: str, delay_s: float | None = None) -> None:
+        super().__init__(step, delay_s)
+        self.step = step
+        self.delay_s = delay_s
+
+    def __str__(self) -> str:
+        return f"The job waits at the step {self.step!r}."
 
 
 def usable_delay(

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Union, get_args
 from queued import errors
 from queued.errors import InvalidValue, QueuedError
 from queued.model.calling_job import EnqueueKey
-from queued.protocol.steps import Step
+from queued.protocol.steps import Child, NewChildren, Step
 
 SOCKET = "control.sock"
 
@@ -43,18 +43,50 @@ class Enqueue(NamedTuple):
     once: EnqueueKey | None
 
 
-class StoreStep(NamedTuple):
-    """The answer is StepStored."""
+class StoreSteps(NamedTuple):
+    """The answer is StepsStored."""
 
     batch: int
     job_id: int
-    step: Step
+    steps: list[Step]
+
+
+class StartChildren(NamedTuple):
+    """The answer is ChildrenStarted."""
+
+    batch: int
+    job_id: int
+    steps: list[Step]
+    children: list[NewChildren]
+    is_cleaning_up: bool
 
 
 class LoadSteps(NamedTuple):
     """The answer is StepsLoaded."""
 
     job_id: int
+    after: str  # the name of the last step of the page before
+
+
+class LoadChildren(NamedTuple):
+    """The answer is ChildrenLoaded."""
+
+    job_id: int
+    name: str
+    skipped: int
+
+
+class ReadJobs(NamedTuple):
+    """The answer is JobsRead."""
+
+    ids: list[int]
+
+
+class CompareQueues(NamedTuple):
+    """The answer is QueuesCompared."""
+
+    batch: int
+    handlers: list[str]
 
 
 class Alive(NamedTuple):
@@ -73,12 +105,32 @@ class Enqueued(NamedTuple):
     ids: list[int]
 
 
-class StepStored(NamedTuple):
-    """The step is committed."""
+class StepsStored(NamedTuple):
+    changes: dict[str, Any]  # the fields in which the last step now differs from the one given
+    is_cancel_requested: bool
+
+
+class ChildrenStarted(NamedTuple):
+    are_stored: bool
 
 
 class StepsLoaded(NamedTuple):
     steps: list[Step]  # Each arrives as a list of its fields.
+    more: bool
+
+
+class ChildrenLoaded(NamedTuple):
+    children: list[Child]  # Each arrives as a list of its fields.
+    more: bool
+    is_cancel_requested: bool
+
+
+class JobsRead(NamedTuple):
+    jobs: list[dict[str, Any]]
+
+
+class QueuesCompared(NamedTuple):
+    is_shared: bool
 
 
 class Refused(NamedTuple):
@@ -100,8 +152,30 @@ class Refused(NamedTuple):
         return InvalidValue(self.message, self.field) if self.field else kind(self.message)
 
 
-Request = Union[Ping, Reload, Enqueue, StoreStep, LoadSteps]
-Answer = Union[Alive, Reloaded, OtherConfig, Enqueued, StepStored, StepsLoaded, Refused]
+Request = Union[
+    Ping,
+    Reload,
+    Enqueue,
+    StoreSteps,
+    StartChildren,
+    LoadSteps,
+    LoadChildren,
+    ReadJobs,
+    CompareQueues,
+]
+Answer = Union[
+    Alive,
+    Reloaded,
+    OtherConfig,
+    Enqueued,
+    StepsStored,
+    ChildrenStarted,
+    StepsLoaded,
+    ChildrenLoaded,
+    JobsRead,
+    QueuesCompared,
+    Refused,
+]
 _ANSWER_TYPES: dict[str, type[Answer]] = {kind.__name__: kind for kind in get_args(Answer)}
 
 

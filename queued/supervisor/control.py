@@ -17,6 +17,7 @@ from queued.config.locate import Database
 from queued.errors import QueuedError
 from queued.logs import log
 from queued.protocol import control
+from queued.supervisor import step_requests
 from queued.supervisor.cluster.state_dir import StateDir
 from queued.supervisor.step_writer import StepWriter
 from queued.system.inbox import sleep_until_multiple
@@ -90,13 +91,20 @@ class ControlServer:
 
     async def _answer(self, request: control.Request) -> control.Answer:
         match request:
-            case control.StoreStep(batch, job_id, step):
-                await self._steps.store(batch, job_id, step)
-                return control.StepStored()
-            case control.LoadSteps(job_id):
-                return control.StepsLoaded(await self._steps.load(job_id))
+            case control.StoreSteps():
+                return await self._steps.store(request)
+            case control.LoadSteps() | control.LoadChildren() | control.ReadJobs():
+                return await self._steps.read(request)
+            case control.StartChildren(batch):
+                client = self._client_for(*(each.options for each in request.children))
+                token = self._steps.claim_of(batch).token
+                return await client.session.perform(step_requests.start_children(request, token))
+            case control.CompareQueues(batch, handlers):
+                claim = self._steps.claim_of(batch)
+                routes = filter(None, map(claim.routes.get, handlers))
+                return control.QueuesCompared(any(r.handler.queue == claim.queue for r in routes))
             case control.Enqueue(name, payloads, options, from_job, once):
-                client = self._keyed_client if "unique_key" in options else self._plain_client
+                client = self._client_for(options)
                 submit = calls.submit_text(client, name, payloads, options, from_job, once=once)
                 return control.Enqueued(await client.session.perform(submit))
         if request.config and Path(request.config).resolve() != self._config_path.resolve():
@@ -104,6 +112,10 @@ class ControlServer:
         if isinstance(request, control.Ping):
             return control.Alive(os.getpid())
         return control.Reloaded(await self._reload())
+
+    def _client_for(self, *options: dict[str, str]) -> AsyncClient:
+        has_key = any("unique_key" in each for each in options)
+        return self._keyed_client if has_key else self._plain_client
 
 
 def _decode(line: bytes) -> control.Request:

@@ -126,6 +126,7 @@ def ended(job: JobRecord | HeldJob, result: AttemptResult, state: State) -> None
     if state is State.CANCELLED:
         log.info("job.cancelled", **common)
     elif result.outcome == Kind.WAITING:
+        common |= {"step": result.waits_for} if result.waits_for else {}
         log.info("job.waiting", **common, message=result.message, delay_s=result.delay_s)
     elif result.outcome == Kind.CANCELLED:
         message, error = UNREQUESTED_CANCELLATION.message, UNREQUESTED_CANCELLATION.error

@@ -232,9 +232,10 @@ class OutcomeWriter:
                 self.completion_log.add(job.record, result.duration_ms or 0)
             else:
                 job_log.ended(job.record, result, state)
-                if state is State.PENDING and not result.delay_s:
+                if state is State.PENDING and not (result.delay_s or result.waits_for):
                     ready_queues.add(job.handler.queue)
-        self._claim_inbox.put(ResultsStored(ready_queues))
+        has_suspended = any(entry.result.waits_for for entry in entries)
+        self._claim_inbox.put(ResultsStored(ready_queues, has_suspended))
 
 
 def result_of(

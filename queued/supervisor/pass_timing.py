@@ -87,7 +87,9 @@ class PassTiming:
                     self.pollers[route.handler.queue].wake()
             case CompletionsStored(unblocked):
                 self._on_completions_stored(unblocked)
-            case ResultsStored(ready_queues):
+            case ResultsStored(ready_queues, has_suspended):
+                if has_suspended:
+                    self._unblock.due_at = 0
                 for name in self.pollers.keys() & ready_queues:
                     self.pollers[name].scan.restart()
                     self.pollers[name].wake()

@@ -27,6 +27,7 @@ class CompletionsStored(NamedTuple):
 
 class ResultsStored(NamedTuple):
     ready_queues: Collection[str]  # These have jobs that are pending again, with no delay.
+    has_suspended: bool = False  # What such a job waits for may have happened already.
 
 
 PassEvent: TypeAlias = Notified | DatabaseRestored | CompletionsStored | ResultsStored

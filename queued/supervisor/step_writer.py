@@ -8,15 +8,18 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from queued.errors import InvalidValue, QueuedError
-from queued.protocol.steps import Step
+from queued.errors import InvalidValue, QueuedError, WrongState
+from queued.protocol import control
 from queued.store.driver.statement import Operation
 from queued.store.queue import steps
+from queued.supervisor import step_requests
+from queued.supervisor.claimed import Claim
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.slots.batch import Batch
 
 T = TypeVar("T")
-_Waiter = tuple[steps.NewStep, asyncio.Future[bool]]
+_Answer = asyncio.Future[steps.Written | None]
+_Waiter = tuple[steps.NewSteps, _Answer]
 _MAX_STEPS_PER_WRITE = 64  # A result can have 1 MiB.
 _NEXT_STEP_WAIT_S = 0.001
 
@@ -27,17 +30,21 @@ class StepWriter:
         self._batches = batches
         self._waiting: asyncio.Queue[_Waiter] = asyncio.Queue()
 
-    async def load(self, job_id: int) -> list[Step]:
-        return await self._perform(partial(steps.load, job_id))
-
-    async def store(self, batch: int, job_id: int, step: Step) -> None:
-        """Returns when the step is committed, however long the database is away."""
+    def claim_of(self, batch: int) -> Claim:
+        """The claim of a running batch. It raises WrongState if the batch has ended."""
         if (running := self._batches.get(batch)) is None:
-            raise steps.job_lost(job_id)
-        is_stored: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._waiting.put_nowait((steps.NewStep(job_id, running.claim.token, step), is_stored))
-        if not await is_stored:
-            raise steps.job_lost(job_id)
+            raise WrongState("This run no longer holds its job, so it cannot use steps.")
+        return running.claim
+
+    async def read(self, request: step_requests.Read) -> control.Answer:
+        return await self._perform(partial(step_requests.read, request))
+
+    async def store(self, request: control.StoreSteps) -> control.Answer:
+        """Returns when the steps are committed, however long the database is away."""
+        token = self.claim_of(request.batch).token
+        written: _Answer = asyncio.get_running_loop().create_future()
+        self._waiting.put_nowait((steps.NewSteps(request.job_id, token, request.steps), written))
+        return step_requests.stored(request.job_id, await written)
 
     async def run(self) -> None:
         expected = 0
@@ -71,9 +78,9 @@ class StepWriter:
             elif not group[0][1].done():
                 group[0][1].set_exception(error)
             return
-        for (_, is_stored), answer in zip(group, answers, strict=True):
-            if not is_stored.done():
-                is_stored.set_result(answer)
+        for (_, written), answer in zip(group, answers, strict=True):
+            if not written.done():
+                written.set_result(answer)
 
     async def _perform(self, operation: Callable[[], Operation[T]]) -> T:
         while True:

@@ -67,10 +67,14 @@ class Enqueuer(Generic[P, T]):
         client = clients.async_client(self._client)
         return self.handle(await client.enqueue(name, payload, **self._options))
 
-    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> NewJob:
-        """Returns the job without storing it, for `Client.enqueue_all`."""
+    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> NewJob[T]:
+        """Returns the job without storing it, for `Client.enqueue_all`, `job.call` or `gather`."""
         options = {**self._options, "client": self._client} if self._client else self._options
-        return NewJob(self._task.name, self._task.converter.payload(args, kwargs), **options)
+        job: NewJob[T] = NewJob(
+            self._task.name, self._task.converter.payload(args, kwargs), **options
+        )
+        job.decode = self._task.converter.decode_result
+        return job
 
     def handle(self, job_id: int) -> TaskHandle[T]:
         """Returns a handle for a job of this task that is already stored."""

@@ -20,9 +20,9 @@ from queued.model.results import value_of
 from queued.model.values import encode
 from queued.protocol.jobs import JobList, JobRecord
 from queued.protocol.messages import HandlerSpec
-from queued.protocol.steps import Step
+from queued.protocol.steps import SLEEP, Step
 from queued.worker.context.execution import Execution
-from queued.worker.context.steps import MemoryStepStore
+from queued.worker.context.step_store import MemoryStepStore
 from queued.worker.loading.handlers import adapt, resolve, with_middleware
 from queued.worker.running.execute import execute, run_blocking
 from queued.worker.running.fake_daemon import FakeDaemon
@@ -124,7 +124,7 @@ class _Attempt:
         self._jobs = JobList.of(record, encode(payload))
         self._earlier_steps = dict(given.get("steps", {}))
         stored = [
-            Step(number, step, sleep_s=0)  # A sleep that is given is over.
+            Step(number, step, sleep_s=0, kind=SLEEP)  # A sleep that is given is over.
             if isinstance(value, timedelta)
             else Step(number, step, encode(value, "steps"))
             for number, (step, value) in enumerate(self._earlier_steps.items())

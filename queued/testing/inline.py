@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, contextmanager, suppress
 from contextvars import copy_context
 from datetime import datetime, timedelta
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
 from queued.client import Client
@@ -25,6 +25,7 @@ from queued.config.settings import Config, Handler
 from queued.errors import ConfigError
 from queued.model.outcome import Kind, Outcome
 from queued.protocol.jobs import JobList
+from queued.protocol.steps import Step
 from queued.store.admin.migrate import LATEST
 from queued.store.queue import attempts, claims, leases, maintenance
 from queued.supervisor import with_tasks
@@ -149,7 +150,7 @@ class _InlineDaemon:
             return False
         handler = self._config.handlers[jobs.names[0]]
         job = ClaimedJob(jobs.record(0, handler.max_attempts), results[0].token, handler)
-        handle = StoreHandle(self._client, job, self._folder)
+        handle = StoreHandle(self._client, job, self._folder, self._config)
         outcome, began = Outcome(Kind.UNSTARTED), time.monotonic()
         try:
             if self._is_out_of_time():
@@ -177,7 +178,11 @@ class _InlineDaemon:
         variables = {"QUEUED_DSN": self._database.dsn, "QUEUED_SCHEMA": self._database.schema}
         if handler.command:  # Its worker ends all of its own children, so it cannot be this one.
             [job_id] = jobs.ids
-            stored, store = handle.steps.load(job_id), partial(handle.steps.store, 0, job_id)
+
+            def store(step: Step) -> None:
+                handle.steps.store(0, job_id, [step])
+
+            stored = handle.steps.load(job_id)
             with _environment_with(variables):
                 return run_in_foreground(
                     self._config, self._database, jobs, steps=stored, on_step=store

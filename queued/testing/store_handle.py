@@ -3,43 +3,43 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from queued.client import Client, calls
+from queued.config.settings import Config
 from queued.model.calling_job import EnqueueKey
 from queued.model.options import as_text
+from queued.protocol import control
 from queued.protocol.cancel_file import cancel_file_in
 from queued.protocol.messages import JobProgressed
-from queued.protocol.steps import Step
 from queued.store.queue import claims, steps
+from queued.supervisor import step_requests
 from queued.supervisor.claimed import ClaimedJob, Progress
-
-
-class _DatabaseStepStore:
-    is_durable = True
-    skips_sleeps = False
-
-    def __init__(self, client: Client, token: int) -> None:
-        self._perform = client.session.perform
-        self._token = token
-
-    def load(self, job_id: int) -> list[Step]:
-        return self._perform(steps.load(job_id))
-
-    def store(self, batch: int, job_id: int, step: Step) -> None:
-        if not all(self._perform(steps.store([steps.NewStep(job_id, self._token, step)]))):
-            raise steps.job_lost(job_id)
+from queued.worker.context.step_store import DaemonStepStore
 
 
 class StoreHandle:
     """Answers what a job asks of its daemon straight from the database."""
 
-    def __init__(self, client: Client, job: ClaimedJob, folder: Path) -> None:
+    def __init__(self, client: Client, job: ClaimedJob, folder: Path, config: Config) -> None:
+        self._config = config
         self._client = client
         self._job = job
         self._folder = folder
         self.progress = Progress()
-        self.steps = _DatabaseStepStore(client, job.token)
+        self.steps = DaemonStepStore(self._answer)
+
+    def _answer(self, request: control.Request) -> control.Answer:
+        perform, token = self._client.session.perform, self._job.token
+        if isinstance(request, control.StoreSteps):
+            [written] = perform(steps.store([steps.NewSteps(request.job_id, token, request.steps)]))
+            return step_requests.stored(request.job_id, written)
+        if isinstance(request, control.StartChildren):
+            return perform(step_requests.start_children(request, token))
+        if isinstance(request, control.CompareQueues):
+            known = filter(None, map(self._config.handlers.get, request.handlers))
+            return control.QueuesCompared(any(h.queue == self._job.handler.queue for h in known))
+        return perform(step_requests.read(cast(step_requests.Read, request)))
 
     def cancel_file(self, job_id: int) -> str:
         return cancel_file_in(self._folder, job_id)

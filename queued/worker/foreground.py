@@ -9,6 +9,7 @@ import logging
 import os
 import pickle
 import sys
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -17,10 +18,10 @@ from queued.model.options import as_text
 from queued.model.outcome import Kind
 from queued.model.results import json_of
 from queued.protocol.foreground import Answer, Request
-from queued.protocol.steps import Step
+from queued.protocol.steps import CALL, SLEEP, Step, Stored
 from queued.system import processes
 from queued.system.printable import visible
-from queued.worker.context.steps import MemoryStepStore
+from queued.worker.context.step_store import MemoryStepStore
 from queued.worker.loading import loader
 from queued.worker.main import bind_to_supervisor
 from queued.worker.running.fake_daemon import FakeDaemon
@@ -94,12 +95,12 @@ def _show_log_records() -> None:
 class _PrintingStepStore(MemoryStepStore):
     skips_sleeps = True
 
-    def store(self, batch: int, job_id: int, step: Step) -> None:
-        super().store(batch, job_id, step)
-        if step.sleep_s is None:
+    def store(self, batch: int, job_id: int, steps: Sequence[Step]) -> Stored:
+        if (step := steps[-1]).kind == SLEEP:
+            _note(f"Would sleep: {step.name}, for {timedelta(seconds=step.sleep_s or 0)}")
+        elif step.kind == CALL:
             _note(f"Step {step.name}: {json_of(step.result)[:_MAX_PAYLOAD_SHOWN]}")
-        else:
-            _note(f"Would sleep: {step.name}, for {timedelta(seconds=step.sleep_s)}")
+        return super().store(batch, job_id, steps)
 
 
 class _ProgressPrinter:

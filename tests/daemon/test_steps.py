@@ -39,7 +39,9 @@ def test_steps_and_their_enqueues_outlast_a_crash_and_a_retry(app, client, sql):
     shutil.copy(workflows.__file__, app.folder)
     app.run(toml=TOML)
     failed = client.wait(client.enqueue("order"), 30)
-    assert (failed.message, failed.attempts) == ("Out of stock", 2), failed.history
+    assert (failed.message, failed.attempts) == ("Out of stock", 1), (
+        failed.history
+    )  # since its sleep
     assert calls(app.folder) == ["charge", "notify", "notify"]
     children = "select id from queued.jobs where name <> 'order' order by id"
     assert len(ids := [job_id for (job_id,) in sql(children)]) == 5
@@ -77,8 +79,8 @@ def test_only_the_claim_that_holds_a_job_stores_its_steps(app, client, sql):
     [(token,)] = sql("select token from queued.claimed")
 
     def store(**claims):
-        new = [steps.NewStep(job_id, claim, Step(0, name)) for name, claim in claims.items()]
-        return client.session.perform(steps.store(new))
+        new = [steps.NewSteps(job_id, claim, [Step(0, name)]) for name, claim in claims.items()]
+        return [written is not None for written in client.session.perform(steps.store(new))]
 
     assert store(other=token - 1, held=token) == [False, True]
     app.open_gate()

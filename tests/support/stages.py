@@ -60,5 +60,5 @@ def unblock_all(sql):
 def delete_all_jobs(sql):
     """Empties the queue, for tests that share a database."""
     tables = "claimed pending outcome job_state job_key serial_line dependency recheck job"
-    tables += " deferred_enqueue job_identity latest_job"
+    tables += " deferred_enqueue step_children job_signal job_identity latest_job"
     sql("; ".join(f"delete from queued.{table}" for table in tables.split()))

@@ -32,7 +32,7 @@ _BETWEEN_DEFINITIONS = re.compile(r"(?<=\n)\n(?=(?:--.*\n)*create (?:function|vi
 # Applications call these with their own rights, through queued.enqueue and the view. No other
 # function may be open to every role. PL/pgSQL resolves the types of a function's variables once in
 # a session, so a role that called one first could substitute types that run its own code.
-_OPEN_TO_ALL = ("bare_key", "payload_bytes", "refuse")
+_OPEN_TO_ALL = ("bare_key", "check_json", "payload_bytes", "refuse")
 # Whether every role may call an internal function, as after `pg_restore --no-acl`. The SQL function
 # require_grant makes the same test.
 PRIVILEGES_ARE_LOST = f"""exists (

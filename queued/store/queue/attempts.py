@@ -78,6 +78,7 @@ class AttemptResult(Struct, omit_defaults=True):
     diagnostics: str | None = None
     phase: str | None = None
     percent: float | None = None
+    waits_for: str | None = None  # the step that has suspended it
     # The store fails a cancelled job with these words if nobody had asked for the cancellation.
     unasked_message: str | None = None
     unasked_error: str | None = None
@@ -101,6 +102,7 @@ class AttemptResult(Struct, omit_defaults=True):
             result=outcome.result,
             error=outcome.error,
             diagnostics=outcome.diagnostics or outcome.error,
+            waits_for=outcome.waits_for,
             unasked_message=unasked.message if unasked else None,
             unasked_error=unasked.error if unasked else None,
         )

@@ -93,10 +93,14 @@ def matching(
 def cancel(
     ids: Sequence[int], still: Selection, by: str | None, *, force: bool
 ) -> Operation[list[int]]:
-    """Cancels those of the jobs that are `still` selected, and returns them."""
+    """Cancels those of the jobs that are `still` selected, and returns them with their children.
+
+    If they are selected by their group, what they still enqueue into it is cancelled too.
+    """
     where, params = replace(still, ids=ids).where()
+    function = "cancel_many" if still.group is None else "cancel_members"
     statement = Statement(
-        f"select queued.cancel_many(array(select id from queued.jobs where {where}),"
+        f"select queued.{function}(array(select id from queued.jobs where {where}),"
         " %(by)s::text, %(force)s)",
         {**params, "by": by, "force": force},
         repeatable=False,

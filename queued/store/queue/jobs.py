@@ -8,10 +8,11 @@ from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any
 
 from queued.model.calling_job import EnqueueKey
 from queued.model.job import OPERATOR_FIELDS, Attempt, Job, State
+from queued.model.new_job import JobGroup
 from queued.model.options import OPTIONS
 from queued.store.driver.giving_way import giving_way
 from queued.store.driver.statement import Operation, Rows, Statement, execute, number_array
@@ -135,14 +136,6 @@ def _with_caller(options: Mapping[str, str], from_job: int | None) -> Mapping[st
     return options
 
 
-class JobGroup(NamedTuple):
-    """Jobs that differ only in their payloads."""
-
-    name: str
-    options: Mapping[str, str]
-    payloads: list[str]
-
-
 def submit_all(
     groups: Sequence[JobGroup],
     connection: object,
@@ -150,26 +143,42 @@ def submit_all(
     once: EnqueueKey | None = None,
 ) -> Operation[list[int]]:
     """Stores the groups in order. As one statement it is atomic, with or without a transaction."""
+    statement = Statement(
+        *_select_ids(*submit_each(groups, from_job), once),
+        repeatable=False,
+        timeout_s=30 + len(groups) / 100 + sum(len(group.payloads) for group in groups) / 1000,
+    )
+    has_unique_key = any("unique_key" in group.options for group in groups)
+    return (yield from _submitted(statement, connection, has_unique_key, from_job))
+
+
+def submit_each(
+    groups: Sequence[tuple[str, Mapping[str, str], Sequence[str]]],
+    from_job: int | None,
+    *,
+    as_children: bool = False,
+) -> tuple[str, dict[str, str]]:
+    """An expression that stores the groups and gives their ids, with commas, and its parameters."""
     rows = [
         {"name": name, "payloads": "\n".join(payloads), **_with_caller(options, from_job)}
         for name, options, payloads in groups
     ]
     used = [option for option in _OPTION_TYPES if any(option in row for row in rows)]
     named = "".join(f", {option} => g.{option}::{_OPTION_TYPES[option]}" for option in used)
+    function = "queued.store_jobs" if as_children else "queued.submit"
+    params = {"groups": json.dumps(rows, ensure_ascii=False)}
+    if as_children:  # Only a daemon stores children, so it need not go through the API.
+        named += ", parent_id => %(parent)s::text::bigint"
+        params["parent"] = str(from_job)
     columns = ", ".join(f"{column} text" for column in ("name", "payloads", *used))
-    submit_each = (
+    sql = (
         "(select string_agg(array_to_string("
-        f"queued.submit(g.name, string_to_array(g.payloads, chr(10)){named}), ','),"
+        f"{function}(g.name, string_to_array(g.payloads, chr(10)){named}), ','),"
         " ',' order by g.ordinality)"
         f" from rows from (json_to_recordset(%(groups)s::text::json) as ({columns}))"
         " with ordinality g)"
     )
-    statement = Statement(
-        *_select_ids(submit_each, {"groups": json.dumps(rows, ensure_ascii=False)}, once),
-        repeatable=False,
-        timeout_s=30 + len(groups) / 100 + sum(len(group.payloads) for group in groups) / 1000,
-    )
-    return (yield from _submitted(statement, connection, "unique_key" in used, from_job))
+    return sql, params
 
 
 @dataclass(frozen=True)
@@ -323,6 +332,13 @@ def _decoded(text: str | None) -> Any:
         return None if text is None else json.loads(text)
     except (ValueError, RecursionError):
         return text  # SQL can store JSON that Python cannot parse
+
+
+def names_of(selection: Selection) -> Operation[list[str]]:
+    """The distinct names of the matching jobs."""
+    where, params = selection.where()
+    rows = yield from execute(f"select distinct name from queued.jobs where {where}", **params)
+    return [name for [name] in rows]
 
 
 def state_of(job_id: int, owner: str | None) -> Operation[State | None]:

@@ -10,7 +10,8 @@ from queued.store.driver.statement import Operation, execute
 def next_due_in() -> Operation[timedelta | None]:
     """How long it is until the next pending job is due or expires, if any will."""
     [[wait]] = yield from execute(
-        "select least(min(due_at) filter (where wait_state = 'scheduled'), min(expires_at))"
+        "select least(min(due_at) filter (where wait_state = 'scheduled' and isfinite(due_at)),"
+        " min(expires_at))"
         " - statement_timestamp() from queued.pending"
     )
     return None if wait is None else max(wait, timedelta(0))
@@ -34,7 +35,8 @@ def advance(by: timedelta) -> Operation[None]:
     )
     yield from execute(
         "with moved as (update queued.pending set due_at = due_at - %(by)s"
-        "  where wait_state <> 'ready' and due_at > statement_timestamp() returning id),"
+        "  where wait_state <> 'ready' and due_at > statement_timestamp()"
+        "  and isfinite(due_at) returning id),"
         " retries as (update queued.job_state set run_at = run_at - %(by)s"
         "  where id in (select id from moved) and run_at is not null returning id)"
         " update queued.job set run_at = run_at - %(by)s"

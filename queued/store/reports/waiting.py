@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
+from math import isfinite
 
 from queued.model.job import Job, State
 from queued.model.units import format_duration, format_seconds
+from queued.protocol.steps import CHILDREN, SIGNAL
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.pauses import Kind, pauses
 from queued.store.reports.daemons import broken_handlers, daemons, queues_of
@@ -23,6 +25,8 @@ class Reason(StrEnum):
 
     TIME = "time"
     PARENTS = "parents"
+    SIGNAL = "signal"
+    CHILDREN = "children"
     SERIAL_KEY = "serial_key"
     UNIQUE_KEY = "unique_key"
     DEBOUNCE_KEY = "debounce_key"
@@ -57,17 +61,18 @@ def visible_waits(job: Job) -> Operation[list[WaitCause]]:
 def waits_for(job_id: int) -> Operation[list[WaitCause]]:
     """Everything that holds the job back. Empty unless it is pending."""
     rows = yield from execute(
-        """select name, date_part('epoch', due_at - now()), parents, has_its_key, first_in_line,
+        """select name, date_part('epoch', due_at) - date_part('epoch', now()), parents,
+            has_its_key, first_in_line,
             serial_key, schedule, is_limited, debounce_key, debounce_until - now(),
             expires_at <= now(), (select tenant from queued.job where id = %(id)s),
-            (select run_if from queued.job where id = %(id)s)
+            (select run_if from queued.job where id = %(id)s), step
         from queued.pending_waits where id = %(id)s""",
         id=job_id,
     )
     if not rows:
         return []
     name, due_in_s, parents, with_key, first, key, schedule, limited = rows[0][:8]
-    debounce_key, max_delay_left, has_expired, tenant, run_if = rows[0][8:]
+    debounce_key, max_delay_left, has_expired, tenant, run_if, step = rows[0][8:]
     if has_expired:
         return [
             WaitCause(Reason.EXPIRED, "a daemon to cancel it: it has expired, and will not start")
@@ -75,7 +80,9 @@ def waits_for(job_id: int) -> Operation[list[WaitCause]]:
     serving = [each for each in (yield from daemons()) if each.alive and name in each.handlers]
     queues = queues_of(name, serving)
     waits = []
-    if due_in_s > 0:
+    if step is not None and due_in_s > 0:
+        waits.append((yield from _suspension(job_id, step, due_in_s)))
+    elif due_in_s > 0:
         left = format_seconds(due_in_s)
         words = f"its time, in {left}"
         if debounce_key is not None:
@@ -113,6 +120,25 @@ def waits_for(job_id: int) -> Operation[list[WaitCause]]:
         waits += [WaitCause(Reason.BROKEN, f"a working handler: {each}") for each in broken]
     limit = ", within the handler's max_running or rate_limit" if limited else ""
     return waits or [WaitCause(Reason.TURN, f"its turn in the queue {' or '.join(queues)}{limit}")]
+
+
+def _suspension(job_id: int, step: str, left_s: float) -> Operation[WaitCause]:
+    [[kind, total, unfinished]] = yield from execute(
+        """select kind, cardinality(ids), array(
+            select latest_id from queued.parents(ids) where state is null order by place)
+        from queued.step left join queued.step_children using (job_id, name)
+        where job_id = %(id)s and name = %(step)s""",
+        id=job_id,
+        step=step,
+    )
+    if kind == CHILDREN:
+        words = f'its children in the step "{step}": {len(unfinished):,} of {total:,} unfinished'
+        named = f" ({_jobs(unfinished)})" if unfinished else ""
+        return WaitCause(Reason.CHILDREN, words + named, unfinished)
+    if kind == SIGNAL:
+        limit = f", for {format_seconds(left_s)} more" if isfinite(left_s) else ""
+        return WaitCause(Reason.SIGNAL, f'the signal "{step}"{limit}')
+    return WaitCause(Reason.TIME, f'the end of the sleep "{step}", in {format_seconds(left_s)}')
 
 
 def _jobs(ids: Sequence[int]) -> str:

@@ -112,3 +112,16 @@ end $$;
 create function queued.payload_bytes(body text) returns integer language sql
     return case when octet_length(body) <= 16 * 1024 * 1024 then octet_length(body)
         else queued.refuse('payload', 'A payload must be JSON of at most 16 MiB.') end;
+
+-- Holds JSON that comes from SQL to what the Python client lets through.
+create function queued.check_json(field text, body text) returns void language plpgsql
+set search_path = pg_catalog, pg_temp as $$
+declare
+    parsed jsonb := body::jsonb;  -- unlike json, it refuses NUL and lone surrogates
+begin
+    if parsed @? 'strict $.**{200} ? (@.type() == "array" || @.type() == "object")' then
+        perform queued.refuse(field, format('The %s may be nested at most 200 levels deep.', field));
+    elsif parsed @? 'strict $.** ? (@.type() == "number" && @.abs() > 1.7976931348623157e308)' then
+        perform queued.refuse(field, format('A number in the %s is too large. Send it as text.', field));
+    end if;
+end $$;

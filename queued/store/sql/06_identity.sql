@@ -61,7 +61,7 @@ end $$;
 -- The parents that `after` names, each with the outcome of its latest job. The state is NULL while
 -- that job is unfinished, and one that is no longer kept counts as cancelled.
 --
--- This function and the next two are inlined, so they run under their callers' planner settings.
+-- This function and those below are inlined, so they run under their callers' planner settings.
 create function queued.parents(after bigint[]) returns table (
     id bigint, place bigint, latest_id bigint, state queued.state, is_kept boolean, result json
 ) language sql stable as $$
@@ -90,15 +90,33 @@ returns table (action text, failed_parent bigint) language sql stable as $$
           from queued.parents(after)) seen(failed, unfinished)
 $$;
 
--- The jobs whose `after` names this job, or one for which it is the latest. The caller must allow
--- bitmap scans, since job_after has no other kind.
+-- The ids that stand for this job: its own, and those of the jobs for which it is the latest.
+create function queued.aliases(job bigint) returns table (id bigint) language sql stable as $$
+    select job
+    union
+    select i.job_id from queued.job_identity i where i.original_id = (
+        select l.original_id from queued.latest_jobs l where l.id = job and l.latest_id = job)
+$$;
+
+-- The jobs whose `after` names this job. The caller must allow bitmap scans, since job_after has no
+-- other kind.
 create function queued.dependants(job bigint) returns table (id bigint) language sql stable as $$
-    select d.id from (
-        select job
-        union
-        select i.job_id from queued.job_identity i where i.original_id = (
-            select l.original_id from queued.latest_jobs l where l.id = job and l.latest_id = job)
-    ) named(id), lateral (
+    select d.id from queued.aliases(job) named, lateral (
         select j.id from queued.job j where j.after @> array[named.id] and j.after is not null
         offset 0) d
+$$;
+
+-- The jobs that have this job among the children of a step. It needs bitmap scans too.
+create function queued.callers(job bigint) returns table (id bigint) language sql stable as $$
+    select c.job_id from queued.aliases(job) named, lateral (
+        select s.job_id from queued.step_children s where s.ids @> array[named.id] offset 0) c
+$$;
+
+-- The first signal of this name that was sent to the job, under any of its ids.
+create function queued.first_signal(job bigint, signal_name text)
+returns table (data json, sent_at timestamptz) language sql stable as $$
+    select s.data, s.sent_at from queued.aliases(job) named, lateral (
+        select * from queued.job_signal s where s.job_id = named.id and s.name = signal_name
+        offset 0) s
+    order by s.sent_at limit 1
 $$;

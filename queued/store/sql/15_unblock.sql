@@ -279,15 +279,62 @@ begin
     end if;
 end $$;
 
+-- Of these locked jobs, wakes the suspended ones whose signal has come or whose children are final,
+-- and returns how many. The clock wakes a job by its due_at, as it does any other.
+--
+-- A job waits for only the last 1,000 of its unfinished children at a time, and is then asked again.
+create function queued.wake_suspended(job_ids bigint[]) returns integer language plpgsql as $$
+declare
+    woken bigint[];
+    awaited bigint[];
+begin
+    with asked as materialized (
+        select s.id, exists (select from queued.first_signal(s.id, waits_for)
+            where (select kind from queued.step where job_id = s.id and name = waits_for) = 'signal'
+        ) as has_signal, c.retry_from, case when c.ids is not null then array(
+            select distinct latest_id from (
+                select latest_id from queued.parents(array(
+                    select unnest(c.ids) except
+                    select id from queued.outcome where id = any(c.ids) and state = 'completed'
+                    order by 1 desc))
+                where state is null limit 1000) last) end as unfinished
+        from queued.job_state s left join lateral (
+            select * from queued.step_children where job_id = s.id and name = waits_for offset 0
+        ) c on true
+        where id = any(job_ids) and waits_for is not null
+            and (select true from queued.dependency where child_id = s.id
+                 order by child_id desc, parent_id desc limit 1) is null
+    ), added as (
+        insert into queued.dependency select id, unnest(unfinished), false from asked
+        where retry_from is null returning parent_id
+    )
+    select array(select id from asked where has_signal or unfinished = '{}' and retry_from is null),
+        array(select parent_id from added)
+    into woken, awaited;
+    perform queued.add_rechecks('awaited', awaited);
+    if cardinality(woken) > 0 then
+        update queued.job_state set waits_for = null, run_at = least(
+            statement_timestamp(), (select due_at from queued.pending p where p.id = job_state.id))
+        where id = any(woken);
+        update queued.pending set wait_state = 'ready', due_at = least(due_at, statement_timestamp())
+        where id = any(woken);
+    end if;
+    return cardinality(woken);
+end $$;
+
 -- Locks those of these jobs that are pending, and leaves one job waiting for each of their debounce
--- keys. `postponed` has the ones for which another transaction is in the way.
-create function queued.lock_concerned(ids bigint[], out locked bigint[], out postponed bigint[])
-language plpgsql as $$
+-- keys. `postponed` has the ones for which another transaction is in the way, and `scheduled` those
+-- that may be suspended.
+create function queued.lock_concerned(
+    ids bigint[], out locked bigint[], out postponed bigint[], out scheduled bigint[]
+) language plpgsql as $$
 declare
     unsettled bigint[];
 begin
     -- A weaker lock would not skip a job whose unique key an open transaction has enqueued.
-    locked := array(select id from queued.pending where id = any(ids) for update skip locked);
+    select coalesce(array_agg(id), '{}'), array_agg(id) filter (where wait_state = 'scheduled')
+    into locked, scheduled
+    from (select id, wait_state from queued.pending where id = any(ids) for update skip locked) p;
     if cardinality(locked) < cardinality(ids) then
         postponed := array(
             select id from queued.pending where id = any(ids) except select unnest(locked));
@@ -325,7 +372,10 @@ begin
     end if;
     awaited := queued.take_rechecks('awaited', batch_size);
     waiting := queued.take_rechecks('pending', batch_size);
-    concerned := waiting.ids;
+    if waiting.ids is not null then  -- A job may have been retried before its signal was committed.
+        concerned := array(select unnest(waiting.ids)
+            union select latest_id from queued.latest_jobs where id = any(waiting.ids));
+    end if;
     if awaited.ids is not null then
         seen := queued.remove_finished(awaited.ids);
         concerned := concerned || seen.concerned;
@@ -337,6 +387,9 @@ begin
         done := done + greatest(cardinality(seen.locked), coalesce(cardinality(waiting.ids), 0)
             - queued.add_rechecks('pending', seen.postponed, coalesce(waiting.next_try, 1)));
         select * into released, cancelled from queued.apply_verdicts(seen.locked);
+        if seen.scheduled is not null then
+            released := released + queued.wake_suspended(seen.scheduled);
+        end if;
     end if;
     if released > 0 or cancelled is not null then
         perform queued.wake('');

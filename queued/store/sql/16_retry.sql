@@ -1,18 +1,31 @@
 -- Retries jobs, and makes their dependants follow. The callers set a short lock_timeout, and start
 -- again if an application's transaction is in the way.
 
--- Gives a job's steps to its retry.
+-- Gives a job's steps to its retry. The children that did not complete are retried too, unless the
+-- handler has gone on after their failure.
 create function queued.copy_steps(original bigint, retry bigint) returns void language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
 begin
     insert into queued.step_enqueue (job_id, key, ids)
     select retry, key, ids from queued.step_enqueue where job_id = original;
-    insert into queued.step (job_id, stored_at, wake_at, number, name, result)
-    select retry, stored_at, wake_at, number, name, result from queued.step where job_id = original;
-    if found then
-        update queued.pending set has_state = true where id = retry;
+    insert into queued.step (job_id, stored_at, wake_at, number, name, result, kind, error)
+    select retry, stored_at, wake_at, number, name, result, kind, error from queued.step
+    where job_id = original;
+    if not found then
+        return;
     end if;
+    update queued.pending set has_state = true, expires_at = null where id = retry;
+    with copied as (
+        insert into queued.step_children (job_id, name, ids, retry_from)
+        select retry, name, ids, (
+            select place from queued.parents(ids) where state is distinct from 'completed'
+                and (select result from queued.step where job_id = original and name = c.name) is null
+            limit 1)
+        from queued.step_children c where job_id = original returning retry_from
+    )
+    insert into queued.recheck (kind, job_id)
+    select 'dependant', retry from copied where retry_from is not null limit 1;
 end $$;
 
 -- The steps of a fresh retry enqueue their jobs again. So those that the old steps enqueued to come
@@ -165,6 +178,42 @@ begin
          from queued.pending where id = noted.id));
 end $$;
 
+-- Retries the next children of a retried job, and wakes that job after the last. It stops at a child
+-- that is still being cancelled.
+create function queued.retry_children(parent bigint) returns void language plpgsql as $$
+declare
+    step record;
+    child record;
+    next_place integer;
+begin
+    select name, retry_from, cardinality(ids) as total, ids[retry_from : retry_from + 49] as ids
+    into step from queued.step_children where job_id = parent and retry_from is not null limit 1;
+    if not found then
+        return;
+    end if;
+    perform from queued.job where id = parent for no key update;
+    if queued.state_of(parent) not in ('pending', 'running') then
+        return;  -- It has been cancelled. Its own retry would begin again.
+    end if;
+    next_place := step.retry_from;
+    for child in select latest_id, state, is_kept from queued.parents(step.ids) order by place loop
+        exit when child.state is null and queued.state_of(child.latest_id) = 'cancel_requested';
+        if child.state <> 'completed' and child.is_kept then
+            perform queued.retry(child.latest_id, null, null);
+        end if;
+        next_place := next_place + 1;
+    end loop;
+    if next_place = step.retry_from then
+        raise lock_not_available using message = 'a child is still being cancelled';
+    end if;
+    update queued.step_children set retry_from = nullif(next_place, step.total + 1)
+    where job_id = parent and name = step.name;
+    perform queued.add_rechecks('dependant', array[parent]);
+    if next_place > step.total then
+        perform queued.add_rechecks('pending', array[parent]), queued.wake('');
+    end if;
+end $$;
+
 -- Asks the rule about a dependant again. If a parent's failure had cancelled it, it comes back,
 -- unless another parent is still in that state. If it was free to start, it waits again.
 create function queued.follow_retry(dependant bigint) returns void language plpgsql as $$
@@ -212,7 +261,7 @@ begin
         delete from queued.recheck
         where kind = 'dependant' and tries = next.tries and job_id = next.job_id;
         begin
-            perform queued.follow_retry(next.job_id);
+            perform queued.follow_retry(next.job_id), queued.retry_children(next.job_id);
             done := done + 1;
         exception when lock_not_available then  -- An open transaction holds the job or its key.
             perform queued.add_rechecks('dependant', array[next.job_id], next.tries + 1);

@@ -46,7 +46,7 @@ end $$;
 create type queued.attempt_result as (
     id bigint, claim bigint, state queued.state, outcome text, refund boolean, isolate boolean,
     delay_s float8, duration_ms real, message text, result text, error text, diagnostics text,
-    phase text, percent float8, unasked_message text, unasked_error text,
+    phase text, percent float8, unasked_message text, unasked_error text, waits_for text,
 
     number integer, handler_max_attempts integer, name text collate "C", host text,
     started_at timestamptz, waited_ms real, on_failure text
@@ -74,7 +74,7 @@ begin
             when is_unasked then unasked_message else g.message end,
         result, case when is_unasked then unasked_error else error end,
         case when is_unasked then unasked_error else diagnostics end,
-        phase, percent, unasked_message, unasked_error,
+        phase, percent, unasked_message, unasked_error, g.waits_for,
         coalesce(attempts, 0) + 1, c.max_attempts, c.name, c.host, c.started_at, c.mean_wait_ms,
         c.on_failure
     from unnest(given) g
@@ -118,23 +118,31 @@ end $$;
 
 -- Makes claimed jobs pending again. One with a delay takes its place in line by the time at which
 -- it is due. The others go back to the front.
+--
+-- A suspended job is due at the end of its sleep or timeout, or else never, until `unblock` wakes it.
+-- It keeps its progress, and its attempts count anew.
 create function queued.requeue(results queued.attempt_result[]) returns void language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
 begin
     insert into queued.job_state as s (id, run_at, started_at, attempts, max_attempts, isolated,
-        message, result)
-    select id, statement_timestamp() + make_interval(secs => delay_s), started_at,
-        number - refund::integer,
-        greatest(number, coalesce(
+        message, result, waits_for, phase, percent)
+    select id, case when waits_for is null then statement_timestamp() + make_interval(secs => delay_s)
+            else coalesce(wake_at, statement_timestamp()) end,
+        started_at, case when waits_for is null then number - refund::integer else 0 end,
+        greatest(case when waits_for is null then number end, coalesce(
             (select max_attempts from queued.job j where j.id = r.id), handler_max_attempts)),
-        isolate, message, result::json
-    from unnest(results) r where outcome is not null
+        isolate, message, result::json, waits_for, case when waits_for is not null then phase end,
+        case when waits_for is not null then percent end
+    from unnest(results) r, lateral (
+        select (select wake_at from queued.step where job_id = r.id and name = waits_for)) s(wake_at)
+    where outcome is not null
     on conflict (id) do update set
         run_at = coalesce(excluded.run_at, s.run_at), started_at = excluded.started_at,
         attempts = excluded.attempts, max_attempts = excluded.max_attempts,
         isolated = s.isolated or excluded.isolated, message = excluded.message,
-        result = excluded.result, phase = null, percent = null;
+        result = excluded.result, waits_for = excluded.waits_for, phase = excluded.phase,
+        percent = excluded.percent;
 
     perform queued.remove_claimed(
         array_agg(id order by id), array_agg(distinct claim), outcome is not null)
@@ -145,20 +153,27 @@ begin
     select j.id, due_at, queued.wait_state_at(due_at), -j.priority,
         queued.bytes_to_claim(j.payload_bytes, j.after),
         j.max_attempts is distinct from 1 and s.isolated is not true,
-        s.id is not null or j.expires_at is not null
-            or (select true from queued.step where job_id = j.id limit 1) is not null,
-        j.name, coalesce(j.tenant, ''), true,
-        j.expires_at, coalesce(j.owner, '')
+        s.id is not null or j.expires_at is not null or has_steps, j.name, coalesce(j.tenant, ''),
+        true, case when not has_steps then j.expires_at end, coalesce(j.owner, '')
     from unnest(results) r
+    cross join lateral (
+        select (select true from queued.step where job_id = r.id limit 1) is not null offset 0
+    ) begun(has_steps)
     cross join lateral (select * from queued.job where id = r.id offset 0) j
     left join lateral (select * from queued.job_state where id = r.id offset 0) s on true
     -- A job that other jobs may have blocked could not start when it was enqueued. Its wait goes on
     -- from the time at which the jobs of its claim became due.
     cross join greatest(j.created_at, coalesce(s.run_at, j.run_at), case
         when num_nonnulls(j.after, j.serial_key, j.unique_key, j.debounce_key, j.schedule_key) > 0
-        then r.started_at - r.waited_ms * interval '1 ms' end) due_at;
-    -- A newer job with the same debounce key may have to replace one of these.
+        then r.started_at - r.waited_ms * interval '1 ms' end,
+        (select 'infinity'::timestamptz from queued.step
+         where job_id = r.id and name = r.waits_for and wake_at is null)) due_at;
+    -- A newer job with the same debounce key may have to replace one of these, and a signal or the last
+    -- child may have come while one was running.
     perform queued.add_rechecks('pending', array(
+        select id from unnest(results) r
+        where (select kind <> 'sleep' from queued.step where job_id = r.id and name = r.waits_for)
+        union
         select job_id from queued.job_key
         where job_id = any(array(select id from unnest(results))) and is_debounce));
     perform queued.wake('');

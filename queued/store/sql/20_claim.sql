@@ -19,7 +19,7 @@ begin
         select * into state from queued.job_state where id = job_id;
         has_steps := (select true from queued.step s where s.job_id = job_details.job_id limit 1);
         select date_part('epoch', expires_at - statement_timestamp()) into expires_in_s
-        from queued.job where id = job_id;
+        from queued.job where id = job_id and has_steps is null;
     end if;
     if parents is not null then
         select json_object_agg(id, result order by place) filter (where p.state = 'completed' and fits),

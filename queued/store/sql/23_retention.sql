@@ -2,7 +2,8 @@
 -- retry would need, which an operator's purge does not.
 
 -- Those of these locked jobs that no dependant needs. An unfinished dependant needs its parents.
--- With `keeps_retryable`, one that can still be retried needs those that completed.
+-- With `keeps_retryable`, one that can still be retried needs those that completed. Either kind of job
+-- needs all its children.
 create function queued.unneeded(ids bigint[], keeps_retryable boolean) returns bigint[]
 language plpgsql as $$
 begin
@@ -13,6 +14,10 @@ begin
             left join lateral (select * from queued.outcome where id = d.id offset 0) o on true
             where o.id is null or keeps_retryable and p.state = 'completed'
                 and o.state <> 'completed' and o.retried_as is null
+            limit 1) is null and (
+            select true from queued.callers(p.id) c
+            left join lateral (select * from queued.outcome where id = c.id offset 0) o on true
+            where o.id is null or keeps_retryable and o.state <> 'completed' and o.retried_as is null
             limit 1) is null);
 end $$;
 
@@ -47,18 +52,20 @@ begin
     return doomed;
 end $$;
 
--- Deletes the rows of these identities that nothing needs. A deleted job's row stays while the
--- latest job is kept, if a dependant names the deleted one, or if it is the original, which the
--- step that enqueued it may name.
+-- Deletes the rows of these identities that nothing needs. While the latest job is kept, so are the
+-- signals, the original's row, and that of a deleted job that a signal, a dependant or a step names.
 create function queued.trim_identities(originals bigint[]) returns void language plpgsql as $$
 begin
+    delete from queued.job_signal where job_id = any(array(
+        select id from queued.latest_jobs l where original_id = any(originals)
+            and (select true from queued.job where id = l.latest_id) is null));
     delete from queued.job_identity where job_id = any(array(
         select id from queued.latest_jobs l
         where original_id = any(originals) and (select true from queued.job where id = l.id) is null
-            and ((select true from queued.job where id = l.latest_id) is null
-                or l.id <> l.original_id and (
-                    select true from queued.job where after @> array[l.id] and after is not null
-                    limit 1) is null)));
+            and ((select true from queued.job where id = l.latest_id) is null or id <> original_id
+                and not exists (select from queued.job_signal where job_id = l.id)
+                and not exists (select from queued.dependants(l.id))
+                and not exists (select from queued.callers(l.id)))));
     delete from queued.latest_job l where original_id = any(originals)
         and (select true from queued.job_identity where original_id = l.original_id limit 1) is null;
 end $$;
@@ -99,6 +106,9 @@ begin
     delete from queued.job_output where job_id = any(purged);
     delete from queued.step where job_id = any(purged);
     delete from queued.step_enqueue where job_id = any(purged);
+    delete from queued.step_children where job_id = any(purged);
+    delete from queued.job_signal s
+    where job_id = any(purged) and (select true from queued.job_identity where job_id = s.job_id) is null;
     delete from queued.job_key where job_id = any(purged);
     perform queued.trim_identities(
         array(select distinct original_id from queued.job_identity where job_id = any(purged)));

@@ -22,11 +22,17 @@ select stage.id, j.name, stage.state, j.payload, j.priority, j.owner, counted.at
     case when stage.state = 'pending' then s.message else stage.message end as message,
     case when stage.state = 'pending' then s.result else stage.result end as result,
     s.phase,
-    case when stage.state = 'pending' and j.after is not null and s.started_at is null then (
-        select nullif(count(*) * 10000 / cardinality(j.after), 10000) / 100::float8
-        from unnest(j.after) parent where (select true from queued.outcome o where o.id = coalesce(
-            (select l.latest_id from queued.latest_jobs l where l.id = parent), parent))
-    ) else s.percent end as percent,
+    coalesce(case when stage.state = 'pending' and (j.after is not null or s.waits_for is not null)
+        then (  -- the share of its parents, or of its children, whose latest jobs are final
+            select nullif((
+                select count(*) from queued.outcome o where o.id = any(awaited) and (
+                    o.state = 'completed' or (select true from queued.outcome where id = coalesce(
+                        (select l.latest_id from queued.latest_jobs l where l.id = o.id), o.id)))
+            ) * 10000 / cardinality(awaited), 10000) / 100::float8
+            from (select case when s.started_at is null then j.after else (
+                select ids from queued.step_children where job_id = j.id and name = s.waits_for)
+                end offset 0) waited(awaited))
+        end, s.percent) as percent,
     j.created_at, coalesce(s.run_at, j.run_at) as run_at,
     coalesce(stage.started_at, s.started_at) as started_at, stage.finished_at,
     s.cancel_requested_at, s.cancel_requested_by, j.retry_of, stage.retried_as,
@@ -53,7 +59,7 @@ select stage.id, j.name, stage.state, j.payload, j.priority, j.owner, counted.at
     j.expires_at, j.group_key, j.has_own_group is true as has_own_group,
     case when j.after is not null or j.run_if is not null
         then coalesce(j.run_if, 'all_completed') end as run_if,
-    j.failure_of, coalesce(s.omitted_waits, 0) as omitted_waits, stage.result_note
+    j.failure_of, coalesce(s.omitted_waits, 0) as omitted_waits, stage.result_note, j.parent_id
 from (
     select id, state, claim, started_at, finished_at, duration_ms, host, handler_max_attempts,
         counts_attempt, message, result, result_note, retried_as, true as applies

@@ -1,4 +1,4 @@
--- The API for enqueueing and cancelling.
+-- The API for enqueueing, cancelling and signalling.
 
 -- Stores jobs and returns their ids in order. The lock makes a call wait for a migration that is
 -- under way, and then use the new queued.store_jobs.
@@ -35,15 +35,8 @@ create function queued.enqueue(
 ) returns bigint language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     body text := coalesce(payload::text, '{}');
-    parsed jsonb;
 begin
-    perform queued.payload_bytes(body);
-    parsed := body::jsonb;  -- unlike json, it refuses NUL and lone surrogates
-    if parsed @? 'strict $.**{200} ? (@.type() == "array" || @.type() == "object")' then
-        perform queued.refuse('payload', 'A payload may be nested at most 200 levels deep.');
-    elsif parsed @? 'strict $.** ? (@.type() == "number" && @.abs() > 1.7976931348623157e308)' then
-        perform queued.refuse('payload', 'A number in the payload is too large. Send it as text.');
-    end if;
+    perform queued.payload_bytes(body), queued.check_json('payload', body);
     return (queued.submit(name, array[body], max_attempts, run_at, delay, priority, owner,
         unique_key, serial_key, after, meta => meta, tenant => tenant, debounce_key => debounce_key,
         max_delay => max_delay, expires => expires, expires_at => expires_at,
@@ -83,4 +76,49 @@ create function queued.cancel(id bigint, by text default null) returns boolean l
 security definer set search_path = pg_catalog, pg_temp as $$
 begin
     return cardinality(queued.cancel_many(array[id], "by")) > 0;
+end $$;
+
+-- As cancel_many, for the members of a group that is being cancelled. Whatever the running ones still
+-- enqueue into their group is cancelled too.
+create function queued.cancel_members(ids bigint[], by text, force boolean) returns bigint[]
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
+set jit = off as $$
+declare
+    asked bigint[];
+begin
+    lock table queued.migration in access share mode;
+    perform queued.require_grant('cancel_members');
+    asked := queued.cancel_jobs(ids, "by" collate "default", force);
+    update queued.job_state s set cancels_group = true
+    where id = any(asked) and (select true from queued.outcome where id = s.id) is null;
+    return asked;
+end $$;
+
+-- Stores a signal, and answers as store_signal does. Unlike an error, an answer leaves the caller's
+-- transaction usable.
+create function queued.submit_signal(id bigint, name text, data text, only_owner text) returns text
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    lock table queued.migration in access share mode;
+    perform queued.require_grant('submit_signal');
+    return queued.store_signal(id, name collate "default", data, only_owner);
+end $$;
+
+-- Sends a signal to a job, and returns whether it was the first of its name. The data may be json,
+-- jsonb or text. As with `enqueue`, this function must not be SECURITY DEFINER.
+create function queued.signal(id bigint, name text, data anycompatible default null::text)
+returns boolean language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    body text := coalesce(data::text, 'null');
+    answer text;
+begin
+    perform queued.payload_bytes(body), queued.check_json('data', body);
+    answer := queued.submit_signal(id, name, body collate "default", null);
+    if answer = 'missing' then
+        raise no_data_found using message = format('There is no job %s.', id);
+    elsif answer in ('completed', 'cancelled') then
+        raise object_not_in_prerequisite_state using
+            message = format('Job %s is %s, so it takes no more signals.', id, answer);
+    end if;
+    return answer = 'first';
 end $$;

@@ -77,7 +77,8 @@ select p.id, p.name, p.due_at, queued.bare_key(j.serial_key) as serial_key,
      where not own.has_turn and (select true from queued.outcome where id = l.job_id) is null
      limit 1) as first_in_line,
     exists (select from queued.throttle where name = p.name) as is_limited,
-    queued.bare_key(j.debounce_key) as debounce_key, j.debounce_until, p.expires_at
+    queued.bare_key(j.debounce_key) as debounce_key, j.debounce_until, p.expires_at,
+    (select waits_for from queued.job_state where id = p.id and p.wait_state = 'scheduled') as step
 from queued.pending p
 join queued.job j on j.id = p.id
 left join queued.serial_line own on own.job_id = p.id;

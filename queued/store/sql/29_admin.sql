@@ -19,9 +19,11 @@ begin
         'queued.delete_schedule, queued.run_schedule to %I', grantee);
     execute format('grant execute on function queued.step_enqueue_ids, queued.group_counts to %I',
         grantee);
+    execute format('grant execute on function queued.signal, queued.submit_signal, '
+        'queued.cancel_members to %I', grantee);
     -- PUBLIC has these, unless a restore or an administrator has taken them away.
     execute format('grant execute on function queued.bare_key, queued.payload_bytes, '
-        'queued.refuse to %I', grantee);
+        'queued.check_json, queued.refuse to %I', grantee);
 end $$;
 
 -- Retries or cancels the next jobs of a bulk action, and records that in the same transaction. So
@@ -32,16 +34,19 @@ returns integer language plpgsql set jit = off as $$
 declare
     kind text;
     batch bigint[];
+    is_group boolean;
     done integer;
     merges integer := 0;
     reasons text[] := '{}';
 begin
-    select verb, ids[handled + 1 : handled + batch_size] into kind, batch from queued.bulk_action
+    select verb, ids[handled + 1 : handled + batch_size], filters ->> 'group' is not null
+    into kind, batch, is_group from queued.bulk_action
     where key = action_key and handled < total and expires_at > now() for update;
     if not found then
         return null;
     elsif kind = 'cancel' then
-        done := cardinality(queued.cancel_many(batch, "by"));
+        done := cardinality(array(select unnest(batch) intersect select unnest(case when is_group
+            then queued.cancel_members(batch, "by", false) else queued.cancel_many(batch, "by") end)));
     else
         select count(new_job), count(*) filter (where is_merged),
             coalesce(array_agg(problem) filter (where problem is not null), '{}')

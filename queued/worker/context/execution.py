@@ -44,6 +44,10 @@ class Execution:
             self._job = JobContext(record, self.daemon, self.batch, self.position)
         return self._job
 
+    def early_end(self) -> BaseException | None:
+        """What has ended the attempt, whatever its handler does: for example, a suspension."""
+        return self._job.step_state.ending if self._job else None
+
     def has_executor_calls(self) -> bool:
         return bool(self.background and self.background.executor_calls)
 

@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import logging
-from collections.abc import Awaitable, Callable, Iterable
-from datetime import datetime, timedelta, timezone
+from collections.abc import Callable, Iterable
+from datetime import datetime, timezone
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol
 
 from queued.errors import InvalidValue, JobCancelled, QueuedError
 from queued.integrations.inheritance import inherit, passed_on_by
 from queued.model.calling_job import EnqueueKey, next_enqueue_key
-from queued.model.results import value_of
-from queued.model.values import checked_delay, checked_text, encode, encode_each, storable
+from queued.model.values import checked_text, encode, encode_each, storable
 from queued.protocol.jobs import JobRecord
 from queued.protocol.messages import JobProgressed
 from queued.worker.context.log_records import JobLogger
-from queued.worker.context.step_results import StepResult
-from queued.worker.context.steps import Steps, StepStore
+from queued.worker.context.step_store import StepStore
+from queued.worker.context.steps import Steps
+from queued.worker.context.workflow import Workflow
 
 if TYPE_CHECKING:
-    from typing import ParamSpec, Unpack
+    from typing import Unpack
 
     from queued.model.options import JobOptions
-
-    P = ParamSpec("P")
-
-T = TypeVar("T")
 
 
 class DaemonHandle(Protocol):
@@ -49,7 +44,7 @@ class DaemonHandle(Protocol):
     ) -> list[int]: ...
 
 
-class JobContext:
+class JobContext(Workflow):
     """The running job. A handler gets it from `queued.current_job()` or a parameter named `job`.
 
     Its attributes are `id`, `name`, `attempt` (from 1), `max_attempts`, `owner`, `tenant`,
@@ -59,6 +54,8 @@ class JobContext:
     log = JobLogger(logging.getLogger("queued.job"), {})
 
     def __init__(self, record: JobRecord, daemon: DaemonHandle, batch: int, position: int) -> None:
+        is_cancelled = partial(daemon.is_cancel_requested, record.id)
+        super().__init__(Steps(daemon.steps, batch, record.id, record.has_steps, is_cancelled))
         self.id = record.id
         self.name = record.name
         self.attempt = record.attempt
@@ -70,7 +67,6 @@ class JobContext:
         self._record = record
         self._daemon = daemon
         self._place = (batch, position)
-        self._steps = Steps(daemon.steps, batch, record.id, record.has_steps)
         self._phase: str | None = None
         self._percent: float | None = None
 
@@ -108,6 +104,7 @@ class JobContext:
     def check_cancelled(self) -> None:
         """Raises JobCancelled if someone has asked for the job to stop."""
         if self.cancel_requested:
+            self._steps.is_cleaning_up = True
             raise JobCancelled(f"Job {self.id} was cancelled.")
 
     def progress(self, phase: str | None = None, percent: float | None = None) -> None:
@@ -137,57 +134,6 @@ class JobContext:
         BatchCheck().add(name, encoded := encode_each(payloads), options)
         return self.bind_enqueue(name, encoded, options)()
 
-    def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Calls the function, and stores its result before returning it.
-
-        A later attempt gets the stored result, and does not call the function.
-        """
-        result = StepResult(name, function)
-        if stored := self._steps.begin(name):
-            text = stored.result
-        else:
-            with self._steps.running(name):
-                value = function(*args, **kwargs)
-            self._steps.finish(name, text := result.encode(value))
-        return result.decode(text)  # type: ignore[no-any-return]
-
-    @overload
-    async def astep(
-        self, name: str, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
-    ) -> T: ...
-    @overload
-    async def astep(
-        self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
-    ) -> T: ...
-    async def astep(
-        self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any
-    ) -> Any:
-        """`step` for async code. It awaits what the function returns, if that is awaitable."""
-        import asyncio  # Sync workers start sooner without it.
-
-        result = StepResult(name, function)
-        if not self._steps.is_loaded:
-            await asyncio.to_thread(self._steps.earlier)
-        if stored := self._steps.begin(name):
-            return result.decode(stored.result)
-        with self._steps.running(name):
-            if inspect.isawaitable(value := function(*args, **kwargs)):
-                value = await value
-        await asyncio.to_thread(self._steps.finish, name, text := result.encode(value))
-        return result.decode(text)
-
-    def sleep(self, name: str, duration: timedelta | str) -> None:
-        """Ends the attempt by raising `queued.Wait`, which frees the slot and spends no attempt.
-
-        After `duration` the handler starts again from the top, and this call then returns.
-        """
-        self._steps.sleep(name, checked_delay(duration, "duration"))
-
-    @property
-    def stored_steps(self) -> dict[str, Any]:
-        """The results of the steps that earlier attempts have stored, by name, as JSON values."""
-        return {name: value_of(step.result) for name, step in self._steps.earlier().items()}
-
     @property
     def inherited_options(self) -> dict[str, Any]:
         """The options that the jobs which this one enqueues inherit."""
@@ -197,6 +143,9 @@ class JobContext:
         self, name: str, encoded: list[str], given: JobOptions
     ) -> Callable[[], list[int]]:
         """For queued's own use: numbers an enqueue within its step, for any thread to make."""
+        from queued.model.options import as_text  # Most workers never enqueue.
+
+        self._steps.check_running()
         options = inherit(given, self.inherited_options)
-        once = next_enqueue_key([(checked_text(name, "name"), options, encoded)])
+        once = next_enqueue_key([(checked_text(name, "name"), as_text(options), encoded)])
         return partial(self._daemon.enqueue, name, encoded, options, self.id, once)

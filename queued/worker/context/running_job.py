@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from queued import integrations
-from queued.integrations.inheritance import passed_on_by
 from queued.model.calling_job import CallingJob
 from queued.worker.context.execution import Execution, current_execution, executor_execution
 from queued.worker.context.job_context import JobContext
@@ -33,7 +33,9 @@ class RunningJob:
         return current_execution.get() or executor_execution.get() or self.sync_execution
 
     def for_clients(self) -> CallingJob:
-        if (execution := self.find()) is None:
+        if (execution := self.find()) is None or execution.daemon is None:
             return CallingJob()
-        record = execution.jobs.record(execution.position, default_max_attempts=1)
-        return CallingJob(record.id, passed_on_by(record))
+        job = execution.job()
+        steps = job.step_state
+        shares_queue = partial(steps.store.shares_queue, steps.batch)
+        return CallingJob(job.id, job.inherited_options, steps.check_running, shares_queue)

@@ -49,6 +49,17 @@ class StepResult:
     def decode(self, text: str) -> Any:
         return self._converter.decode_result(text) if self._converter else value_of(text)
 
+    def decode_stored(self, text: str | None) -> Any:
+        """`decode`, for a result from an earlier attempt, which may have had other code."""
+        try:
+            return self.decode(text or "null")
+        except InvalidValue as error:
+            raise InvalidValue(
+                f"An earlier attempt stored a result for the step {self._name!r} that does not fit "
+                f"its function's return type now: {error} Give new fields a default, or rename the "
+                "step to run it again."
+            ) from None
+
 
 def _converter_for(name: str, function: Any) -> Any:
     while isinstance(function, partial):

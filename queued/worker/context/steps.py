@@ -1,59 +1,48 @@
-"""The steps of one attempt: which are stored, which names are used, and the limits."""
+"""The steps of one attempt: which are stored, which are running, and whether it has ended early."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
-from typing import Protocol
 
-from queued.errors import InvalidValue
+from queued.errors import InvalidValue, JobCancelled
 from queued.model.calling_job import RunningStep, current_step
-from queued.model.outcome import Wait
+from queued.model.outcome import Suspended, Wait
 from queued.model.values import checked_text
-from queued.protocol.steps import Step
+from queued.protocol.steps import CALL, CHILDREN, SIGNAL, SLEEP, Step
+from queued.worker.context import handled_errors
+from queued.worker.context.step_store import StepStore
 
 MAX_STEPS = 100_000
 MAX_RESULT_BYTES = 1024 * 1024
 MAX_TOTAL_BYTES = 32 * 1024 * 1024
-
-
-class StepStore(Protocol):
-    """Where a job's steps are kept."""
-
-    is_durable: bool  # They are in the database, which then also notes what they enqueue.
-    skips_sleeps: bool
-
-    def load(self, job_id: int) -> list[Step]: ...
-    def store(self, batch: int, job_id: int, step: Step) -> None: ...
-
-
-class MemoryStepStore:
-    """For an attempt that must not change any job."""
-
-    is_durable = False
-    skips_sleeps = False
-
-    def __init__(self, stored: Iterable[Step] = ()) -> None:
-        self.stored = list(stored)
-        self.added: list[Step] = []
-
-    def load(self, job_id: int) -> list[Step]:
-        return self.stored
-
-    def store(self, batch: int, job_id: int, step: Step) -> None:
-        self.added.append(step)
+_KINDS = {CALL: "a step", SLEEP: "a sleep", SIGNAL: "a signal", CHILDREN: "a call of children"}
 
 
 class Steps:
-    def __init__(self, store: StepStore, batch: int, job_id: int, has_stored: bool) -> None:
-        self._store = store
-        self._batch = batch
-        self._job_id = job_id
-        self._lock = threading.Lock()  # A job may run steps in several threads.
+    """A job may run its steps in several threads or tasks."""
+
+    def __init__(
+        self,
+        store: StepStore,
+        batch: int,
+        job_id: int,
+        has_stored: bool,
+        is_cancel_requested: Callable[[], bool],
+    ) -> None:
+        self.store = store
+        self.batch = batch
+        self.job_id = job_id
+        # Once it is set, it is the attempt's outcome, whatever the handler returns or raises.
+        self.ending: BaseException | None = None
+        self.is_cleaning_up = False  # The handler has been told of a cancellation.
+        self.running: set[StepCall] = set()
+        self._is_cancel_requested = is_cancel_requested
+        self._lock = threading.RLock()
         self._used: set[str] = set()
         self._earlier: dict[str, Step] | None = None if has_stored else {}
+        self._failures: dict[str, Step] = {}  # Each is stored with the next step that follows it.
         self._count = self._bytes = 0
 
     @property
@@ -64,66 +53,163 @@ class Steps:
         """The steps of earlier attempts, by name. They are read once, on first use."""
         with self._lock:
             if self._earlier is None:
-                stored = self._store.load(self._job_id)
-                self._count = len(stored)
-                self._bytes = sum(_size(step.name, step.result) for step in stored)
+                stored = self.store.load(self.job_id)
+                self._count = max((step.number + 1 for step in stored), default=0)
+                self._bytes = sum(map(_size, stored))
                 self._earlier = {step.name: step for step in stored}
             return self._earlier
 
-    def begin(self, name: str, *, is_sleep: bool = False) -> Step | None:
-        """Takes the name for this attempt, and returns the step if it is stored already."""
+    def begin(self, name: str, kind: str, *, heeds_cancel: bool = True) -> StepCall:
+        """Takes the name for this attempt. The caller must end the call."""
         checked_text(name, "A step's name")
         stored = self.earlier().get(name)
+        if stored is None and heeds_cancel:
+            self.check_running()
+            self.heed_cancel()
         with self._lock:
+            self.check_running()
             if name in self._used:
                 raise InvalidValue(
                     f"The step name {name!r} is used twice in this attempt. "
                     "In a loop, put the item's id in the name.",
                     "name",
                 )
-            self._used.add(name)
-        if stored is None and self._count >= MAX_STEPS:
-            raise InvalidValue(f"A job can have at most {MAX_STEPS:,} steps. Split it up.", "name")
-        if stored and is_sleep != (stored.sleep_s is not None):
-            kind = "a step" if is_sleep else "a sleep"
-            raise InvalidValue(f"{name!r} was {kind} in an earlier attempt. Rename it.", "name")
-        return stored
-
-    @contextmanager
-    def running(self, name: str) -> Iterator[None]:
-        """Lets the enqueues in this block know their step."""
-        token = current_step.set(
-            RunningStep(self._job_id, name) if self._store.is_durable else None
-        )
-        try:
-            yield
-        finally:
-            current_step.reset(token)
-
-    def finish(self, name: str, result: str = "null", sleep_s: float | None = None) -> None:
-        """Returns when the step is stored."""
-        size = _size(name, result)
-        with self._lock:
-            if len(result.encode()) > MAX_RESULT_BYTES or self._bytes + size > MAX_TOTAL_BYTES:
+            if stored is None and self._count >= MAX_STEPS:
                 raise InvalidValue(
-                    f"The step {name!r} ran, but its result is too large: a step can store 1 MiB "
-                    "of JSON, and a job 32 MiB. Store it elsewhere and return its address.",
+                    f"A job can have at most {MAX_STEPS:,} steps. Split it up.", "name"
+                )
+            if stored and stored.kind != kind:
+                raise InvalidValue(
+                    f"{name!r} was {_KINDS[stored.kind]} in an earlier attempt. Rename it.", "name"
+                )
+            self._used.add(name)
+            self.running.add(call := StepCall(self, name, kind, stored, list(self._failures)))
+        return call
+
+    def check_running(self) -> None:
+        """Raises the attempt's ending again, except in a step that is being allowed to finish."""
+        if self.ending is not None and not ((step := current_step.get()) and step.may_finish):
+            raise type(self.ending)(*self.ending.args)
+
+    def end_attempt(self, ending: BaseException) -> BaseException:
+        """Returns the exception to raise. The steps that the calling code is in cannot finish."""
+        with self._lock:
+            self.ending = self.ending or ending
+        if step := current_step.get():
+            step.interrupt()
+        return ending
+
+    def heed_cancel(self, is_requested: bool = False) -> None:
+        """Raises JobCancelled the first time that it finds a request to cancel."""
+        if not self.is_cleaning_up and (is_requested or self._is_cancel_requested()):
+            self.is_cleaning_up = True
+            raise JobCancelled(f"Job {self.job_id} was cancelled.")
+
+    def note_cancel_request(self) -> None:
+        """The database knows of a request before the daemon has passed it on."""
+        self._is_cancel_requested = lambda: True
+
+    def numbered(self, step: Step) -> Step:
+        """Gives a new step its number, and counts it against the limits."""
+        is_too_large = step.kind == CALL and len((step.result or "").encode()) > MAX_RESULT_BYTES
+        with self._lock:
+            if is_too_large or self._bytes + _size(step) > MAX_TOTAL_BYTES:
+                raise InvalidValue(
+                    f"The step {step.name!r} ran, but its result is too large: a step can store "
+                    "1 MiB of JSON, and a job 32 MiB. Store it elsewhere and return its address.",
                     "result",
                 )
-            step = Step(self._count, name, result, sleep_s)
             self._count += 1
-            self._bytes += size
-        self._store.store(self._batch, self._job_id, step)
+            self._bytes += _size(step)
+            return step._replace(number=self._count - 1)
 
-    def sleep(self, name: str, duration: timedelta) -> None:
-        if stored := self.begin(name, is_sleep=True):
-            left = timedelta(seconds=stored.sleep_s or 0)
-        else:
-            self.finish(name, sleep_s=duration.total_seconds())
-            left = duration
-        if left > timedelta(0) and not self._store.skips_sleeps:
-            raise Wait(delay=left)
+    def note_failure(self, step: Step) -> None:
+        with self._lock:
+            self._failures[step.name] = self.numbered(step)
+
+    def failures(self, names: list[str]) -> list[Step]:
+        """Those of the named failures that are not stored yet."""
+        with self._lock:
+            return [self._failures[name] for name in names if name in self._failures]
+
+    def forget_failures(self, names: list[str]) -> None:
+        with self._lock:
+            for name in names:
+                self._failures.pop(name, None)
 
 
-def _size(name: str, result: str) -> int:
-    return len(name.encode()) + len(result.encode())
+class StepCall:
+    """One use of a step's name in an attempt. It counts as running until `end`."""
+
+    def __init__(
+        self, steps: Steps, name: str, kind: str, stored: Step | None, failures: list[str]
+    ) -> None:
+        self.steps = steps
+        self.name = name
+        self.kind = kind
+        self.stored = stored
+        self._failures = failures  # those that the handler had gone on from when this began
+
+    def __enter__(self) -> StepCall:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
+
+    def end(self) -> None:
+        self.steps.running.discard(self)
+
+    def stored_result(self) -> str | None:
+        """The result from an earlier attempt, if any. It raises an error that one has handled."""
+        if self.stored and self.stored.error:
+            raise handled_errors.load(self.stored.error)
+        return self.stored and self.stored.result
+
+    @contextmanager
+    def running_function(self) -> Iterator[RunningStep]:
+        """Lets the enqueues in this block know their step, and notes an error that leaves it."""
+        steps = self.steps
+        step = RunningStep(steps.job_id, self.name, steps.store.is_durable, current_step.get())
+        token = current_step.set(step)
+        try:
+            yield step
+            steps.check_running()  # The function may have caught a suspension.
+        except (Wait, JobCancelled):
+            raise  # These end the attempt, and say nothing about the step.
+        except Exception as error:
+            if step.may_finish:
+                steps.note_failure(Step(0, self.name, None, error=handled_errors.dump(error)))
+            raise
+        finally:
+            step.may_finish = False
+            current_step.reset(token)
+
+    def to_store(self, result: str | None, sleep_s: float | None = None) -> list[Step]:
+        """This step, after the failures that it makes part of the history."""
+        own = self.stored or self.steps.numbered(Step(0, self.name, result, sleep_s, self.kind))
+        return [*self.steps.failures(self._failures), own]
+
+    def store(self, result: str | None, sleep_s: float | None = None) -> Step:
+        """Returns when the step is committed, with the step as the database then has it."""
+        steps = self.steps
+        stored = steps.store.store(steps.batch, steps.job_id, self.to_store(result, sleep_s))
+        self.mark_stored(stored.step)
+        if stored.is_cancel_requested:
+            steps.note_cancel_request()
+        return stored.step
+
+    def mark_stored(self, step: Step) -> None:
+        self.stored = step
+        self.steps.forget_failures(self._failures)
+
+    def suspension(self) -> BaseException:
+        """Suspends the job until this stored step has its result. Returns what to raise."""
+        assert self.stored
+        self.steps.heed_cancel()
+        if self.steps.failures(self._failures):
+            self.store(None)
+        return self.steps.end_attempt(Suspended(self.name, self.stored.sleep_s))
+
+
+def _size(step: Step) -> int:
+    return sum(len((text or "").encode()) for text in (step.name, step.result, step.error))

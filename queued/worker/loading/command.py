@@ -172,7 +172,7 @@ class _Answers:
             waiting = Response(Kind.WAITING, answer.get("message"), answer.get("data"), delay=delay)
             self.outcome = responses.returned(waiting)
         elif "step" in answer and answer.keys() <= {"step", "data"}:
-            self._job.step(answer["step"], lambda: answer.get("data"))
+            self._job.record_step(answer["step"], answer.get("data"))
         elif answer == {"cancelled": True}:
             self.outcome = Outcome(Kind.CANCELLED)
         elif answer and answer.keys() <= {"phase", "percent"}:

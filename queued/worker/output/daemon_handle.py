@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import os
 import time
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, cast
 
-from queued.errors import CommitUnknown, DatabaseUnavailable, QueuedError
+from queued.errors import CommitUnknown, DatabaseUnavailable, InvalidValue, QueuedError
 from queued.model.calling_job import EnqueueKey
 from queued.protocol.cancel_file import cancel_file_in
 from queued.protocol.messages import JobProgressed
-from queued.protocol.steps import Step
+from queued.worker.context.step_store import DaemonStepStore
 from queued.worker.output.channel import Channel
 
 if TYPE_CHECKING:
     from queued.protocol.control import Answer, Connection, Request
 
-A = TypeVar("A")
 _RETRY_INTERVAL_S = 0.2
 _ENQUEUE_TIMEOUT_S = 300
 _CANCEL_CHECK_INTERVAL_S = 0.02
@@ -26,7 +25,8 @@ class PipeDaemonHandle:
     def __init__(self, folder: str, channel: Channel) -> None:
         self._folder = folder
         self._channel = channel
-        self.steps = _DaemonStepStore(folder)
+        self._connections = _Connections(folder)
+        self.steps = DaemonStepStore(self._connections.ask)
         self._cancel_files: dict[int, bool] = {}
         self._cancel_files_expire_at = 0.0
 
@@ -59,11 +59,8 @@ class PipeDaemonHandle:
         from queued.protocol import control
 
         request = control.Enqueue(name, payloads, as_text(options), from_job, once)
-        while once:  # A step's enqueue is safe to repeat, so it waits for the database.
-            try:
-                return self.steps.ask(request, control.Enqueued).ids
-            except (DatabaseUnavailable, CommitUnknown):
-                time.sleep(_RETRY_INTERVAL_S)
+        if once:  # A step's enqueue is safe to repeat.
+            return cast(control.Enqueued, self._connections.ask(request)).ids
         path = Path(self._folder, control.SOCKET)
         try:
             answer = control.exchange(path, request, _ENQUEUE_TIMEOUT_S)
@@ -73,41 +70,30 @@ class PipeDaemonHandle:
             ) from None
         if answer is None:
             raise QueuedError("The daemon is not listening, so the job was not stored.")
-        return _checked(answer, control.Enqueued).ids
+        return cast(control.Enqueued, _checked(answer)).ids
 
 
-class _DaemonStepStore:
-    """Keeps its connections open: one for each step that this worker has had under way at once."""
-
-    is_durable = True
-    skips_sleeps = False
+class _Connections:
+    """Open connections to the daemon: one for each step that has been under way at once."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._idle: dict[int, list[Connection]] = {}  # by process, since a handler may fork
 
-    def load(self, job_id: int) -> list[Step]:
-        from queued.protocol.control import LoadSteps, StepsLoaded
-
-        return list(map(Step._make, self.ask(LoadSteps(job_id), StepsLoaded).steps))
-
-    def store(self, batch: int, job_id: int, step: Step) -> None:
-        from queued.protocol.control import StepStored, StoreStep
-
-        self.ask(StoreStep(batch, job_id, step), StepStored)
-
-    def ask(self, request: Request, expected: type[A]) -> A:
-        """For requests that are safe to repeat. The daemon makes a deleted socket again."""
+    def ask(self, request: Request) -> Answer:
+        """For requests that are safe to repeat. It waits for as long as the database is away."""
         deadline = time.monotonic() + _ENQUEUE_TIMEOUT_S
         while True:
             try:
-                answer = self._ask_once(request)
-            except (OSError, ValueError) as error:
+                return _checked(self._ask_once(request))
+            except (DatabaseUnavailable, CommitUnknown):
+                pass
+            except InvalidValue:
+                raise
+            except (OSError, ValueError) as error:  # The daemon makes a deleted socket again.
                 if time.monotonic() > deadline:
                     raise QueuedError(f"The daemon did not answer a step: {error}") from None
-                time.sleep(_RETRY_INTERVAL_S)
-            else:
-                return _checked(answer, expected)
+            time.sleep(_RETRY_INTERVAL_S)
 
     def _ask_once(self, request: Request) -> Answer:
         idle = self._idle.setdefault(os.getpid(), [])
@@ -131,10 +117,9 @@ class _DaemonStepStore:
         return control.Connection(Path(self._folder, control.SOCKET))
 
 
-def _checked(answer: Answer, expected: type[A]) -> A:
+def _checked(answer: Answer) -> Answer:
     from queued.protocol.control import Refused
 
     if isinstance(answer, Refused):
         raise answer.error()
-    assert isinstance(answer, expected)
     return answer

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Awaitable, Coroutine
+from contextlib import suppress
 from functools import partial
 from time import monotonic_ns
 from types import ModuleType
 from typing import Any, cast
 
 from queued import integrations
-from queued.model.outcome import Kind, Outcome
+from queued.model.outcome import Kind, Outcome, Suspended
 from queued.worker import responses
 from queued.worker.context.execution import Execution, current_execution
 from queued.worker.context.job_context import DaemonHandle, JobContext
@@ -51,9 +52,24 @@ async def execute(
             await _run_late_integrations(handler, execution, integrated, outcome)
     except BaseException as error:
         if _cancelled_this_task(error):
-            return _CANCELLED_FROM_OUTSIDE
-        return responses.raised(error, handler.retry_on)
-    return outcome
+            outcome = _CANCELLED_FROM_OUTSIDE
+        else:
+            outcome = responses.raised(error, handler.retry_on)
+    if (ending := execution.early_end()) is None:
+        return outcome
+    with suppress(BaseException):  # If the job is aborted meanwhile, its outcome is ignored.
+        await _finish_steps(handler, execution)
+    if isinstance(ending, Suspended):
+        return Outcome(Kind.WAITING, delay_s=ending.delay_s, waits_for=ending.step)
+    return responses.raised(ending)
+
+
+async def _finish_steps(handler: LoadedHandler, execution: Execution) -> None:
+    """Lets the steps that are running in other branches finish."""
+    if (steps := execution.job().step_state).running:
+        from queued.worker.context import step_tasks  # It imports asyncio.
+
+        await _resolved(handler, step_tasks.wait_for_running(steps))
 
 
 def _outcome(handler: LoadedHandler, value: Any) -> Outcome | None:
@@ -97,7 +113,12 @@ async def _call_in_middleware(
     attempt = integrations.Attempt(job, handler.is_async, execution.has_executor_calls)
 
     async def call() -> object:
-        return await _resolved(handler, _call(handler, execution, job))
+        try:
+            return await _resolved(handler, _call(handler, execution, job))
+        finally:  # Middleware sees the attempt's real end.
+            if (ending := execution.early_end()) is not None:
+                await _finish_steps(handler, execution)
+                raise ending
 
     async def run_attempt() -> Outcome | None:
         own_layers = [partial(each, job) for each in handler.middleware]

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from queued.model.calling_job import EnqueueKey
-from queued.model.options import as_text
 from queued.protocol.cancel_file import cancel_file_in
 from queued.protocol.messages import JobProgressed
-from queued.worker.context.steps import MemoryStepStore
+from queued.worker.context.step_store import MemoryStepStore
 
 
 @dataclass
@@ -43,7 +42,6 @@ class FakeDaemon:
         from_job: int,
         once: EnqueueKey | None,
     ) -> list[int]:
-        as_text(options)  # It refuses the options that a real enqueue would.
         ids = []
         for payload in payloads:
             ids.append(next(self.new_ids))

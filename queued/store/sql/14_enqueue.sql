@@ -87,17 +87,19 @@ create function queued.store_jobs(
     confined boolean default false, caller bigint default null, meta jsonb default null,
     tenant text default null, debounce_key text default null, max_delay interval default null,
     expires interval default null, expires_at timestamptz default null,
-    group_key text default null, run_if text default null
+    group_key text default null, run_if text default null, parent_id bigint default null
 ) returns bigint[] language plpgsql as $$
 declare
     new queued.job;
     jobs integer;
     scope text;
+    ids bigint[];
 begin
     if name is null or name = '' or length(name) > 200 then
         perform queued.refuse('name', 'name must be 1 to 200 characters long.');
     end if;
     new.name := name;
+    new.parent_id := parent_id;
     new.priority := coalesce(priority, 0);
     new.run_at := coalesce(run_at, statement_timestamp() + delay, statement_timestamp());
     -- PL/pgSQL sets each expression up again in each transaction, so a plain job skips the rest.
@@ -131,12 +133,16 @@ begin
             then queued.checked_expiry(expires, expires_at) end
     into new.unique_key, new.serial_key, new.debounce_key, new.after, new.meta, new.has_own_group,
         new.run_if, new.expires_at;
-    if jobs = 0 or unique_key is null and debounce_key is null then
-        return queued.insert_jobs(new, payloads);
+    ids := case  -- With a key, all the payloads get one id.
+        when jobs = 0 or unique_key is null and debounce_key is null
+            then queued.insert_jobs(new, payloads)
+        when unique_key is not null
+            then array_fill(queued.enqueue_unique(new, payloads[1], caller), array[jobs])
+        else array_fill(queued.enqueue_debounced(new, payloads[jobs], max_delay), array[jobs]) end;
+    if group_key is not null and caller is not null then
+        perform queued.follow_group(caller, ids);
     end if;
-    return array_fill(case when unique_key is not null  -- All the payloads get one id.
-        then queued.enqueue_unique(new, payloads[1], caller)
-        else queued.enqueue_debounced(new, payloads[jobs], max_delay) end, array[jobs]);
+    return ids;
 end $$;
 
 -- Returns `job_id`, or fails the statement that has just stored that job if its owner now has more

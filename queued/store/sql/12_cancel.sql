@@ -12,6 +12,37 @@ exception when sqlstate 'QD000' then
     null;
 end $$;
 
+-- Locks the unfinished jobs among these, their children and theirs, and returns them. A parent is
+-- locked first, so it cannot store more children meanwhile. A job that only stands in for a child,
+-- through a key, belongs to someone else.
+create function queued.lock_with_children(ids bigint[]) returns bigint[] language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+declare
+    locked bigint[] := '{}';
+    parents bigint[];
+    generation bigint[] := ids;
+    unfinished bigint[];
+begin
+    while cardinality(generation) > 0 loop
+        unfinished := array(
+            select id from queued.job j
+            where id = any(generation) and (select true from queued.outcome where id = j.id) is null
+            order by id for no key update);
+        locked := locked || unfinished;
+        parents := case when parents is null then unfinished else generation end;
+        generation := array(
+            select child.latest_id from queued.step_children s, queued.parents(s.ids) child, lateral (
+                select parent_id from queued.job where id = child.latest_id offset 0) j
+            where s.job_id = any(parents) and parent_id is not null and (parent_id = s.job_id
+                or queued.latest(parent_id) = s.job_id
+                or queued.state_of(queued.latest(parent_id)) is null));  -- an earlier, deleted run
+    end loop;
+    return array(select distinct unnest(locked));
+end $$;
+
+-- Cancels these jobs and their children, and returns all that had not finished.
+--
 -- While the caller holds a job's row of `job`, no daemon can make that job pending again. So one
 -- that is neither pending nor final is running, and gets a request that its daemon will find.
 create function queued.cancel_jobs(ids bigint[], by text, force boolean) returns bigint[]
@@ -23,10 +54,7 @@ declare
     waiting bigint[];
 begin
     perform queued.check_text('by', "by", 200), queued.require_recent_snapshot();
-    asked := array(
-        select id from queued.job j
-        where id = any(ids) and (select true from queued.outcome where id = j.id) is null
-        order by id for no key update);
+    asked := queued.lock_with_children(ids);
     waiting := array(select id from queued.pending where id = any(asked) order by id for update);
     if cardinality(waiting) < cardinality(asked)
         and current_setting('transaction_isolation') <> 'read committed'
@@ -52,6 +80,19 @@ begin
         perform queued.wake('');
     end if;
     return asked;
+end $$;
+
+-- If `caller` has been cancelled with its group, this cancels the jobs that it has just stored there.
+create function queued.follow_group(caller bigint, ids bigint[]) returns void language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+begin
+    perform queued.cancel_jobs(array(
+        select id from queued.job j
+        where id = any(ids) and created_at = statement_timestamp()
+            and group_key || '' = (select group_key from queued.job where id = caller)
+    ), cancel_requested_by, false)
+    from queued.job_state where id = caller and cancels_group;
 end $$;
 
 -- Cancels pending jobs whose time to start has passed. Returns how many, as a JSON object by handler,

@@ -1,0 +1,213 @@
+-- Stores and reads the steps of running jobs. A sleep, a signal and a call of children are steps
+-- whose result arrives later. `requeue` suspends a job at such a step, and `unblock` wakes it.
+
+create type queued.given_step as (
+    job_id bigint, claim bigint, number integer, name text collate "C", result text, sleep_s float8,
+    kind text, error text
+);
+
+-- A second call with the same steps changes nothing. A call of children is stored a second time,
+-- with the ids of those that failed, if its handler goes on after that.
+create function queued.insert_steps(steps queued.given_step[]) returns void language plpgsql as $$
+begin
+    insert into queued.step as s (job_id, stored_at, wake_at, number, name, result, kind, error)
+    select distinct on (job_id, name) job_id, statement_timestamp(),
+        statement_timestamp() + make_interval(secs => sleep_s), number, name, result, kind, error
+    from unnest(steps)
+    on conflict (job_id, name) do update set result = excluded.result
+    where s.kind = 'children' and s.result is null and excluded.result is not null;
+end $$;
+
+-- Gives a step that waits for a signal its result, if the signal came in time or the time is up.
+-- That result stands. Returns the fields of the step that may have changed.
+create function queued.settle_signal(job bigint, step_name text) returns json language plpgsql as $$
+declare
+    known queued.step;
+begin
+    select * into known from queued.step where job_id = job and name = step_name for update;
+    if known.result is null and known.error is null then
+        select data::text into known.result from queued.first_signal(job, step_name)
+        where sent_at <= coalesce(known.wake_at, 'infinity');
+        known.error := case when not found and known.wake_at <= statement_timestamp() then 'timeout' end;
+        update queued.step set result = known.result, error = known.error
+        where job_id = job and name = step_name and coalesce(known.result, known.error) is not null;
+    end if;
+    return json_build_object('result', known.result, 'error', known.error,
+        'sleep_s', date_part('epoch', known.wake_at - statement_timestamp()));
+end $$;
+
+-- Stores the steps of jobs that their claims still hold, and returns a row for each of those. The
+-- lock keeps a job from leaving its claim until the commit, so its next attempt sees the step.
+create function queued.store_steps(steps json) returns table (
+    job_id bigint, claim bigint, name text, is_cancel_requested boolean, signal json
+) language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+#variable_conflict use_column
+declare
+    held queued.given_step[];
+begin
+    with given as (
+        select * from json_populate_recordset(null::queued.given_step, steps)
+    ), claims as materialized (
+        select token, ids from queued.claimed where token = any(array(select claim from given))
+        order by token, name for share
+    )
+    select array_agg(g::queued.given_step) into held
+    from given g join claims c on c.token = g.claim and g.job_id = any(c.ids);
+    perform queued.insert_steps(held);
+    return query
+    select job_id, claim, name::text collate "default",
+        (select cancel_requested_at from queued.job_state where id = h.job_id) is not null,
+        case when kind = 'signal' then queued.settle_signal(job_id, name) end
+    from unnest(held) h;
+end $$;
+
+-- Locks a job that wants to store children, so that it is not cancelled or made pending meanwhile.
+-- Returns NULL if it may go on, and otherwise 'lost', 'stored' or 'cancelled'.
+create function queued.before_children(
+    parent bigint, its_claim bigint, step_name text, is_cleaning_up boolean
+) returns text language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+begin
+    perform from queued.job where id = parent for no key update;
+    return case
+        when not exists (select from queued.claimed where token = its_claim and parent = any(ids))
+            then 'lost'
+        when exists (select from queued.step_children where job_id = parent and name = step_name)
+            then 'stored'
+        when not is_cleaning_up
+            and (select cancel_requested_at from queued.job_state where id = parent) is not null
+            then 'cancelled' end;
+end $$;
+
+-- Refuses children that could start only after their parent, or a parent of that, has ended.
+create function queued.refuse_circle(parent bigint, children bigint[]) returns void
+language plpgsql as $$
+declare
+    shared text;
+begin
+    with recursive ancestor as (
+        select * from queued.job where id = parent
+        union all
+        select j.* from ancestor a, lateral (
+            select * from queued.job where id = (select queued.latest(a.parent_id)) offset 0) j
+        where a.parent_id is not null
+    )
+    select option into shared from queued.job c, lateral (
+        select case
+            when c.serial_key = a.serial_key then 'serial_key'
+            when c.name = a.name and c.unique_key = a.unique_key then 'unique_key'
+            when c.name = a.name and c.debounce_key = a.debounce_key
+                and c.owner is not distinct from a.owner then 'debounce_key'
+            when a.id in (select latest_id from queued.parents(c.after)) then 'after' end
+        from ancestor a where (select true from queued.outcome where id = a.id) is null
+        offset 0) clash(option)
+    where c.id = any(children) and option is not null
+        and num_nonnulls(c.serial_key, c.unique_key, c.debounce_key, c.after) > 0
+    limit 1;
+    if found then
+        perform queued.refuse(shared, format('With this %s, the child would wait for a job that '
+            'waits for the child. Give it another, or enqueue it instead of calling it.', shared));
+    end if;
+end $$;
+
+-- Stores the step whose children have just been stored, after before_children.
+create function queued.store_children(parent bigint, step_name text, steps json, children bigint[])
+returns text language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+begin
+    perform queued.refuse_circle(parent, children), queued.insert_steps(array(
+        select s from json_populate_recordset(null::queued.given_step, steps) s));
+    insert into queued.step_children (job_id, name, ids) values (parent, step_name, children);
+    return 'stored';
+end $$;
+
+-- A page of a job's steps, by name. `more` is true in the last row if others may follow.
+create function queued.read_steps(job bigint, after text, max_rows integer, max_bytes integer)
+returns table (
+    number integer, name text, result text, sleep_s float8, kind text, error text, more boolean
+) language plpgsql stable
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan set enable_sort = off as $$
+begin
+    for number, name, result, sleep_s, kind, error in
+        select s.number, s.name, s.result, date_part('epoch', wake_at - statement_timestamp()),
+            coalesce(s.kind, case when wake_at is null then 'step' else 'sleep' end), s.error
+        from queued.step s where job_id = job and s.name > after order by s.name limit max_rows
+    loop
+        max_rows := max_rows - 1;
+        max_bytes := max_bytes - coalesce(octet_length(coalesce(result, error)), 0);
+        more := max_rows = 0 or max_bytes <= 0;
+        return next;
+        exit when more;
+    end loop;
+end $$;
+
+-- A page of a step's children, each as its latest job. One that is about to be retried counts as
+-- unfinished. `more` is true in the last row if others follow.
+create function queued.read_children(
+    job bigint, step_name text, skipped integer, max_rows integer, max_bytes integer
+) returns table (
+    id bigint, state queued.state, result text, more boolean, is_cancel_requested boolean
+) language plpgsql stable
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+declare
+    step record;
+begin
+    select ids[skipped + 1 : skipped + max_rows] as page, cardinality(ids) as total, retry_from
+    into step from queued.step_children where job_id = job and name = step_name;
+    is_cancel_requested :=
+        (select cancel_requested_at from queued.job_state s where s.id = job) is not null;
+    for id, state, result in
+        select latest_id, case when step.retry_from is null then p.state end,
+            case when p.state = 'completed' then p.result::text || coalesce(chr(30)
+                || (select result_note from queued.outcome o where o.id = latest_id), '') end
+        from queued.parents(step.page) p
+    loop
+        skipped := skipped + 1;
+        max_bytes := max_bytes - coalesce(octet_length(result), 0);
+        more := skipped < step.total;
+        return next;
+        exit when max_bytes <= 0;
+    end loop;
+end $$;
+
+-- Stores a signal. Returns whether it was the 'first' of its name or a 'repeat', or else that the
+-- job is 'missing', 'completed' or 'cancelled'. It locks nothing that a daemon waits for.
+create function queued.store_signal(target bigint, signal_name text, body text, only_owner text)
+returns text language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+declare
+    latest bigint := queued.latest(target);
+    its_state queued.state := queued.state_of(latest);
+begin
+    perform queued.check_text('name', coalesce(signal_name, ''), 200);
+    if octet_length(body) > 1024 * 1024 then
+        perform queued.refuse('data', 'A signal''s data must be JSON of at most 1 MiB.');
+    end if;
+    perform from queued.job where id = latest and (only_owner is null or owner = only_owner)
+    for key share;
+    if not found or (select true from queued.job where id = target) is null then
+        return 'missing';
+    elsif its_state in ('completed', 'cancelled') then
+        return its_state;
+    elsif exists (select from queued.job_identity where job_id = latest) then
+        if exists (select from queued.first_signal(latest, signal_name)) then
+            return 'repeat';
+        end if;
+    end if;
+    insert into queued.job_signal (job_id, sent_at, name, data) values (
+        coalesce((select original_id from queued.job_identity where job_id = latest), latest),
+        statement_timestamp(), signal_name, body::json)
+    on conflict do nothing;
+    if not found then
+        return 'repeat';
+    end if;
+    perform queued.add_rechecks('pending', array[latest]), queued.wake('');
+    return 'first';
+end $$;
