@@ -22,11 +22,11 @@ from queued.protocol.jobs import JobList, JobRecord
 from queued.protocol.messages import HandlerSpec
 from queued.protocol.steps import SLEEP, Step
 from queued.worker.context.execution import Execution
-from queued.worker.context.step_store import MemoryStepStore
 from queued.worker.loading.handlers import adapt, resolve, with_middleware
 from queued.worker.running.execute import execute, run_blocking
 from queued.worker.running.fake_daemon import FakeDaemon
 from queued.worker.running.lasting_loop import run_to_end
+from queued.worker.running.memory_steps import MemoryStepStore
 
 Handler = str | Callable[..., Any]
 

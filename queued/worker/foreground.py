@@ -21,10 +21,10 @@ from queued.protocol.foreground import Answer, Request
 from queued.protocol.steps import CALL, SLEEP, Step, Stored
 from queued.system import processes
 from queued.system.printable import visible
-from queued.worker.context.step_store import MemoryStepStore
 from queued.worker.loading import loader
 from queued.worker.main import bind_to_supervisor
 from queued.worker.running.fake_daemon import FakeDaemon
+from queued.worker.running.memory_steps import MemoryStepStore
 from queued.worker.running.standalone import run_attempt
 
 _MAX_PAYLOAD_SHOWN = 200

@@ -9,7 +9,7 @@ from typing import Any
 from queued.model.calling_job import EnqueueKey
 from queued.protocol.cancel_file import cancel_file_in
 from queued.protocol.messages import JobProgressed
-from queued.worker.context.step_store import MemoryStepStore
+from queued.worker.running.memory_steps import MemoryStepStore
 
 
 @dataclass
