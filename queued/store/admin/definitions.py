@@ -102,6 +102,7 @@ def left_over() -> str:
     """
     bodies = (body for each in current() for body in each.sql.split("$$")[1:2])
     digests = text_array(hashlib.sha256(body.encode()).hexdigest() for body in bodies)
+    as_written = "replace(prosrc, 'queued.', 'queued' || '.')"  # The first becomes the real schema.
     return f"""array(
         with unrecorded as (
             select kind, name, oid from {OBJECTS} o
@@ -109,7 +110,7 @@ def left_over() -> str:
                 and (kind, name) not in (select kind, name from queued.schema_manifest)
         ), ours as (
             select u.* from unrecorded u join pg_proc using (oid) where kind = 'function'
-                and encode(sha256(convert_to(prosrc, 'UTF8')), 'hex') = any({digests}))
+                and encode(sha256(convert_to({as_written}, 'UTF8')), 'hex') = any({digests}))
         select kind || ' ' || name from ours
         union all
         select kind || ' ' || name from unrecorded
