@@ -15,12 +15,13 @@ from typing import Any, TypedDict, Unpack
 from queued.model import lifecycle
 from queued.model.job import State
 from queued.model.meta import checked_meta
+from queued.model.options import OPTIONS
 from queued.model.outcome import Kind, Outcome
 from queued.model.results import value_of
 from queued.model.values import encode
 from queued.protocol.jobs import JobList, JobRecord
 from queued.protocol.messages import HandlerSpec
-from queued.protocol.steps import SLEEP, Step
+from queued.testing.given_history import history_of, steps_after
 from queued.worker.context.execution import Execution
 from queued.worker.loading.handlers import adapt, resolve, with_middleware
 from queued.worker.running.execute import execute, run_blocking
@@ -46,13 +47,15 @@ class AttemptOptions(TypedDict, total=False):
     results: Mapping[int, object]  # of the jobs that it waited for
     failed_parents: Sequence[int]
     group_key: str | None
-    steps: Mapping[str, object]  # those that earlier attempts have stored, as JSON values
+    steps: Mapping[str, object]  # those that earlier attempts have stored, as in `Run.steps`
+    signals: Mapping[str, object]  # each one's data, or WaitTimeout
+    children: Mapping[str, Sequence[object]]  # by step: a result or an exception for each child
     cancel_at: float  # cancellation is requested once its progress reaches this percent
 
 
 @dataclass(frozen=True)
 class Enqueued:
-    """A job that the handler added with `job.enqueue`."""
+    """A job that the handler added with `job.enqueue`, or a child that it started."""
 
     id: int
     name: str
@@ -73,6 +76,8 @@ class Run:
     progress: list[tuple[str | None, float | None]]
     enqueued: list[Enqueued]
     steps: dict[str, Any]  # all that are stored by now, by name; a sleep has its timedelta
+    waits_for: str | None  # the name of the sleep, signal or call of children that suspended it
+    children: dict[str, list[Enqueued]]  # those that this attempt started, by step
 
 
 def run_handler(
@@ -81,7 +86,7 @@ def run_handler(
     """Runs one attempt of a handler in this process, with no database.
 
     `handler` is a function, an async function, a class, or "module:name" as in a config.
-    Keywords such as `attempt`, `meta` and `steps` describe the job.
+    Keywords such as `attempt`, `steps`, `signals` and `children` describe the job.
     """
     attempt = _Attempt(handler, payload, given)
     run = run_to_end if attempt.handler.is_async else run_blocking
@@ -123,17 +128,16 @@ class _Attempt:
         )
         self._jobs = JobList.of(record, encode(payload))
         self._earlier_steps = dict(given.get("steps", {}))
-        stored = [
-            Step(number, step, sleep_s=0, kind=SLEEP)  # A sleep that is given is over.
-            if isinstance(value, timedelta)
-            else Step(number, step, encode(value, "steps"))
-            for number, (step, value) in enumerate(self._earlier_steps.items())
-        ]
+        history = history_of(
+            self._earlier_steps, given.get("signals", {}), given.get("children", {})
+        )
+        used_ids = [child.id for children in history.children.values() for child in children]
+        new_ids = itertools.count(max(used_ids, default=_JOB_ID) + 1)
+        self._children: dict[str, list[Enqueued]] = {}
         self._progress: list[tuple[str | None, float | None]] = []
         self._enqueued: list[Enqueued] = []
         self._daemon = FakeDaemon(
-            MemoryStepStore(stored),
-            new_ids=itertools.count(_JOB_ID + 1),
+            MemoryStepStore(history, new_ids, self._note_children),
             on_progress=lambda phase, percent: self._progress.append((phase, percent)),
             on_enqueue=self._note_enqueue,
             cancel_at=given.get("cancel_at"),
@@ -142,11 +146,19 @@ class _Attempt:
     def _note_enqueue(self, job_id: int, name: str, payload: str, options: dict[str, Any]) -> None:
         self._enqueued.append(Enqueued(job_id, name, json.loads(payload), options))
 
+    def _note_children(self, step: str, jobs: list[tuple[int, str, str, dict[str, str]]]) -> None:
+        self._children[step] = [
+            Enqueued(job_id, name, json.loads(payload), _parsed(options))
+            for job_id, name, payload, options in jobs
+        ]
+
     async def execute(self) -> Outcome | None:
         execution = Execution(0, self._jobs, 0, time.monotonic_ns())
         return await execute(self.handler, execution, self._daemon)
 
     def conclude(self, outcome: Outcome | None) -> Run:
+        if self._daemon.steps.mistake:  # It is the test's, and the handler may have caught it.
+            raise self._daemon.steps.mistake
         outcome = outcome or Outcome(Kind.COMPLETED)
         # For a real job, the store compares the outcome with the request to cancel.
         is_requested = self._daemon.is_cancel_requested(_JOB_ID)
@@ -163,9 +175,16 @@ class _Attempt:
             outcome.diagnostics,
             self._progress,
             self._enqueued,
-            self._earlier_steps | {step.name: _as_given(step) for step in self._daemon.steps.added},
+            steps_after(self._earlier_steps, self._daemon.steps),
+            None if is_cancelled else outcome.waits_for,
+            self._children,
         )
 
 
-def _as_given(step: Step) -> Any:
-    return value_of(step.result) if step.sleep_s is None else timedelta(seconds=step.sleep_s)
+def _parsed(options: dict[str, str]) -> dict[str, Any]:
+    """A child's options arrive as text. Numbers and `meta` get their types back."""
+    kinds = {name: OPTIONS[name].value_type.parsed_as for name in options}
+    return {
+        name: json.loads(text) if kinds[name] in (int, dict[str, str]) else text
+        for name, text in options.items()
+    }

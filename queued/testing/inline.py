@@ -28,6 +28,7 @@ from queued.protocol.jobs import JobList
 from queued.protocol.steps import Step
 from queued.store.admin.migrate import LATEST
 from queued.store.queue import attempts, claims, leases, maintenance
+from queued.store.reports import replay
 from queued.supervisor import with_tasks
 from queued.supervisor.claimed import ClaimedJob
 from queued.supervisor.outcome_writer import result_of
@@ -182,11 +183,9 @@ class _InlineDaemon:
             def store(step: Step) -> None:
                 handle.steps.store(0, job_id, [step])
 
-            stored = handle.steps.load(job_id)
+            history = self._perform(replay.history(job_id))
             with _environment_with(variables):
-                return run_in_foreground(
-                    self._config, self._database, jobs, steps=stored, on_step=store
-                )
+                return run_in_foreground(self._config, self._database, jobs, history, on_step=store)
         order = Environment.of(handler).load_order(
             self._config, [handler], self._folder, is_check=False
         )

@@ -18,7 +18,7 @@ from queued.model.options import as_text
 from queued.model.outcome import Kind
 from queued.model.results import json_of
 from queued.protocol.foreground import Answer, Request
-from queued.protocol.steps import CALL, SLEEP, Step, Stored
+from queued.protocol.steps import CALL, SIGNAL, SLEEP, Step, Stored
 from queued.system import processes
 from queued.system.printable import visible
 from queued.worker.loading import loader
@@ -28,6 +28,7 @@ from queued.worker.running.memory_steps import MemoryStepStore
 from queued.worker.running.standalone import run_attempt
 
 _MAX_PAYLOAD_SHOWN = 200
+_MAX_CHILDREN_SHOWN = 20
 
 
 def main(exchange_fd: str) -> None:
@@ -59,9 +60,9 @@ def _run(request: Request) -> Answer:
     if name not in handlers:
         return Answer(load_problem=problems[name])
     _show_log_records()
+    new_ids = itertools.count(-1, -1)  # No stored job has such an id.
     daemon = FakeDaemon(
-        _PrintingStepStore(request.steps),
-        new_ids=itertools.count(-1, -1),  # No stored job has such an id.
+        _PrintingStepStore(request.history, new_ids, _show_children),
         on_progress=_ProgressPrinter().show,
         on_enqueue=_show_enqueue,
         folder=request.load.daemon_folder,
@@ -96,11 +97,13 @@ class _PrintingStepStore(MemoryStepStore):
     skips_sleeps = True
 
     def store(self, batch: int, job_id: int, steps: Sequence[Step]) -> Stored:
-        if (step := steps[-1]).kind == SLEEP:
+        stored = super().store(batch, job_id, steps)
+        if (step := stored.step).kind == SLEEP:
             _note(f"Would sleep: {step.name}, for {timedelta(seconds=step.sleep_s or 0)}")
-        elif step.kind == CALL:
-            _note(f"Step {step.name}: {json_of(step.result)[:_MAX_PAYLOAD_SHOWN]}")
-        return super().store(batch, job_id, steps)
+        elif step.result is not None and step.kind in (CALL, SIGNAL):
+            kind = step.kind.capitalize()
+            _note(f"{kind} {step.name}: {json_of(step.result)[:_MAX_PAYLOAD_SHOWN]}")
+        return stored
 
 
 class _ProgressPrinter:
@@ -117,8 +120,19 @@ class _ProgressPrinter:
 
 
 def _show_enqueue(_id: int, name: str, payload: str, options: dict[str, Any]) -> None:
-    given = "".join(f" {option}={text}" for option, text in as_text(options).items())
-    _note(f"Would enqueue: {name} {payload[:_MAX_PAYLOAD_SHOWN]}{given}")
+    _note(f"Would enqueue: {_job_text(name, payload, as_text(options))}")
+
+
+def _show_children(step: str, children: list[tuple[int, str, str, dict[str, str]]]) -> None:
+    for _, name, payload, options in children[:_MAX_CHILDREN_SHOWN]:
+        _note(f"Would start a child of {step}: {_job_text(name, payload, options)}")
+    if len(children) > _MAX_CHILDREN_SHOWN:
+        _note(f"Would start {len(children):,} children of {step} in all.")
+
+
+def _job_text(name: str, payload: str, options: dict[str, str]) -> str:
+    given = "".join(f" {option}={text}" for option, text in options.items())
+    return f"{name} {payload[:_MAX_PAYLOAD_SHOWN]}{given}"
 
 
 def _note(text: str) -> None:

@@ -18,10 +18,14 @@ def next_due_in() -> Operation[timedelta | None]:
 
 
 def advance(by: timedelta) -> Operation[None]:
-    """Brings every job that is not due yet this much closer to its time, and to its expiry."""
+    """Brings every job that is not due yet this much closer to its time, and to its expiry.
+
+    Signals move with the timeouts, so that one that came in time still has.
+    """
     yield from execute(
-        "update queued.step set wake_at = wake_at - %(by)s"
-        " where wake_at > statement_timestamp() returning job_id",
+        "with signals as (update queued.job_signal set sent_at = sent_at - %(by)s)"
+        " update queued.step set wake_at = wake_at - %(by)s where wake_at is not null"
+        " returning job_id",
         by=by,
     )
     yield from execute(

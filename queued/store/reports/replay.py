@@ -5,8 +5,11 @@ from __future__ import annotations
 import json
 from typing import NamedTuple
 
+from queued.protocol.history import History, KnownChild
 from queued.protocol.jobs import HANDLERS_ATTEMPTS, JobList, JobRecord
+from queued.protocol.steps import CHILDREN
 from queued.store.driver.statement import Operation, execute
+from queued.store.queue import jobs, steps
 
 
 class Replay(NamedTuple):
@@ -49,3 +52,37 @@ def read(job_id: int) -> Operation[Replay | None]:
         has_steps=True,
     )
     return Replay(JobList.of(record, payload), missing or [])
+
+
+def history(job_id: int, *, fresh: bool = False) -> Operation[History]:
+    """The job's steps, signals and children. A fresh one has only signals, as a fresh retry has."""
+    signals = yield from execute(
+        "select distinct on (s.name) s.name, s.data::text"
+        " from queued.aliases(%(id)s::bigint) named join queued.job_signal s on s.job_id = named.id"
+        " where %(fresh)s or not exists (select from queued.step w where w.job_id = %(id)s"
+        "  and w.name = s.name and w.wake_at < s.sent_at)"
+        " order by s.name, s.sent_at",
+        id=job_id,
+        fresh=fresh,
+    )
+    stored = [] if fresh else (yield from steps.load(job_id))
+    children: dict[str, list[KnownChild]] = {}
+    failed: set[int] = set()
+    for step in stored:
+        if step.kind == CHILDREN:
+            children[step.name] = found = yield from _children(job_id, step.name)
+            failed.update(child.id for child in found if child.state not in (None, "completed"))
+            failed.update(json.loads(step.result or "{}").values())
+    kept = []
+    if failed:
+        kept = yield from jobs.find(jobs.Selection(ids=list(failed)), len(failed), diagnostics=True)
+    return History(stored, dict(map(tuple, signals)), children, [job.to_dict() for job in kept])
+
+
+def _children(job_id: int, name: str) -> Operation[list[KnownChild]]:
+    children: list[KnownChild] = []
+    while True:
+        page = yield from steps.children_page(job_id, name, len(children))
+        children += (KnownChild(each.id, each.state, each.result) for each in page.children)
+        if not page.more:
+            return children

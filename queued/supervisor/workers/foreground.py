@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from queued.config.locate import Database
@@ -13,6 +13,7 @@ from queued.config.settings import Config
 from queued.errors import ConfigError
 from queued.model.outcome import Kind, Outcome
 from queued.protocol.foreground import Answer, Request
+from queued.protocol.history import History
 from queued.protocol.jobs import JobList
 from queued.protocol.steps import Step
 from queued.supervisor.children import BOOT
@@ -26,21 +27,21 @@ def run_in_foreground(
     config: Config,
     database: Database | None,
     jobs: JobList,
+    history: History,
     *,
     post_mortem: bool = False,
     stdout: int | None = None,
-    steps: Sequence[Step] = (),
     on_step: Callable[[Step], None] = lambda _: None,
 ) -> Outcome:
     """Runs one attempt of the only job. Raises KeyboardInterrupt if the user has ended it.
 
-    `steps` are those of earlier attempts. `on_step` gets each new one when the attempt is over.
+    `on_step` gets each new step when the attempt is over.
     """
     handler = config.handlers[jobs.names[0]]
     environment = Environment.of(handler)
     with tempfile.TemporaryDirectory() as folder, open(memory_file(), "w+b", 0) as exchange:
         load = environment.load_order(config, [handler], Path(folder), is_check=False)
-        pickle.dump(Request(load, jobs, post_mortem, steps), exchange, protocol=5)
+        pickle.dump(Request(load, jobs, post_mortem, history), exchange, protocol=5)
         exchange.seek(0)
         fd = exchange.fileno()
         command = [str(config.daemon.python), "-u", BOOT, "queued.worker.foreground", str(fd)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,6 @@ class FakeDaemon:
     """Passes what the job asks for to two callbacks, and keeps its steps in memory."""
 
     steps: MemoryStepStore
-    new_ids: Iterator[int]
     on_progress: Callable[[str | None, float | None], None]  # the phase and the percent
     on_enqueue: Callable[[int, str, str, dict[str, Any]], None]  # id, handler, payload, options
     folder: str = "/nonexistent"
@@ -44,6 +43,6 @@ class FakeDaemon:
     ) -> list[int]:
         ids = []
         for payload in payloads:
-            ids.append(next(self.new_ids))
+            ids.append(next(self.steps.new_ids))
             self.on_enqueue(ids[-1], name, payload, options)
         return ids
