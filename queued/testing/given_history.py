@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import reduce
+from operator import or_
+from types import GenericAlias
 from typing import Any
 
-from queued.errors import InvalidValue, WaitTimeout
+from queued.errors import ConfigError, InvalidValue, WaitTimeout
 from queued.model import lifecycle
 from queued.model.results import value_of
 from queued.model.values import encode
@@ -87,9 +91,28 @@ def _ending(result: object) -> Ending:
         if not end.state.final:
             raise InvalidValue("A child cannot end with a wait. Leave its step out.", "children")
         return Ending(end.state.value, None, end.message, outcome.error)
-    try:
+    with suppress(InvalidValue):
         return Ending("completed", encode(result, "children"))
-    except InvalidValue:  # It may be what a task returns, such as a dataclass.
-        from queued.tasks.conversion import step_converter
+    from queued.tasks.conversion import step_converter  # It may be a task's, such as a dataclass.
 
-        return Ending("completed", step_converter(type(result), {}).encode_result(result))
+    try:
+        return Ending("completed", step_converter(_type_of(result), {}).encode_result(result))
+    except (InvalidValue, ConfigError):
+        raise InvalidValue(
+            f"A child cannot return {result!r:.200}. Give its result as a JSON value.", "children"
+        ) from None
+
+
+def _type_of(value: object) -> Any:
+    """The annotation that a task which returns this value would have."""
+    if isinstance(value, dict) and value:
+        return GenericAlias(dict, (_union_of(value), _union_of(value.values())))
+    if type(value) is tuple:
+        return GenericAlias(tuple, tuple(map(_type_of, value)))
+    if isinstance(value, list | set | frozenset) and value:
+        return GenericAlias(type(value), _union_of(value))
+    return type(value)
+
+
+def _union_of(values: Iterable[object]) -> Any:
+    return reduce(or_, map(_type_of, values))

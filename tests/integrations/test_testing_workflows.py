@@ -41,11 +41,10 @@ def queue(server):
 
 def order(payload, job):
     try:
-        job.call("reserve", queued.NewJob("reserve", payload, priority=3))
+        return job.call("reserve", queued.NewJob("reserve", payload, priority=3))
     except queued.JobFailed as failed:
         job.wait_signal("restocked")
         return [failed.job.name, failed.job.payload, failed.job.message]
-    return "reserved"
 
 
 def test_a_run_stops_at_a_signal_and_its_answer_stands():
@@ -73,6 +72,8 @@ def test_a_run_lists_its_children_and_takes_their_results():
     when = datetime(2030, 1, 1, tzinfo=ZoneInfo("Asia/Tokyo"))
     typed = run_handler(flows.zone, children={"meeting": [when], "nine": [9]})
     assert typed.result == "Asia/Tokyo 9"
+    nested = run_handler(order, children={"reserve": [{"a": [when.date(), None]}]})
+    assert nested.result == {"a": ["2030-01-01", None]}
 
 
 def test_handled_errors_are_resumed():
@@ -91,6 +92,7 @@ def test_handled_errors_are_resumed():
     ("given", "problem"),
     [
         ({"children": {"reserve": "x"}}, "must be a list"),
+        ({"children": {"reserve": [object()]}}, "A child cannot return"),
         ({"children": {"reserve": [1, 2]}}, "it has 1, and got 2"),
         (
             {"children": {"reserve": [OSError]}, "signals": {"restocked": queued.WaitTimeout}},
