@@ -31,6 +31,7 @@ COMMANDS = {
     "jobs": ("jobs", "List jobs, the newest first."),
     "show": ("show", "Show one job, its attempts and what it waits for."),
     "logs": ("output", "Show what a job has printed and logged, by attempt."),
+    "signal": ("signals", "Send a signal to a workflow, with optional data."),
     "cancel": ("changes", "Cancel pending jobs, and ask running ones to stop."),
     "retry": ("changes", "Run failed or cancelled jobs again."),
     "purge": ("changes", "Delete finished jobs."),

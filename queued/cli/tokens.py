@@ -20,23 +20,33 @@ def token() -> None:
 @token.command()
 @click.argument("name")
 @click.option("--handlers", metavar="A,B", multiple=True, help="It may enqueue only these.")
+@click.option("--signals", metavar="A,B", multiple=True, help="It may send these; by default none.")
 @click.option("--max-priority", type=int, metavar="N", help="The highest it may set; by default 0.")
 @click.option("--max-pending", type=int, metavar="N", help="The most pending jobs NAME may have.")
 @click.option("--operator", is_flag=True, help="It sees and does everything, and signs in.")
 @click.option("--metrics", is_flag=True, help="It may only read /metrics.")
 def create(
-    name: str, handlers: tuple[str, ...], operator: bool, metrics: bool, **limits: int | None
+    name: str,
+    handlers: tuple[str, ...],
+    signals: tuple[str, ...],
+    operator: bool,
+    metrics: bool,
+    **limits: int | None,
 ) -> None:
     """Print a new token, once. Its jobs are owned by NAME, and it sees no others."""
     if bool(handlers) + operator + metrics > 1:
         raise InvalidValue("Give only one of --handlers, --operator and --metrics.")
-    if (operator or metrics) and any(limit is not None for limit in limits.values()):
+    if (operator or metrics) and (signals or any(each is not None for each in limits.values())):
         raise InvalidValue(
-            "--max-priority and --max-pending do not go with --operator or --metrics."
+            "--signals, --max-priority and --max-pending do not go with --operator or --metrics."
         )
     role = Role.OPERATOR if operator else Role.METRICS if metrics else Role.APPLICATION
-    names = [each.strip() for listed in handlers for each in listed.split(",")]
-    print_out(connect().session.perform(tokens.create(name, role, names or None, **limits)))
+    new = tokens.create(name, role, _names(handlers) or None, signals=_names(signals), **limits)
+    print_out(connect().session.perform(new))
+
+
+def _names(lists: tuple[str, ...]) -> list[str]:
+    return [each.strip() for listed in lists for each in listed.split(",")]
 
 
 @token.command("list")
@@ -56,11 +66,12 @@ def list_tokens(as_json: bool) -> None:
                 t.max_priority,
                 t.max_pending,
                 t.handlers and ", ".join(t.handlers),
+                ", ".join(t.signals) or None,
             )
             for t in found
         ]
         limits = ("MAX PRIORITY", "MAX PENDING")
-        headings = ("ID", "NAME", "ROLE", "CREATED", *limits, "HANDLERS")
+        headings = ("ID", "NAME", "ROLE", "CREATED", *limits, "HANDLERS", "SIGNALS")
         click.echo(table(headings, rows, right=("ID", *limits)))
     else:
         print_out("There are no tokens. Make one with `queued token create NAME`.")

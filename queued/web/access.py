@@ -41,6 +41,14 @@ class ApiCaller:
             allowed = ", ".join(self.token.handlers or ())
             raise HTTPException(403, f"name: this token may enqueue and retry only {allowed}.")
 
+    def require_signal(self, name: str) -> None:
+        if not self.token.may_signal(name):
+            names = ", ".join(self.token.signals)
+            allowed = f"only these signals: {names}" if names else "no signals"
+            raise HTTPException(
+                403, f"name: this token may send {allowed}. See `queued token create --signals`."
+            )
+
     def priority(self, wanted: int | None) -> int | None:
         """The priority of a new job. The default is lowered to the token's limit, if need be."""
         if wanted is None:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, cast
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from queued.client import calls
+from queued.client.signals import MAX_DATA_BYTES
 from queued.errors import InvalidValue, QueuedError, WrongState
 from queued.model.job import Job, State
 from queued.model.meta import checked_meta, with_trace
@@ -20,7 +21,7 @@ from queued.store.queue import jobs, retries
 from queued.store.reports import job_summaries, output
 from queued.web.access import Calling
 from queued.web.limits import read_body
-from queued.web.schemas import Error, Filters, NewJob, Stored
+from queued.web.schemas import Error, Filters, NewJob, Signalled, Stored
 from queued.web.services import Shared
 
 MAX_BODY_BYTES = MAX_BYTES + 1024 * 1024
@@ -84,13 +85,17 @@ async def enqueue(request: Request, caller: Calling, services: Shared) -> Respon
     return json_response(job, 202, _location(job_id))
 
 
-def _new_job(body: bytes, caller: Calling) -> dict[str, Any]:
+def _parsed(body: bytes) -> object:
     try:
-        parsed = json.loads(body)
+        return json.loads(body)
     except RecursionError:
         raise HTTPException(400, f"The body has more than {MAX_DEPTH} levels.") from None
     except ValueError as error:
         raise HTTPException(400, f"The body cannot be read as JSON: {error}.") from None
+
+
+def _new_job(body: bytes, caller: Calling) -> dict[str, Any]:
+    parsed = _parsed(body)
     if not isinstance(parsed, dict):
         raise InvalidValue('The body must be an object, as {"name": ..., "payload": ...}.', "body")
     for name in parsed:  # pydantic would build an error for every item
@@ -152,7 +157,10 @@ async def get_output(
 
 @router.post("/{id}/cancel", response_model=Job, responses=errors(404, 409))
 async def cancel_job(id: int, caller: Calling) -> Response:
-    """Cancels a pending job, or asks a running one to stop. Asking again does no harm."""
+    """Cancels a pending job, or asks a running one to stop, and does the same to its children.
+
+    Asking again does no harm.
+    """
     job = await caller.client.cancel(id, caller.token.name)
     return json_response(stopped(job).to_dict())
 
@@ -171,6 +179,18 @@ async def retry_job(id: int, caller: Calling, services: Shared, fresh: bool = Fa
         )
     job = await caller.client.get(new_id)
     return json_response(job.to_dict(), 200, _location(job.id))
+
+
+@router.post(
+    "/{id}/signals/{name:path}",
+    responses=errors(400, 404, 409, 413),
+    openapi_extra={"requestBody": {"content": {"application/json": {"schema": {}}}}},
+)
+async def signal_job(id: int, name: str, request: Request, caller: Calling) -> Signalled:
+    """Sends a signal, whose data is the body, or null without one. The first of a name counts."""
+    caller.require_signal(name)
+    body = await read_body(request, MAX_DATA_BYTES)
+    return Signalled(first=await caller.client.signal(id, name, _parsed(body or b"null")))
 
 
 def stopped(job: Job) -> Job:

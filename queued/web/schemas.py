@@ -69,6 +69,12 @@ class Stored(BaseModel):
     id: int
 
 
+class Signalled(BaseModel):
+    """The job has a signal of this name."""
+
+    first: bool = Field(description="False if an earlier one counts, and this one was ignored.")
+
+
 class Error(BaseModel):
     error: str
     field: str | None = Field(None, description="With 422, the field at fault.")

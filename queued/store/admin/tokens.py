@@ -37,9 +37,13 @@ class Token:
     created_at: datetime
     max_priority: int | None  # None means no limit, here and in max_pending
     max_pending: int | None
+    signals: list[str]  # the names that an application's token may send
 
     def may_enqueue(self, name: str) -> bool:
         return self.handlers is None or name in self.handlers
+
+    def may_signal(self, name: str) -> bool:
+        return self.role is Role.OPERATOR or name in self.signals
 
     def capped(self, priority: int) -> int:
         """The priority, or the highest that the token may set if that is lower."""
@@ -52,15 +56,18 @@ def create(
     handlers: Sequence[str] | None = None,
     max_priority: int | None = None,
     max_pending: int | None = None,
+    signals: Sequence[str] = (),
 ) -> Operation[str]:
     """Creates a token and returns its secret, which is not stored.
 
-    The limits are for an application's token, whose `max_priority` is 0 by default.
+    The limits are for an application's token, whose `max_priority` is 0 by default. It may
+    send only the `signals` that are named, so that a customer cannot approve its own job.
     """
     if not checked_text(name, "name").isprintable():
         raise InvalidValue("A token's name must not hold control characters.", "name")
     if handlers is not None:
         handlers = sorted({checked_text(each, "Each handler's name") for each in handlers})
+    signals = sorted({checked_text(each, "Each signal's name") for each in signals})
     if role is Role.APPLICATION:
         max_priority = checked_integer(
             max_priority or 0, "max_priority", -MAX_PRIORITY, MAX_PRIORITY
@@ -75,9 +82,10 @@ def create(
                 coalesce(pg_sequence_last_value(ids), 0) + 1, (select max(id) from queued.token))
         """)
     yield Statement(
-        "insert into queued.token (name, role, handlers, digest, max_priority, max_pending)"
+        "insert into queued.token"
+        " (name, role, handlers, digest, max_priority, max_pending, signals)"
         " values (%(name)s, %(role)s, %(handlers)s::text[], %(digest)s,"
-        " %(max_priority)s::integer, %(max_pending)s::integer)",
+        " %(max_priority)s::integer, %(max_pending)s::integer, %(signals)s::text[])",
         {
             "name": name,
             "role": role.value,
@@ -85,6 +93,7 @@ def create(
             "digest": _digest(secret),
             "max_priority": max_priority,
             "max_pending": max_pending,
+            "signals": signals,
         },
         repeatable=False,
     )
@@ -179,7 +188,7 @@ def find_by_stream_key(key: str) -> Operation[tuple[Token, int] | None]:
 
 def _find(where: str, **params: object) -> Operation[list[Token]]:
     rows = yield from execute(
-        "select id, name, role, handlers, created_at, max_priority, max_pending"
+        "select id, name, role, handlers, created_at, max_priority, max_pending, signals"
         f" from queued.token where {where} order by id",
         **params,
     )
