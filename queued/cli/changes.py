@@ -22,6 +22,7 @@ from queued.model.values import checked_text
 from queued.store.driver.session import Session
 from queued.store.queue import bulk, retries
 from queued.store.queue.jobs import Selection, state_of
+from queued.store.reports.steps import counted_children
 
 _MAX_PROBLEMS_SHOWN = 10
 
@@ -45,7 +46,7 @@ def cancel(
     by: str | None,
     **filters: Unpack[FilterFlags],
 ) -> None:
-    """A running job stops at a safe point of its own. Nothing that it did is undone."""
+    """Their children are cancelled too. A running job stops at a safe point, and undoes nothing."""
     by = _user_name() if by is None else checked_text(by, "--by")
     selection = _selection(ids, filters, "cancelled", lambda state: not state.final)
     still = replace(selection, final=False)
@@ -53,14 +54,16 @@ def cancel(
     verb = "Kill or cancel" if force else "Cancel"
     targets = _named(session, ids) if ids else _confirmed(session, still, verb, yes)
     targets = session.perform(bulk.in_cancel_order(targets, still))
-    done = 0
+    reached: set[int] = set()
     for batch in _batches(targets, "Cancelling"):
-        done += len(session.perform(bulk.cancel(batch, still, by, force=force)))
+        reached.update(session.perform(bulk.cancel(batch, still, by, force=force)))
+    done = sum(job_id in reached for job_id in targets)
+    children = len(reached) - done
 
     states = {job_id: session.perform(state_of(job_id, None)) for job_id in ids}
     too_late = {i: state for i, state in states.items() if state in (State.COMPLETED, State.FAILED)}
     if as_json:
-        print_json({"matched": len(targets), "cancelled": done})
+        print_json({"matched": len(targets), "cancelled": done, "children": children})
     elif not ids:
         print_out(f"Cancelled {counted(done)}. Any that are running have only been told to stop.")
     else:
@@ -70,6 +73,9 @@ def cancel(
                 print_out(f"Job {job_id} is running, and {how}.")
             elif state is State.CANCELLED:
                 print_out(f"Job {job_id} is cancelled.")
+    if children and not as_json:
+        how = "are being killed" if force else "have only been told to stop"
+        print_out(f"That also cancelled {counted_children(children)}. Any that are running {how}.")
     _fail_for([f"Job {job_id} has already {state}." for job_id, state in too_late.items()])
 
 

@@ -61,6 +61,8 @@ def _detail(job: Job) -> str:
     if job.state in (State.RUNNING, State.CANCEL_REQUESTED):
         return progress_of(job)[:_MAX_DETAIL_LENGTH]
     words = (job.state is State.FAILED and job.last_error) or job.message or ""
+    if job.state is State.PENDING:  # A suspended job keeps its progress.
+        words = ": ".join(filter(None, (progress_of(job), words)))
     retried = f"(retried as {job.retried_as}) " if job.retried_as else ""
     return retried + words[:_MAX_DETAIL_LENGTH]
 

@@ -13,10 +13,12 @@ from queued.cli.options import connect, json_option
 from queued.cli.terminal import counted, local_time, print_json, print_out, span_ms
 from queued.model.job import Attempt, Job
 from queued.store.reports import output, steps
-from queued.store.reports.waiting import WaitCause, visible_waits
+from queued.store.reports.waiting import WaitCause, awaits_event, visible_waits
+from queued.system.printable import first_few
 
 _MAX_VALUE_LENGTH = 2000
 _MAX_PARENTS_LISTED = 10
+_MAX_CHILDREN_LISTED = 10
 _OUTPUT_LINES = 10
 _STEPS_SHOWN = 20
 _MAX_STEP_RESULT_LENGTH = 200
@@ -71,6 +73,7 @@ def _facts(job: Job, waits: list[WaitCause]) -> Iterator[tuple[str, object]]:
     yield "Unique key", job.unique_key
     yield "Serial key", job.serial_key
     yield "Debounce", job.debounce_key
+    yield "Child of", job.parent_id
     yield "After", job.after and _parents(job.after)
     yield "Run if", None if job.run_if == "all_completed" else job.run_if
     yield "Failure of", job.failure_of
@@ -78,7 +81,7 @@ def _facts(job: Job, waits: list[WaitCause]) -> Iterator[tuple[str, object]]:
     yield "Retry of", job.retry_of
     yield "Retried as", job.retried_as
     yield "Created", job.created_at
-    yield "Run at", job.run_at if job.run_at != job.created_at else None
+    yield "Run at", job.run_at if job.run_at != job.created_at and not awaits_event(waits) else None
     yield "Expires", job.expires_at
     yield "Started", job.started_at
     if job.cancel_requested_at:
@@ -95,7 +98,7 @@ def _parents(ids: list[int]) -> str:
 
 
 def _step_as_json(step: steps.StoredStep) -> dict[str, object]:
-    return step._asdict() | {"result": json.loads(step.result)}
+    return step._asdict() | {"result": json.loads(step.result or "null")}
 
 
 def _show_steps(finished: steps.StepList) -> None:
@@ -103,8 +106,11 @@ def _show_steps(finished: steps.StepList) -> None:
     is_cut = finished.total > len(finished.steps)
     print_out(f"The last {_STEPS_SHOWN} of {finished.total:,} steps:" if is_cut else "Steps:")
     for step in finished.steps:
-        result = _cut(step.result, _MAX_STEP_RESULT_LENGTH)
-        detail = f"sleep until {_moment(step.wake_at)}" if step.wake_at else result
+        parts = filter(None, (step.summary(_moment), step.result))
+        detail = ": ".join(_cut(part, _MAX_STEP_RESULT_LENGTH) for part in parts)
+        if step.children:
+            jobs = "job" if len(step.children) == 1 else "jobs"
+            detail += f" ({jobs} {first_few(step.children, _MAX_CHILDREN_LISTED)})"
         print_out(f"    {local_time(step.stored_at)}  {step.name}: {detail}")
 
 

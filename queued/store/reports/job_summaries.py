@@ -32,7 +32,10 @@ def summaries(selection: Selection, limit: int) -> Operation[list[Summary]]:
     rows = yield from newest(
         """id, name, state::text, owner, attempts, max_attempts, percent, retried_as,
         coalesce(finished_at, started_at, created_at), left(coalesce(
-            case when state in ('failed', 'pending') then last_error
+            case when state = 'failed' or state = 'pending' and (
+                    select step from (select id, waits_for from queued.job_state) s(job_id, step)
+                    where job_id = id) is null  -- A suspended job has got past its last error.
+                then last_error
                 when finished_at is null then phase end, message), 300)""",
         (yield from narrowed(selection, limit)),
         limit,

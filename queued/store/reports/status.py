@@ -20,7 +20,7 @@ class Backlog:
     """One handler's unfinished jobs, by what they wait for."""
 
     due: int = 0
-    scheduled: int = 0  # waiting for their time
+    scheduled: int = 0  # waiting for their time, or suspended
     blocked: int = 0  # waiting for other jobs
     running: int = 0
     prefetched: int = 0  # claimed by a daemon, and waiting for one of its slots

@@ -1,4 +1,4 @@
-"""Why a pending job has not started."""
+"""What a pending job waits for."""
 
 from __future__ import annotations
 
@@ -46,6 +46,11 @@ class WaitCause:
     reason: Reason
     description: str  # follows the words "waits for"
     job_ids: Sequence[int] = ()
+
+
+def awaits_event(waits: Sequence[WaitCause]) -> bool:
+    """Whether a signal or a child will wake the job, so that its `run_at` is not when it is due."""
+    return any(wait.reason in (Reason.SIGNAL, Reason.CHILDREN) for wait in waits)
 
 
 def visible_waits(job: Job) -> Operation[list[WaitCause]]:

@@ -24,12 +24,14 @@ async def job(
     found = await services.client.get(job_id)
     dependants = await services.perform(relatives.dependant_ids(job_id))
     parents = list(found.after or ())
+    waits = await services.perform(waiting.waits_for(job_id))
     return render(
         request,
         "job.html",
         job=found,
         overlap=overlap,
-        waits=await services.perform(waiting.waits_for(job_id)),
+        waits=waits,
+        due_at=None if waiting.awaits_event(waits) else found.run_at,
         output=await services.perform(output.tail(job_id, OUTPUT_LINES)),
         steps=await services.perform(steps.read(job_id, MAX_STEPS)),
         cancellation=await services.perform(relatives.cancellation(job_id)),

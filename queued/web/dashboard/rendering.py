@@ -32,6 +32,10 @@ def _relative(moment: datetime) -> str:
     return f"in {format_seconds(seconds)}" if seconds > 0 else f"{format_seconds(-seconds)} ago"
 
 
+def _utc(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
 def _pretty(value: object) -> str:
     text = ""
     for piece in json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(value):
@@ -54,13 +58,13 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals["link"] = link
+_templates.globals |= {"link": link, "utc": _utc}
 _templates.filters |= {
     "span": format_seconds,
     "relative": _relative,
     "pretty": _pretty,
     "number": lambda number: f"{number:,.0f}",
-    "utc": lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
+    "utc": _utc,
 }
 
 
