@@ -28,6 +28,7 @@ from . import (
     tenants,
     upgrade,
     web,
+    workflows,
     workloads,
 )
 from .chart import bar_chart
@@ -54,6 +55,7 @@ MODULES = (
     debounce,
     schedules,
     steps,
+    workflows,
     steady,
     upgrade,
 )

@@ -12,7 +12,7 @@ SILENCE = "longest heartbeat gap ms"
 PROBE = daemon.handler("stamp", queue="quiet") + "[queues.quiet]\n"
 
 
-def _probe(trial, connection):
+def probe(trial, connection):
     """Milliseconds from an enqueue to the start of its job."""
     delays = trial.folder / "delays"
     delays.write_text("")
@@ -21,14 +21,14 @@ def _probe(trial, connection):
     return 1000 * tally.delays(trial.folder)[0]
 
 
-def _worst_until(trial, is_over):
+def worst_until(trial, is_over):
     silence = "select date_part('epoch', now() - heartbeat_at) * 1000 from queued.daemon"
     starts, silences = [], []
     deadline = time.monotonic() + trial.lab.limit_seconds
     while not starts or not is_over():
         if time.monotonic() > deadline:
             raise RuntimeError("The time limit came before the work was done")
-        starts.append(_probe(trial, trial.sql))
+        starts.append(probe(trial, trial.sql))
         silences.append(trial.value(silence))
         time.sleep(0.1)
     return {START: max(starts), SILENCE: max(silences)}
@@ -41,7 +41,7 @@ def after_a_restart(lab):
         lab.server.stop()
         time.sleep(3)  # long enough for any back-off to have grown
         lab.server.start()
-        return {START: _probe(trial, trial.connect(autocommit=True))}
+        return {START: probe(trial, trial.connect(autocommit=True))}
 
 
 def falling_due(lab):
@@ -54,7 +54,7 @@ def falling_due(lab):
         if trial.value("select now() > %s", due):
             raise RuntimeError("The jobs fell due before the daemon was ready")
         trial.sql.execute("select pg_sleep_until(%s)", [due])
-        figures = _worst_until(trial, lambda: not daemon.unfinished(trial))
+        figures = worst_until(trial, lambda: not daemon.unfinished(trial))
         first = "select min(started_at) - %s from queued.jobs where name = 'noop'"
         return figures | {"first of them ms": trial.value(first, due).total_seconds() * 1000}
 
@@ -67,7 +67,7 @@ def expiring(lab):
         trial.settle()
         daemon.start(trial)
         left = "select true from queued.outcome where id = %s"
-        return _worst_until(trial, lambda: not trial.value(left, last))
+        return worst_until(trial, lambda: not trial.value(left, last))
 
 
 SECTIONS = [

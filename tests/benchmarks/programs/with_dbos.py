@@ -19,11 +19,15 @@ def workflow(steps):
     return sum(step(number) for number in range(steps))
 
 
-def main(jobs, steps):
+def launch():
     parts = conninfo_to_dict(os.environ["QUEUED_DSN"])
     url = f"postgresql://{parts.pop('user')}@localhost/{parts.pop('dbname')}?{urlencode(parts)}"
     DBOS(config={"name": "bench", "system_database_url": url, "log_level": "ERROR"})
     DBOS.launch()
+
+
+def main(jobs, steps):
+    launch()
     for count in (100, steps):  # The first round is the warm-up.
         began = time.monotonic()
         for handle in [DBOS.start_workflow(workflow, count) for _ in range(jobs)]:
