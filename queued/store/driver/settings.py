@@ -15,6 +15,7 @@ SESSION_SETTINGS = {
     "array_nulls": "on",
     "quote_all_identifiers": "off",
     "search_path": "pg_catalog, pg_temp",
+    "jit": "off",  # Compiling a query on the view `jobs` takes longer than running it.
 }
 
 

@@ -14,6 +14,8 @@ create function queued.bare_key(stored text) returns text language sql immutable
 -- * Every stage has its job. The join is outer so that it is dropped when no column needs it.
 -- * Requests to cancel are looked up once for all claims. A lookup for each job would raise the
 --   estimated cost of small queries enough to turn on JIT compilation.
+-- * PostgreSQL charges every job for the count behind `percent`, although few need it. Its LIMIT
+--   removes no row, but cuts that estimate to a tenth.
 create view queued.jobs as
 select stage.id, j.name, stage.state, j.payload, j.priority, j.owner, counted.attempts,
     case when stage.handler_max_attempts is null then coalesce(s.max_attempts, j.max_attempts)
@@ -25,9 +27,11 @@ select stage.id, j.name, stage.state, j.payload, j.priority, j.owner, counted.at
     coalesce(case when stage.state = 'pending' and (j.after is not null or s.waits_for is not null)
         then (  -- the share of its parents, or of its children, whose latest jobs are final
             select nullif((
-                select count(*) from queued.outcome o where o.id = any(awaited) and (
-                    o.state = 'completed' or (select true from queued.outcome where id = coalesce(
-                        (select l.latest_id from queued.latest_jobs l where l.id = o.id), o.id)))
+                select count(*) from (
+                    select from queued.outcome o where o.id = any(awaited) and (
+                        o.state = 'completed' or (select true from queued.outcome where id = coalesce(
+                            (select l.latest_id from queued.latest_jobs l where l.id = o.id), o.id)))
+                    limit cardinality(awaited)) final
             ) * 10000 / cardinality(awaited), 10000) / 100::float8
             from (select case when s.started_at is null then j.after else (
                 select ids from queued.step_children where job_id = j.id and name = s.waits_for)
