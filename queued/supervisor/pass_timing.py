@@ -90,6 +90,7 @@ class PassTiming:
             case ResultsStored(ready_queues, has_suspended):
                 if has_suspended:
                     self._unblock.due_at = 0
+                    self.wake_all()  # A busy daemon gets no notification of the job's children.
                 for name in self.pollers.keys() & ready_queues:
                     self.pollers[name].scan.restart()
                     self.pollers[name].wake()

@@ -19,7 +19,7 @@ class Task(ABC):
 
     def __init__(self) -> None:
         self.due_at = 0.0  # on the monotonic clock
-        self._not_before = 0.0
+        self._not_before = self._pause_s = 0.0
 
     @abstractmethod
     async def run(self, connection: SupervisorConnection, now: float) -> bool:
@@ -31,8 +31,10 @@ class Task(ABC):
 
     def _after_batch(self, progressed: bool, *, more: bool, now: float) -> bool:
         """Sets `due_at`, and returns `progressed`."""
-        # If due work could not be done, another transaction has locked it, so wait a moment.
-        self._not_before = 0 if progressed else now + 0.05
+        # If due work could not be done, another transaction has done it or locked it. That is
+        # usually one of our own, and brief, so the first pause is short.
+        self._pause_s = 0 if progressed else min(2 * self._pause_s or 0.001, 0.05)
+        self._not_before = now + self._pause_s
         self.due_at = 0 if more else inf
         return progressed
 
