@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import psycopg
 
+from tests.chaos.flow_checks import check_steps, check_trees
+
 PROMISES = {
     1: "Accepted means stored",
     2: "No job is lost or stranded",
@@ -18,7 +20,8 @@ PROMISES = {
     5: "Attempts are honest",
     6: "One job cannot take down another, nor the daemon",
     7: "Final is final",
-    "steps": "No stored step runs again, and no step enqueues twice",
+    "steps": "No stored step runs again, and no step enqueues twice or loses an enqueue",
+    "workflows": "No child is enqueued twice, and the results of children and signals stand",
     "on_failure": "Each final failure has exactly one on_failure job",
     "order": "Keys, limits, parents, delays, expiry and schedules hold",
 }
@@ -54,6 +57,9 @@ class Row(NamedTuple):
     run_if: str | None = None
     reports: int | None = None  # for an on_failure job, the failed job that its payload names
     followed_by: int | None = None  # its retry, or the job that replaced it or was merged with it
+    path: str | None = None  # its place in a tree of workflows
+    parent_id: int | None = None
+    timeout: float | None = None  # of its wait for a signal
 
 
 class Note(NamedTuple):
@@ -87,7 +93,8 @@ def read_rows(dsn):
             " case when state <> 'completed' or id in (select job_id from queued.attempt)"
             " then history end, debounce_key, date_part('epoch', expires_at), run_if,"
             " (payload ->> 'job_id')::bigint,"
-            " coalesce(retried_as, substring(message from '^Job (\\d+) replaced')::bigint)"
+            " coalesce(retried_as, substring(message from '^Job (\\d+) replaced')::bigint),"
+            " payload ->> 'path', parent_id, (payload ->> 'timeout')::float8"
             " from queued.jobs"
         )
         return [Row(*row) for row in cursor]
@@ -113,7 +120,8 @@ def check(ledger, rows, notes, disruptions):
         own = notes.get(job.id, [])
         for promise, problem in _check_job(job, own, ledger, jobs):
             yield promise, f"Job {job.id} {problem}: {job} {own}"
-    yield from _check_steps(rows, notes)
+    yield from check_steps(rows, notes)
+    yield from check_trees(rows, notes, ledger)
     yield from _check_on_failure(rows)
     yield from _check_retried_dependants(rows, jobs, ledger)
     yield from _check_lines(rows, notes)
@@ -128,7 +136,7 @@ def _check_ledger(ledger, jobs):
         if job_id not in jobs or jobs[job_id].n != n:
             yield 1, f"Job {job_id} was accepted, and is not stored."
     for job_id in ledger.shared - jobs.keys():
-        yield 1, f"Job {job_id} was returned for a unique key, and is not stored."
+        yield 1, f"Job {job_id} was returned by an enqueue, and is not stored."
     originals = (job for job in jobs.values() if not job.retry_of and not job.debounce_key)
     stored = Counter(job.n for job in originals if job.n is not None)
     for n, count in stored.items():
@@ -146,7 +154,6 @@ def _check_job(job, notes, ledger, jobs):
     starts = [note for note in notes if note.event == "start"]
     events = [note.event for note in notes]
     history = job.history or []
-    outcomes = [attempt["outcome"] for attempt in history]
     parents = _parents(job, jobs)
     at_most_once = job.name in ("once", "neighbour_once") or job.max_attempts == 1
 
@@ -175,7 +182,10 @@ def _check_job(job, notes, ledger, jobs):
         "any_failed": all(parent[-1].state == "completed" for parent in parents),
     }.get(job.run_if)
     has_expired = job.expires_at is not None and job.finished_at >= job.expires_at
-    has_cause = job.id in ledger.cancelled or is_unmet or has_expired or job.debounce_key
+    is_asked = (
+        job.id in ledger.cancelled or (job.path or "").split(".")[0] in ledger.cancelled_trees
+    )
+    has_cause = is_asked or is_unmet or has_expired or job.debounce_key
     if job.state == "cancelled" and not has_cause:  # _check_debounce judges those with a key.
         yield 2, "was cancelled unasked"
     if "overlap" in events:
@@ -185,17 +195,9 @@ def _check_job(job, notes, ledger, jobs):
     if at_most_once and len(starts) > 1:
         yield 4, f"started {len(starts)} times"
 
-    let_off = min(outcomes.count("interrupted"), 1)
-    free = events.count("wait") + outcomes.count("stopped") + let_off
-    unseen = sum(outcome in _INTERRUPTIONS or outcome == "timeout" for outcome in outcomes)
-    if job.attempts > (job.max_attempts or 0) or len(starts) > job.attempts + free:
-        yield 5, "started more often than it was charged for, or than it may"
-    if job.attempts > len(starts) - outcomes.count("waiting") + unseen + outcomes.count(
-        "cancelled"
-    ):
-        yield 5, "was charged for a wait, or for an attempt that never was"
+    yield from _check_attempts(job, notes)
     is_bad_alert = job.reports is not None and job.reports % 3 == 0
-    may_fail = at_most_once or job.act in ("raise", "unstorable") or is_bad_alert
+    may_fail = at_most_once or job.act in ("raise", "unstorable", "strict") or is_bad_alert
     if job.state == "failed" and not may_fail and job.attempts < job.max_attempts:
         yield 5, "failed with attempts left"
 
@@ -213,6 +215,25 @@ def _check_job(job, notes, ledger, jobs):
         yield "order", "started before its time"
     if starts and not _is_met(job.run_if, parents, starts[0].at):
         yield "order", "started before its parents had met its run_if"
+
+
+def _check_attempts(job, notes):
+    history = job.history or []
+    if job.path or any(":" in note.event for note in notes):  # Its only waits are suspensions.
+        waits = [n for n, attempt in enumerate(history) if attempt["outcome"] == "waiting"]
+        if waits:  # Its attempts count from the last one.
+            since = datetime.fromisoformat(history[waits[-1]]["finished_at"]).timestamp()
+            history, notes = history[waits[-1] + 1 :], [note for note in notes if note.at > since]
+        if waits and not history and job.state == "cancelled":
+            return  # A cancellation may have taken the place of that suspension.
+    events = Counter(note.event for note in notes)
+    outcomes = Counter(attempt["outcome"] for attempt in history)
+    free = events["wait"] + outcomes["stopped"] + min(outcomes["interrupted"], 1)
+    unseen = sum(outcomes[each] for each in (*_INTERRUPTIONS, "timeout", "cancelled"))
+    if job.attempts > (job.max_attempts or 0) or events["start"] > job.attempts + free:
+        yield 5, "started more often than it was charged for, or than it may"
+    if job.attempts > events["start"] - outcomes["waiting"] + unseen:
+        yield 5, "was charged for a wait, or for an attempt that never was"
 
 
 def _parents(job, jobs):
@@ -248,27 +269,6 @@ def _is_met(run_if, parents, at):
 
 def _starts(jobs, notes):
     return [note for job in jobs for note in notes.get(job.id, ()) if note.event == "start"]
-
-
-def _check_steps(rows, notes):
-    """A job and its retries share their payload's number, and their steps."""
-    children = Counter(
-        job.act for job in rows if (job.act or "").startswith("child:") and not job.retry_of
-    )
-    for child, count in children.items():
-        if count > 1:
-            yield "steps", f"A step enqueued {child} {count} times."
-    stored = set()
-    events = [(note, job) for job in rows for note in notes.get(job.id, ()) if ":" in note.event]
-    for note, job in sorted(events, key=lambda each: each[0].at):
-        event, _, step = note.event.partition(":")
-        if event == "step" and (job.n, step) in stored:
-            yield "steps", f"Step {step} of job {job.id} ran again after it was stored."
-        elif event == "stored":
-            stored.add((job.n, step))
-    for n, step in stored:
-        if not children[f"child:{n}:{step}"]:
-            yield "steps", f"Step {step} of payload {n} is stored, and the job it enqueued is not."
 
 
 def _check_on_failure(rows):

@@ -26,6 +26,8 @@ concurrency = 4
 concurrency = 16
 [queues.line]
 concurrency = 2
+[queues.flows]
+concurrency = 2
 [queues.bait]
 concurrency = 1
 [handlers]
@@ -46,6 +48,7 @@ neighbour_once = { call = "workload:awaiting", queue = "async", recover = "fail"
 in_thread = { call = "workload:in_thread", queue = "async", timeout = "200ms", max_attempts = 2 }
 in_line = { call = "workload:blocking", queue = "line" }
 in_line_async = { call = "workload:awaiting", queue = "line" }
+flow = { call = "workload:flow", queue = "flows", max_attempts = 20 }
 bait = { call = "workload:bait", queue = "bait", max_attempts = 100 }
 alert = { call = "workload:alert", queue = "mixed", on_failure = "alert" }
 tick = { call = "workload:blocking", queue = "mixed" }

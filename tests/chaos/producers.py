@@ -64,11 +64,13 @@ class Ledger:
     """Every payload has a number `n` of its own."""
 
     accepted: dict[int, int] = field(default_factory=dict)  # n: id
-    shared: set[int] = field(default_factory=set)  # ids that were returned for a unique key
+    shared: set[int] = field(default_factory=set)  # ids of unique keys, and of the roots of trees
     refused: set[int] = field(default_factory=set)  # n, where the call said nothing was stored
     debounced: list[tuple[str, int, float]] = field(default_factory=list)  # key, n, commit time
     unknown: int = 0
     cancelled: set[int] = field(default_factory=set)
+    cancelled_trees: set[str] = field(default_factory=set)  # the paths of their roots
+    first_signals: list[tuple[str, str, float]] = field(default_factory=list)  # path, data, time
     seen_final: dict[int, str] = field(default_factory=dict)
     numbers: itertools.count = field(default_factory=itertools.count)
 

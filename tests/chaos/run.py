@@ -16,6 +16,7 @@ import psutil
 from tests.chaos import checker
 from tests.chaos.cluster import Cluster
 from tests.chaos.faults import DECK
+from tests.chaos.flow_producer import FlowProducer
 from tests.chaos.producers import Ledger, Producer
 
 _PRODUCERS = 3
@@ -42,6 +43,7 @@ class Report:
     samples: list[Sample]
     starts: int
     neighbours_of_threads: int
+    flows: Counter  # the jobs of trees, by state
     ledger: Ledger
 
     @property
@@ -78,6 +80,7 @@ def run(folder, *, seed, jobs, faults, deck=DECK, product=None, say=lambda text:
             threads.submit(Producer(number, seed, dsn, ledger).run, wanted, lambda: over)
             for number in range(_PRODUCERS)
         ]
+        producers.append(threads.submit(FlowProducer(seed, dsn, ledger).run, lambda: over))
         try:
             for count, fault in enumerate(plan, 1):
                 # Faults and jobs keep in step, give or take a few slow faults.
@@ -107,6 +110,7 @@ def run(folder, *, seed, jobs, faults, deck=DECK, product=None, say=lambda text:
         samples,
         sum(note.event == "start" for own in notes.values() for note in own),
         checker.count_neighbours_of_threads(rows, notes),
+        Counter(row.state for row in rows if row.path),
         ledger,
     )
 

@@ -1,4 +1,4 @@
-"""The checker reports each broken promise of debouncing, expiry, steps and on_failure."""
+"""The checker reports each broken promise of debouncing, expiry, workflows and on_failure."""
 
 import pytest
 
@@ -38,6 +38,7 @@ def test_the_checker_judges_debounce_and_expiry(job, ledger, problem):
         (["step:0", "stored:0", "step:0"], 1, "ran again"),
         (["step:0", "step:0", "stored:0"], 2, "2 times"),
         (["step:0", "stored:0"], 0, "enqueued is not"),
+        (["step:0", "sent:0", "stored:0"], 1, "new payload"),
     ],
 )
 def test_the_checker_judges_steps(events, children, problem):
@@ -75,3 +76,26 @@ def test_the_checker_follows_parents_to_their_latest_jobs(run_if, parent, retry_
         COMPLETED._replace(id=3, finished_at=retry_ends_at),
     ]
     assert any("met its run_if" in text for _, text in check(Ledger(), rows, NOTES, [])) == is_wrong
+
+
+@pytest.mark.parametrize(
+    ("events", "children", "signals", "problem"),
+    [
+        ([f"gathered={RUN}", "signal=one", "signal=one"], 1, [("one", 0)], None),
+        (["signal=timeout"], 1, [("one", 6)], None),
+        ([], 2, [], "enqueued 2 times"),
+        (["gathered=failed"], 1, [], "never had"),
+        ([f"gathered={RUN}"], 0, [], "never had"),
+        (["signal=timeout", "signal=one"], 1, [], "later attempt"),
+        (["signal=two"], 1, [("one", 0)], "than the first"),
+        (["signal=timeout"], 1, [("one", 4)], "in time"),
+        ([], 1, [("one", 0), ("two", 1)], "two signals"),
+    ],
+)
+def test_the_checker_judges_children_and_signals(events, children, signals, problem):
+    rows = [COMPLETED._replace(path="5", timeout=5)]
+    rows += [COMPLETED._replace(id=2 + n, path="5.0", parent_id=1) for n in range(children)]
+    notes = {1: [Note(event, 1, RUN, at) for at, event in enumerate(events)]}
+    ledger = Ledger(first_signals=[("5", *signal) for signal in signals])
+    found = [text for promise, text in check(ledger, rows, notes, []) if promise == "workflows"]
+    assert problem in found[0] if problem else found == []

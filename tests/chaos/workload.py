@@ -11,6 +11,7 @@ import os
 import struct
 import time
 from contextlib import contextmanager
+from datetime import timedelta
 
 import queued
 
@@ -73,11 +74,16 @@ def _act(payload, job, run):
 
 
 def _run_steps(payload, job, run):
-    """Each step enqueues a child. The job's act interrupts the second one after its enqueue."""
+    """Each step enqueues a job that is the same in every run, and one that is not.
+
+    The job's act interrupts the second step after its enqueues.
+    """
 
     def step(number):
         _note(f"step:{number}", job, run)
-        job.enqueue("quick", {"act": f"child:{payload['n']}:{number}", "tenant": job.tenant})
+        for source in (payload["n"], run):
+            job.enqueue("quick", {"act": f"child:{source}:{number}", "tenant": job.tenant})
+        _note(f"sent:{number}", job, run)
         time.sleep(0.02)
         if number == 1 and _act(payload, job, run) != run:
             raise queued.Fail("Not yet")
@@ -85,11 +91,50 @@ def _run_steps(payload, job, run):
     for number in range(payload["steps"]):
         job.step(str(number), step, number)
         _note(f"stored:{number}", job, run)
+    job.sleep("rest", "100ms")
+
+
+def _gather(payload, job, run):
+    children = [
+        queued.NewJob(
+            "flow",
+            {**child, "path": f"{payload['path']}.{place}"},
+            max_attempts=2 if child.get("act") == "raise" else None,
+        )
+        for place, child in enumerate(payload["children"])
+    ]
     try:
-        job.sleep("rest", "100ms")
-    except queued.Wait:
-        _note("wait", job, run)
-        raise
+        results = job.gather("children", children, return_exceptions=payload["act"] != "strict")
+    except queued.JobFailed:
+        raise queued.Fail("A child did not complete.", retry=False) from None
+    job.step("go on", int)  # From here on, the children's failures stand too.
+    results = ["failed" if isinstance(each, queued.JobFailed) else each for each in results]
+    _note(f"gathered={','.join(results)}", job, run)
+
+
+def _wait_for_signal(payload, job, run):
+    try:
+        data = job.wait_signal("go", payload["timeout"] and timedelta(seconds=payload["timeout"]))
+    except queued.WaitTimeout:
+        data = "timeout"
+    _note(f"signal={data}", job, run)
+    job.sleep("again", "30ms")
+
+
+def flow(payload, job):
+    """A job of a tree. It may linger or crash after it has decided to suspend."""
+    with _running(payload, job) as run:
+        try:
+            if "children" in payload:
+                _gather(payload, job, run)
+            if "timeout" in payload:
+                _wait_for_signal(payload, job, run)
+        except queued.Suspended:
+            time.sleep(payload["linger"])
+            if payload.get("act") == "crash":
+                _act(payload, job, run)
+            raise
+        return _act(payload, job, run)
 
 
 def blocking(payload, job):
