@@ -4,7 +4,7 @@ BIN := .venv/bin
 export PATH := $(PATH):/usr/sbin
 
 SUITE := -n 3 -m 'not slow' --ignore tests/benchmarks --ignore tests/packaging
-SUITE_NEEDS := jq php php-pgsql pgbouncer
+SUITE_NEEDS := jq node perl ruby php php-pgsql pgbouncer
 # Left to `test-slow`, so that `test` stays under five minutes on two cores.
 HEAVY := tests/chaos tests/web/test_deployment.py $(wildcard tests/web/test_browser*.py)
 HEAVY_NEEDS := pgbouncer faketime chromium node nginx openssl promtool

@@ -36,6 +36,7 @@ def run(
 def check(tasks: tuple[str, ...], concurrency: int | None) -> None:
     """It imports every handler, finds every command, and tries pending jobs on their tasks."""
     from queued import supervisor
+    from queued.config.scripts import missing_scripts
     from queued.store.driver.dsn import checked_dsn
     from queued.supervisor.maintenance.misfits import describe_misfits
 
@@ -48,7 +49,7 @@ def check(tasks: tuple[str, ...], concurrency: int | None) -> None:
         checked_dsn(dsn)
     config = supervisor.with_tasks(config)
     supervisor.check(config)
-    for warning in describe_misfits(config):
+    for warning in (*missing_scripts(config), *describe_misfits(config)):
         print_err(warning)
     print_out(
         f"{config.file or ', '.join(tasks)} is good: {counted(len(config.handlers), 'handler')}, "

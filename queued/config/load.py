@@ -238,7 +238,7 @@ class _Loader:
 
     def _defaults(self) -> _Defaults:
         section = self._section("defaults")
-        for key in ("call", "command"):
+        for key in ("call", "command", "persistent"):
             if key in section.table:
                 fix = "cannot be a default: move it to a [handlers.NAME] table."
                 self.mistakes.add(section.file, ("defaults", key), fix)
@@ -262,6 +262,9 @@ class _Loader:
         if own.command and own_middleware:
             fix = "is Python code, so it cannot wrap a command: remove it."
             self.mistakes.add(section.file, (*section.key, "middleware"), fix)
+        if own.persistent and not own.command:
+            fix = "is for a command, since Python code always stays loaded: remove it."
+            self.mistakes.add(section.file, (*section.key, "persistent"), fix)
         middleware = () if own.command else (*defaults.handler.middleware, *own_middleware)
         merged |= {"middleware": tuple(dict.fromkeys(middleware)), "env": from_file | env}
         return own.model_copy(update=merged)

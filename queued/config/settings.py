@@ -132,6 +132,9 @@ class Handler(Settings):
     command: Annotated[tuple[str, ...] | None, located(checks.command)] = _setting(
         None, 'In place of `call`, a program and its arguments: `["php", "job.php"]`. No shell.'
     )
+    persistent: _Flag = _setting(
+        False, "`true` starts a `command` once for each worker, and sends it one job on each line."
+    )
     queue: _Name = _setting(DEFAULT_QUEUE, "The queue whose slots the jobs use.")
     max_attempts: Annotated[int, plain(whole_number(1, 10_000))] = _setting(
         3, "Attempts in all, the first included, for jobs that do not bring their own number."

@@ -32,6 +32,7 @@ class HandlerSpec(NamedTuple):
     max_attempts: int
     middleware: tuple[str, ...] = ()
     imported_by: str | None = None  # for a task: the module to import first
+    persistent: bool = False
 
 
 class Load(NamedTuple):
@@ -112,6 +113,7 @@ class BatchEnded(NamedTuple):
 
     batch: int
     resident_bytes: int
+    is_spent: bool = False  # Its persistent program has ended, so the worker has to be replaced.
 
 
 class AbortAnswered(NamedTuple):

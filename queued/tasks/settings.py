@@ -12,7 +12,7 @@ from queued.tasks.clients import AnyClient
 
 
 class TaskSettings(TypedDict, total=False):
-    """Each setting of a handler but `call` and `command`. The daemon checks their values."""
+    """Each setting of a handler but those of programs. The daemon checks their values."""
 
     queue: str
     max_attempts: int

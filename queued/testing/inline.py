@@ -237,7 +237,7 @@ def _import_path_with(folders: list[str]) -> Iterator[None]:
                 sys.path.remove(folder)
 
 
-def _no_output(data: bytes, stream: str) -> None:
+def _no_output(data: bytes, stream: str, *, of_job: bool = True) -> None:
     """Only commands write through this."""
 
 

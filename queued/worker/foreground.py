@@ -70,6 +70,8 @@ def _run(request: Request) -> Answer:
     outcome, exception = run_attempt(handlers[name], request.jobs, daemon)
     if isinstance(exception, (KeyboardInterrupt, bdb.BdbQuit)):
         return Answer(interrupted=True)
+    if program := loader.program_of(handlers):
+        program.close()
     if request.post_mortem and exception is not None and outcome.kind is Kind.FAILED:
         import pdb
 
@@ -79,7 +81,7 @@ def _run(request: Request) -> Answer:
     return Answer(outcome, steps=daemon.steps.added)
 
 
-def _write_output(data: bytes, stream: str) -> None:
+def _write_output(data: bytes, stream: str, *, of_job: bool = True) -> None:
     buffer = getattr(sys, stream).buffer
     buffer.write(data)
     buffer.flush()

@@ -67,6 +67,8 @@ def main(shared_fd: str, orders_fd: str, reports_fd: str, template_fd: str | Non
     worker = Worker(channel, shared, capture, handlers, daemon)
     channel.send(loaded._replace(resident_bytes=worker.resident_bytes()))
     _serve(worker)
+    if worker.program:
+        worker.program.close()
     integrations.flush()
 
 

@@ -25,6 +25,7 @@ from queued.model.values import checked_delay, encode, storable
 from queued.system import sandbox
 
 _RESPONSE_KEYS = {"success", "message", "retry", "delay", "data"}
+_CRON_INTERVAL = timedelta(minutes=1)
 _MAX_MESSAGE = 2000
 _MAX_ERROR = 500
 _MAX_DIAGNOSTICS = 32_000
@@ -82,6 +83,8 @@ def _from_dict(answer: dict[str, Any]) -> Response:
     if answer["success"] and not answer.get("retry"):
         return Response(Kind.COMPLETED, message, data)
     delay = usable_delay(answer.get("delay"), delay_from)
+    if answer.get("delay") == 0:  # There it means the next pass of cron, and not at once.
+        delay = _CRON_INTERVAL if answer["success"] else None
     if answer["success"]:
         return wait(message, data=data) if delay is None else wait(message, delay, data)
     return Response(Kind.FAILED, message, data, answer.get("retry") in (None, True), delay)

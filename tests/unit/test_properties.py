@@ -19,7 +19,7 @@ from queued.protocol import output
 from queued.protocol.jobs import JobRecord
 from queued.supervisor.kept_output import KeptOutput
 from queued.worker.context.job_context import JobContext
-from queued.worker.loading.command import _Answers
+from queued.worker.programs.answers import Answers
 
 seeded = settings(
     derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -173,7 +173,9 @@ answer_lines = st.one_of(
 def heard(pieces):
     progress = []
     daemon = SimpleNamespace(report_progress=lambda said: progress.append(said[2:]), steps=None)
-    answers = _Answers(JobContext(JobRecord(1, "name", 0, 1), daemon, 1, 0))
+    answers = Answers(
+        JobContext(JobRecord(1, "name", 0, 1), daemon, 1, 0), (), ends_at_outcome=False
+    )
     for piece in (*pieces, b"\n"):
         answers.feed(piece)
     return answers.outcome, answers.malformed, progress

@@ -24,6 +24,7 @@ class Environment(NamedTuple):
     memory_limit: int | None  # A handler without the limit must not fill the worker's memory.
     for_commands: bool
     preload: bool
+    persistent_command: tuple[str, ...] | None
 
     @classmethod
     def of(cls, handler: Handler) -> Environment:
@@ -35,6 +36,7 @@ class Environment(NamedTuple):
             handler.memory_limit,
             is_command,
             handler.preload and not is_command,
+            handler.command if handler.persistent else None,
         )
 
     def import_path(self, config: Config) -> list[str]:
@@ -64,7 +66,13 @@ class Environment(NamedTuple):
         return Load(
             handlers={
                 h.name: HandlerSpec(
-                    h.call, h.command, h.retry_on, h.max_attempts, h.middleware, h.imported_by
+                    h.call,
+                    h.command,
+                    h.retry_on,
+                    h.max_attempts,
+                    h.middleware,
+                    h.imported_by,
+                    h.persistent,
                 )
                 for h in handlers
             },

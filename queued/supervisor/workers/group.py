@@ -14,7 +14,7 @@ from math import inf
 
 from queued.errors import QueuedError
 from queued.logs import log
-from queued.protocol.messages import Loaded
+from queued.protocol.messages import BatchEnded, Loaded
 from queued.supervisor import events
 from queued.supervisor.children import Children
 from queued.supervisor.commands import AcquireWorker
@@ -148,8 +148,8 @@ class WorkerGroup:
         worker.usage.jobs += request.job_count
         self._inbox.put(events.WorkerAssigned(request.batch, worker.process.id))
 
-    def release(self, request: AcquireWorker, resident_bytes: int | None) -> None:
-        """The batch has ended, with the worker at this size, or will not be started."""
+    def release(self, request: AcquireWorker, ended: BatchEnded | None) -> None:
+        """The batch has ended, or will not be started."""
         if not (worker := self._assigned.pop(request.batch, None)):
             key = request.sharing_key or request.batch
             if request in self._waiting.get(key, ()):
@@ -157,8 +157,9 @@ class WorkerGroup:
                 self._serve(key)
             return
         worker.batches.remove(request.batch)
-        if resident_bytes is not None:
-            worker.usage.after_batch(request.handlers, resident_bytes)
+        if ended is not None:
+            worker.usage.after_batch(request.handlers, ended.resident_bytes)
+            worker.retiring |= ended.is_spent
         if worker.retiring or worker.usage.jobs >= self._max_jobs or worker.usage.has_leaked():
             self.retire(worker)
         elif not worker.batches:

@@ -166,14 +166,14 @@ class WorkerPool:
             case commands.LogStuckWorker():
                 log.error("worker.stuck", pid=worker.process.pid, handler=command.handler)
 
-    def _release(self, batch: int, resident_bytes: int | None) -> None:
+    def _release(self, batch: int, ended: messages.BatchEnded | None) -> None:
         if (request := self._requests.pop(batch, None)) and request.group in self._groups:
-            self._groups[request.group].release(request, resident_bytes)
+            self._groups[request.group].release(request, ended)
 
     def observe(self, event: Event) -> None:
         match event:
             case messages.BatchEnded():
-                self._release(event.batch, event.resident_bytes)
+                self._release(event.batch, event)
             case messages.AbortAnswered(stopped=True):
                 self._release(event.batch, None)
             case events.WorkerLoaded():

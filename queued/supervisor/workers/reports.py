@@ -143,7 +143,7 @@ class ReportReader:
         if outcome.kind is Kind.COMPLETED and outcome.message is None:
             batch.complete_job(duration_ns, outcome.result)
             return True
-        if outcome.kind is Kind.UNSTARTED:
+        if outcome.kind is Kind.UNSTARTED and outcome.error:
             name, error = batch.names[position], str(outcome.error)
             self._events.append(events.CommandFailedToStart(self._worker, name, error))
         self._events += batch.end_job(report)

@@ -17,6 +17,7 @@ class WorkerUsage:
         self._pid = 0  # It is known once the worker has loaded.
         self._memory_limit = environment.memory_limit
         self._runs_commands = environment.for_commands
+        self._keeps_memory = not environment.for_commands or bool(environment.persistent_command)
         self._loaded_bytes = self._resident_bytes = self._inherited_bytes = 0
         # The size after loading, plus what each handler's first job added. A model that is loaded
         # on first use is no leak.
@@ -60,7 +61,7 @@ class WorkerUsage:
         pids = processes.tree([self._pid])
         if self._runs_commands:
             del pids[0]
-        else:
+        if self._keeps_memory:
             limit += self._inherited_bytes + max(0, self._resident_bytes - self._loaded_bytes)
         if sum(map(processes.resident_bytes, pids)) <= limit:
             return False

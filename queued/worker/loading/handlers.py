@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from queued.errors import ConfigError
 from queued.protocol.messages import HandlerSpec
 from queued.worker.loading import middleware, problems
-from queued.worker.loading.command import Command
+from queued.worker.programs.command import Program
 from queued.worker.signatures import signature_of
 
 MAKE_IT_A_TASK = "decorate it with @queued.task, and list its module in [daemon] tasks"
@@ -69,7 +69,7 @@ def adapt(target: Any, spec: HandlerSpec) -> LoadedHandler:
         **_adapt_callable(target)._asdict(),
         decode_arguments=decode_arguments,
         encode_result=encode_result,
-        is_command=isinstance(target, Command),
+        is_command=isinstance(target, Program),
         retry_on=spec.retry_on,
         max_attempts=spec.max_attempts,
     )

@@ -36,11 +36,11 @@ class Capture:
         own.handlers, own.propagate, own.disabled = [handler], False, False
         own.setLevel(logging.DEBUG)
 
-    def write(self, data: bytes, stream: str) -> None:
+    def write(self, data: bytes, stream: str, *, of_job: bool = True) -> None:
         if self._channel.forked:
             os.write(1, data)
             return
-        execution = self.running_job.find()
+        execution = self.running_job.find() if of_job else None
         self._send(execution, stream, "info", self._lines(execution, stream, "info").feed(data))
 
     def write_record(self, record: logging.LogRecord) -> None:

@@ -13,6 +13,7 @@ from queued.system import processes
 from queued.worker.context.execution import Execution
 from queued.worker.context.job_context import DaemonHandle
 from queued.worker.loading.handlers import LoadedHandler
+from queued.worker.loading.loader import program_of
 from queued.worker.output.capture import Capture
 from queued.worker.output.channel import Channel
 
@@ -36,6 +37,7 @@ class Worker:
         self.capture = capture
         self.handlers = handlers
         self.daemon = daemon
+        self.program = program_of(handlers)
         self._sampled_at_ns = 0
         self._resident_bytes = 0
 
@@ -43,6 +45,7 @@ class Worker:
         if (now_ns := monotonic_ns()) - self._sampled_at_ns > _MEMORY_SAMPLE_INTERVAL_NS:
             self._sampled_at_ns = now_ns
             self._resident_bytes = processes.resident_bytes(os.getpid())
+            self._resident_bytes += self.program.resident_bytes() if self.program else 0
         return self._resident_bytes
 
 
@@ -57,7 +60,7 @@ class BatchRun:
 
     def __iter__(self) -> Iterator[tuple[LoadedHandler, Execution]]:
         worker, batch, jobs = self._worker, self._order.batch, self._order.jobs
-        cells = worker.shared.cells
+        cells, program = worker.shared.cells, worker.program
         # Once one job has expired, the rest go back too. The next claim leaves out the expired.
         start_by = jobs.start_by()
         deadline_ns = int(min(self._order.deadline, start_by) * 1e9)
@@ -68,7 +71,10 @@ class BatchRun:
                 yield handler, Execution(batch, jobs, position, now_ns)
                 if (now_ns := monotonic_ns()) >= deadline_ns or cells[HALTED_UP_TO] >= batch:
                     break
-        worker.channel.send(*self._last_report, BatchEnded(batch, worker.resident_bytes()))
+                if program and program.is_spent:
+                    break
+        ended = BatchEnded(batch, worker.resident_bytes(), bool(program and program.is_spent))
+        worker.channel.send(*self._last_report, ended)
 
     def report(self, execution: Execution, outcome: Outcome | None) -> None:
         duration_ns = monotonic_ns() - execution.started_ns

@@ -19,7 +19,7 @@ from queued.worker.running.execute import execute, run_blocking
 class SyncRunner:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._runs_commands = any(handler.is_command for handler in worker.handlers.values())
+        self._runs_commands = worker.program is not None
         self._directory = current_directory()
         self._terminated = False
         signal.signal(signal.SIGTERM, self._on_sigterm)

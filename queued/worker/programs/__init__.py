@@ -1,0 +1,1 @@
+"""Runs programs as handlers: once for each job, or staying for many."""
