@@ -172,7 +172,9 @@ answer_lines = st.one_of(
 
 def heard(pieces):
     progress = []
-    daemon = SimpleNamespace(report_progress=lambda said: progress.append(said[2:]), steps=None)
+    daemon = SimpleNamespace(
+        report_progress=lambda said: progress.append(said[2:]), steps=None, is_cancel_requested=bool
+    )
     answers = Answers(
         JobContext(JobRecord(1, "name", 0, 1), daemon, 1, 0), (), ends_at_outcome=False
     )
