@@ -17,6 +17,7 @@ from queued.store.driver.statement import Operation
 
 P = ParamSpec("P")
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=calls.Caller)
 S = TypeVar("S", Session, AsyncSession)
 
@@ -58,24 +59,31 @@ class _Base(_Caller[S]):
         return confined
 
 
+def _described_as(call: Callable[..., Any], method: F) -> F:
+    """Gives a method its operation's name, text and annotations. It returns the operation's result,
+    and `job.step` converts that by the annotation."""
+    functools.update_wrapper(method, call)
+    result = call.__annotations__["return"].removeprefix("Operation[").removesuffix("]")
+    method.__annotations__ = call.__annotations__ | {"return": result}
+    return method
+
+
 def _blocking(
     call: Callable[Concatenate[C, P], Operation[T]],
 ) -> Callable[Concatenate[_Caller[Session], P], T]:
-    @functools.wraps(call)
     def method(client: _Caller[Session], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return client.session.perform(call(cast(C, client), *args, **kwargs))
 
-    return method
+    return _described_as(call, method)
 
 
 def _awaiting(
     call: Callable[Concatenate[C, P], Operation[T]],
 ) -> Callable[Concatenate[_Caller[AsyncSession], P], Coroutine[Any, Any, T]]:
-    @functools.wraps(call)
     async def method(client: _Caller[AsyncSession], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await client.session.perform(call(cast(C, client), *args, **kwargs))
 
-    return method
+    return _described_as(call, method)
 
 
 class _Part(_Caller[S]):

@@ -2,6 +2,7 @@
 
 A module here is imported only after the application has imported its library, so no library is a
 dependency. Each has `is_set_up()` and `middleware(attempt)`, and may have `flush(timeout_s)`.
+One with transactions also has `LIBRARY`, `begin_step(step)` and `has_open_writes(step)`.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from types import ModuleType
 from typing import Protocol
 
 from queued.integrations.import_hook import when_imported
+from queued.model.calling_job import RunningStep
 
 # The library's module, and ours. The first is outermost, so that Sentry's event has the job's span.
 _MODULES = {
@@ -72,6 +74,27 @@ def active() -> tuple[ModuleType, ...]:
         return ()
     modules = [_load(name) for library, name in _MODULES.items() if library in sys.modules]
     return tuple(module for module in modules if module and module.is_set_up())
+
+
+def begin_step(step: RunningStep) -> None:
+    """Call it before a step's function, and `library_with_open_writes` after it."""
+    for module in _with_transactions():
+        with logging_errors(f"look at the transactions of {module.LIBRARY}"):
+            module.begin_step(step)
+
+
+def library_with_open_writes(step: RunningStep) -> str | None:
+    """The name of a library that has not committed what the step wrote, if there is one."""
+    for module in _with_transactions():
+        with logging_errors(f"look at the transactions of {module.LIBRARY}"):
+            if module.has_open_writes(step):
+                return str(module.LIBRARY)
+    return None
+
+
+def _with_transactions() -> list[ModuleType]:
+    modules = [_load(_MODULES[each]) for each in _WITH_TRANSACTIONS if each in sys.modules]
+    return [module for module in modules if module]
 
 
 def enter_worker() -> None:

@@ -20,7 +20,9 @@ from queued import integrations
 from queued.integrations import Attempt, logging_errors
 from queued.integrations.threads import is_at_work
 from queued.integrations.transactions import Transactions, is_write
+from queued.model.calling_job import RunningStep
 
+LIBRARY = "Django"
 _threads: WeakKeyDictionary[Any, threading.Thread] = WeakKeyDictionary()  # by connection
 
 
@@ -30,6 +32,14 @@ def is_set_up() -> bool:
 
 def middleware(attempt: Attempt) -> Any:
     return _around_async_job(attempt) if attempt.is_async else _around_sync_job(attempt)
+
+
+def begin_step(step: RunningStep) -> None:
+    """Django sends each write at once, so there is nothing to note."""
+
+
+def has_open_writes(step: RunningStep) -> bool:
+    return _transactions.has_writes_of(step)
 
 
 @contextmanager
@@ -131,7 +141,9 @@ def _on_statement(execute: Any, sql: object, params: object, many: bool, context
     connection = context["connection"]
     if not _has_transaction(connection):
         _transactions.note_begin(connection)
-    _transactions.note_use(connection, writes=is_write(sql))
+    _transactions.note_use(connection, writes := is_write(sql))
+    if writes:
+        _transactions.note_step_write(connection)
     return execute(sql, params, many, context)
 
 
@@ -172,6 +184,6 @@ class _SharedConnections:
 
 
 _shared = _SharedConnections()
-_transactions = Transactions("Django", _has_transaction)
+_transactions = Transactions(LIBRARY, _has_transaction)
 if integrations.in_worker:  # Django's test cases look after a test's connections.
     connection_created.connect(_on_connect)

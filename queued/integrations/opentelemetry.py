@@ -12,7 +12,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from queued.errors import JobCancelled
 from queued.integrations import Attempt
-from queued.model.outcome import EarlyResponse
+from queued.model.outcome import EarlyResponse, Suspended
 
 # Not the application's propagator, which would also store baggage that any HTTP caller can set.
 _propagator = TraceContextTextMapPropagator()
@@ -53,7 +53,7 @@ def middleware(attempt: Attempt) -> Iterator[None]:
     ) as span:
         try:
             yield
-        except (JobCancelled, EarlyResponse):
+        except (JobCancelled, EarlyResponse, Suspended):
             raise
         except BaseException as error:  # A timeout arrives as SystemExit or CancelledError.
             span.set_status(trace.StatusCode.ERROR, type(error).__name__)

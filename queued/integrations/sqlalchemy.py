@@ -6,16 +6,22 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
-from sqlalchemy import event
+from sqlalchemy import event, inspect
 from sqlalchemy.engine import Connection, Engine
 from sqlalchemy.orm import Session, SessionTransaction
 from sqlalchemy.util import greenlet_spawn
 
 from queued.integrations import Attempt, logging_errors
 from queued.integrations.transactions import Transaction, Transactions, is_write
+from queued.model.calling_job import RunningStep, current_step
 
-_transactions = Transactions("SQLAlchemy", lambda holder: holder.in_transaction())
+LIBRARY = "SQLAlchemy"
+_transactions = Transactions(LIBRARY, lambda holder: holder.in_transaction())
+_changes_before: WeakKeyDictionary[RunningStep, set[object]] = WeakKeyDictionary()
+# A step's query may flush what the handler changed before it. Those writes are not the step's.
+_flushing_earlier: WeakSet[RunningStep] = WeakSet()
 
 
 def is_set_up() -> bool:
@@ -24,6 +30,33 @@ def is_set_up() -> bool:
 
 def middleware(attempt: Attempt) -> Any:
     return _around_async_job(attempt) if attempt.is_async else _around_sync_job(attempt)
+
+
+def begin_step(step: RunningStep) -> None:
+    _changes_before[step] = _unflushed_near(step)
+
+
+def has_open_writes(step: RunningStep) -> bool:
+    return _transactions.has_writes_of(step) or _are_new(_unflushed_near(step), step)
+
+
+def _are_new(changes: set[object], step: RunningStep) -> bool:
+    return not changes <= _changes_before.get(step, set())
+
+
+def _unflushed_near(step: RunningStep) -> set[object]:
+    sessions = [each for each in _transactions.within_reach_of(step) if isinstance(each, Session)]
+    return {change for session in sessions for change in _unflushed(session)}
+
+
+def _unflushed(session: Session) -> Iterator[object]:
+    """A value for each change that the session has not sent. It loads nothing."""
+    yield from (("new", inspect(each)) for each in session.new)
+    yield from (("deleted", inspect(each)) for each in session.deleted)
+    for state in map(inspect, session.dirty):
+        for attribute in state.attrs:
+            if (history := attribute.history).has_changes():
+                yield state, attribute.key, *map(id, history.added), len(history.deleted)
 
 
 @contextmanager
@@ -97,12 +130,27 @@ def _on_session_write(session: Session, *_: object) -> None:
 
 def _on_statement(connection: Connection, _: object, statement: str, *__: object) -> None:
     autocommits = getattr(connection.connection.dbapi_connection, "autocommit", None) is True
-    _transactions.note_use(connection, writes=not autocommits and is_write(statement))
+    _transactions.note_use(connection, writes := not autocommits and is_write(statement))
+    if writes and (step := current_step.get()) and step not in _flushing_earlier:
+        _transactions.note_step_write(connection)
+
+
+def _before_flush(session: Session, *_: object) -> None:
+    if (step := current_step.get()) and not _are_new(set(_unflushed(session)), step):
+        _flushing_earlier.add(step)
+
+
+def _after_flush(*_: object) -> None:
+    if step := current_step.get():
+        _flushing_earlier.discard(step)
 
 
 event.listen(Session, "after_transaction_create", _on_session_begin)
 event.listen(Session, "after_begin", _on_session_connect)
 event.listen(Session, "transient_to_pending", _on_session_write)
 event.listen(Session, "do_orm_execute", lambda state: _transactions.note_use(state.session))
+event.listen(Session, "before_flush", _before_flush)
+event.listen(Session, "after_flush", _after_flush)
+event.listen(Session, "after_soft_rollback", _after_flush)
 event.listen(Engine, "begin", _transactions.note_begin)
 event.listen(Engine, "before_cursor_execute", _on_statement)

@@ -14,17 +14,20 @@ from queued import integrations
 from queued.errors import QueuedError
 from queued.integrations import Attempt, AttemptedJob
 from queued.integrations.threads import is_at_work
+from queued.model.calling_job import RunningStep, current_branch, current_step
 
 _WRITE = re.compile(
     r"(\s|--.*\n|/\*([^*]|\*(?!/))*\*/)*(with\b[\s\S]*[()]\s*)?"
     r"(insert|update|delete|merge|replace|create|alter|drop|truncate)\b",
     re.IGNORECASE,
 )
+# What a client runs for `connection=`, and the SQL API under its default name.
+_QUEUE_WRITE = re.compile(r'select .*?("\.submit|\bqueued\.(enqueue|signal))\w*\(')
 
 
 def is_write(statement: object) -> bool:
     """Whether SQL changes data, as far as its keywords show."""
-    return _WRITE.match(str(statement)) is not None
+    return bool(_WRITE.match(text := str(statement)) or _QUEUE_WRITE.match(text))
 
 
 class Use(NamedTuple):
@@ -34,11 +37,19 @@ class Use(NamedTuple):
     thread: threading.Thread
     task: ref[asyncio.Task[Any]] | None  # A task's traceback would keep the session alive.
     loop: asyncio.AbstractEventLoop | None
+    step: RunningStep | None
+    branch: int
 
     @classmethod
     def here(cls) -> Use:
         job, thread, task = integrations.find_job(), threading.current_thread(), _current_task()
-        return cls(job, thread, ref(task) if task else None, task.get_loop() if task else None)
+        loop, step = task.get_loop() if task else None, current_step.get()
+        branch = step.branch if step else current_branch()
+        return cls(job, thread, ref(task) if task else None, loop, step, branch)
+
+    def leads_to(self, step: RunningStep) -> bool:
+        """Whether this was in the step, or in the task or thread that called it."""
+        return self.branch == step.branch or bool(self.step and self.step.is_within(step))
 
 
 class Transaction:
@@ -49,6 +60,7 @@ class Transaction:
         self.belongs_to_test = not (begun_by_job or integrations.in_worker)
         self.users: set[AttemptedJob] = set()  # the running jobs that have used it
         self.writers: set[AttemptedJob] = set()
+        self.writing_steps: set[RunningStep] = set()
         self.is_abandoned = False
         self.last_use = Use.here()
 
@@ -101,6 +113,28 @@ class Transactions:
         transaction.users.add(job)
         if writes:
             transaction.writers.add(job)
+
+    def note_step_write(self, holder: object) -> None:
+        """The calling code has sent a write, after `note_use`."""
+        if (step := current_step.get()) and (transaction := self._open.get(holder)):
+            transaction.writing_steps.add(step)
+
+    def has_writes_of(self, step: RunningStep) -> bool:
+        """Whether an open transaction has writes that the step has sent."""
+        return any(
+            writer.is_within(step)
+            for _, each in self._all()
+            if not each.belongs_to_test
+            for writer in list(each.writing_steps)
+        )
+
+    def within_reach_of(self, step: RunningStep) -> list[Any]:
+        """The holders that the step may change unseen. Other branches change their own."""
+        return [
+            holder
+            for holder, each in self._all()
+            if not each.belongs_to_test and each.last_use.leads_to(step)
+        ]
 
     def used_by(self, job: AttemptedJob) -> dict[Any, Transaction]:
         return {holder: each for holder, each in self._all() if job in each.users}
@@ -159,8 +193,8 @@ class Transactions:
             (holder, transaction)
             for holder in holders
             if holder is not None
-            and (transaction := self._open.get(holder))
             and self._is_open(holder)
+            and (transaction := self._open.get(holder))
         ]
 
 

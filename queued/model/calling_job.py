@@ -10,6 +10,8 @@ import itertools
 import json
 import os
 import re
+import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -52,13 +54,26 @@ class EnqueueKey(NamedTuple):
 class RunningStep:
     """A step whose function the calling code is in. `outer` is the step that called it, if any."""
 
-    def __init__(self, job_id: int, name: str, is_durable: bool, outer: RunningStep | None) -> None:
+    def __init__(
+        self, job_id: int, name: str, is_durable: bool, outer: RunningStep | None, branch: int
+    ) -> None:
         self.is_durable = is_durable
+        self.branch = branch  # the `current_branch` of the code that called it
         self.may_finish = True  # It is still running, and has not suspended the job itself.
         self._job_id = job_id
         self._name = name
         self._outer = outer
         self._counters: dict[str, Iterator[int]] = {}
+        self._is_blocking = branch == current_branch()  # An async step has a task of its own.
+        self._callers_error = sys.exc_info()[1]
+
+    def error_in_hand(self) -> BaseException | None:
+        """The exception that an `except` or `finally` block inside a blocking step is handling.
+
+        A task cannot tell that from one that the code which runs its loop is handling.
+        """
+        error = sys.exc_info()[1]
+        return error if self._is_blocking and error is not self._callers_error else None
 
     def is_within(self, other: RunningStep | None) -> bool:
         return self is other or (self._outer is not None and self._outer.is_within(other))
@@ -75,6 +90,14 @@ class RunningStep:
 
 
 current_step: ContextVar[RunningStep | None] = ContextVar("queued_step", default=None)
+
+
+def current_branch() -> int:
+    """Identifies the asyncio task of the calling code, or its thread if it has none."""
+    try:
+        return id(sys.modules["asyncio"].current_task())
+    except (KeyError, AttributeError, RuntimeError):  # Another thread may be importing asyncio.
+        return threading.get_ident()
 
 
 def next_enqueue_key(

@@ -5,14 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from queued.errors import JobFailed
+from queued.model.job import Job
 from queued.model.results import with_note
 from queued.tasks import clients
-
-if TYPE_CHECKING:
-    from queued.model.job import Job
 
 T_co = TypeVar("T_co", covariant=True)
 

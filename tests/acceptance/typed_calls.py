@@ -18,6 +18,10 @@ async def notify(to: str, *, urgent: bool = False) -> list[int]:
     return []
 
 
+async def count(text: str) -> int:
+    return len(text)
+
+
 async def right(order: UUID, client: queued.Client, job: queued.JobContext) -> None:
     assert_type(invoice(order, Decimal(1)), Decimal)
     assert_type(invoice.enqueue(order, total=Decimal(1)).result(timeout=1), Decimal)
@@ -30,6 +34,18 @@ async def right(order: UUID, client: queued.Client, job: queued.JobContext) -> N
     )
     assert_type(queued.current_job(), queued.JobContext | None)
     assert_type(job.enqueue("a", {}, delay="1m", after=[1]), int)
+    bill, note = invoice.prepare(order, Decimal(1)), notify.using(priority=1).prepare("a")
+    assert_type(job.call("a", bill), Decimal)
+    assert_type(job.call("a", note), list[int])
+    assert_type(await job.acall("a", note), list[int])
+    assert_type(job.gather("a", [bill, bill]), list[Decimal])
+    assert_type(job.gather("a", (notify.prepare(to) for to in "ab")), list[list[int]])
+    assert_type(job.gather("a", [bill], return_exceptions=True), list[Decimal | queued.JobFailed])
+    assert_type(await job.agather("a", [bill]), list[Decimal])
+    assert_type(await job.agather("a", [bill], True), list[Decimal | queued.JobFailed])
+    assert_type(job.call("a", queued.NewJob("b")), Any)
+    assert_type(job.step("a", client.enqueue, "b", priority=1), int)
+    assert_type(await job.astep("a", count, "b"), int)
 
 
 async def wrong(order: UUID, client: queued.Client, job: queued.JobContext) -> None:
@@ -48,3 +64,13 @@ async def wrong(order: UUID, client: queued.Client, job: queued.JobContext) -> N
     job.enqueue("a", dealy="1m")  # wrong
     job.enqueue("a", connection=client)  # wrong
     job.enqueue_many("a", [], priority="high")  # wrong
+    bill = invoice.prepare(order, Decimal(1))
+    job.call("a", invoice)  # wrong
+    job.call("a", [bill])  # wrong
+    job.call("a", bill).upper()  # wrong
+    (await job.acall("a", bill)).upper()  # wrong
+    job.gather("a", bill)  # wrong
+    job.gather("a", [bill], return_exceptions=True)[0].sqrt()  # wrong
+    (await job.agather("a", [bill]))[0].upper()  # wrong
+    await job.agather("a", ["b"])  # wrong
+    job.wait_signal("a", timeout=5)  # wrong

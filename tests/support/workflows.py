@@ -24,7 +24,7 @@ def charge() -> Decimal:
 
 
 @queued.task(name="receipt")
-def receipt(attempt: int) -> None:
+def receipt(order: int) -> None:
     pass
 
 
@@ -32,9 +32,9 @@ def notify(job):
     note("notify")
     with queued.Client() as client:
         ids = [
-            job.enqueue("mail", {"attempt": job.attempt}),
-            job.enqueue("mail", {"attempt": job.attempt}),
-            receipt.enqueue(job.attempt).id,
+            job.enqueue("mail", {"order": job.id}),
+            job.enqueue("mail", {"order": job.id}),
+            receipt.enqueue(job.id).id,
             client.enqueue("mail"),
             *client.enqueue_all([queued.NewJob("mail")]),
         ]

@@ -48,6 +48,10 @@ class Execution:
         """What has ended the attempt, whatever its handler does: for example, a suspension."""
         return self._job.step_state.ending if self._job else None
 
+    def abort_steps(self) -> None:
+        if self._job:
+            self._job.step_state.abort()
+
     def has_executor_calls(self) -> bool:
         return bool(self.background and self.background.executor_calls)
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
-from queued.errors import InvalidValue
+from queued.errors import InvalidValue, JobFailed
+from queued.model.outcome import EarlyResponse, Kind, Response
 from queued.model.values import encode, storable
 
 _MAX_PART_LENGTH = 4000
@@ -34,10 +36,43 @@ def _describe(error: BaseException) -> dict[str, Any]:
     return {
         "classes": [_name_of(kind) for kind in type(error).__mro__ if issubclass(kind, Exception)],
         "text": text,
-        "args": list(error.args) if _is_small_json(error.args) else [text],
+        "args": next(filter(_is_small_json, _argument_lists(error)), [text]),
         "attributes": dict(attributes[:_MAX_PARTS]),
         "members": list(map(_describe, members[:_MAX_PARTS])) if is_group and members else None,
+        **_describe_own(error),
     }
+
+
+def _argument_lists(error: BaseException) -> list[Any]:
+    """What its class may be called with, the most complete first."""
+    with suppress(Exception):
+        recipe: Any = error.__reduce__()  # It has an OSError's file name, for example.
+        if recipe[0] is type(error):
+            return [recipe[1], error.args]
+    return [error.args]
+
+
+def _describe_own(error: BaseException) -> dict[str, Any]:
+    """The parts of queued's own exceptions that are not JSON."""
+    if isinstance(error, JobFailed):
+        return {"job": error.job.to_dict() | {"payload": None, "result": None, "history": []}}
+    if isinstance(error, EarlyResponse):
+        kind, message, _, retry, delay = error.response
+        delay_s = None if delay is None else delay.total_seconds()
+        return {"response": [kind.value, message and str(message), bool(retry), delay_s]}
+    return {}
+
+
+def _own_attributes(stored: dict[str, Any]) -> dict[str, Any]:
+    if "job" in stored:
+        from queued.model.job import Job  # Most workers start sooner without it.
+
+        return {"job": Job.from_dict(stored["job"])}
+    if "response" in stored:
+        kind, message, retry, delay_s = stored["response"]
+        delay = None if delay_s is None else timedelta(seconds=delay_s)
+        return {"response": Response(Kind(kind), message, None, retry, delay)}
+    return {}
 
 
 def _is_small_json(value: object) -> bool:
@@ -54,13 +89,14 @@ def _name_of(kind: type) -> str:
 def _rebuild(stored: dict[str, Any]) -> BaseException:
     args = stored["args"]
     if stored["members"]:
-        args = [stored["text"], list(map(_rebuild, stored["members"]))]
+        args = [stored["text"].rpartition(" (")[0], list(map(_rebuild, stored["members"]))]
+    attributes = stored["attributes"] | _own_attributes(stored)
     loaded = _loaded_classes()
     for kind in filter(None, map(loaded.get, stored["classes"])):
         with suppress(Exception):  # Its class may refuse these arguments.
             error = _instance(kind, args, stored["text"])
-            vars(error).update(stored["attributes"])
-            return error
+            vars(error).update(attributes)
+            return _printable(error, stored["text"])
     return Exception(stored["text"])
 
 
@@ -68,9 +104,32 @@ def _instance(kind: type[BaseException], args: list[Any], text: str) -> BaseExce
     with suppress(Exception):
         if str(error := kind(*args)) == text:
             return error
+    if make := getattr(kind, "from_exception_data", None):  # pydantic's has no other constructor.
+        return make(text, [])  # type: ignore[no-any-return]
     error = kind.__new__(kind, *args)  # Its __init__ takes something else than it stores.
     error.args = tuple(args)
     return error
+
+
+class _StoredText:
+    """Stands in for a `__str__` that needs attributes which were not stored."""
+
+    stored_text: str
+
+    def __str__(self) -> str:
+        return self.stored_text
+
+
+def _printable(error: BaseException, text: str) -> BaseException:
+    with suppress(Exception):
+        if str(error) or not text:
+            return error
+    kind = type(error)
+    like: Any = type(kind.__name__, (_StoredText, kind), {"__module__": kind.__module__})
+    printable: BaseException = kind.__new__(like, *error.args)
+    vars(printable).update(vars(error), stored_text=text)
+    printable.args = error.args
+    return printable
 
 
 def _loaded_classes() -> dict[str, type[BaseException]]:
@@ -79,5 +138,5 @@ def _loaded_classes() -> dict[str, type[BaseException]]:
     unvisited: list[type[BaseException]] = [Exception]
     for kind in unvisited:
         found[_name_of(kind)] = kind  # Of classes that a function defines, the newest wins.
-        unvisited += type.__subclasses__(kind)
+        unvisited += [each for each in type.__subclasses__(kind) if _StoredText not in each.__mro__]
     return found

@@ -64,12 +64,13 @@ class StepResult:
 def _converter_for(name: str, function: Any) -> Any:
     while isinstance(function, partial):
         function = function.func
+    own = annotations_of(function) if inspect.isroutine(function) else {}
     function = inspect.unwrap(function)
     if inspect.isclass(function):
         annotation: object = function
     else:
         function = function if inspect.isroutine(function) else type(function).__call__
-        annotation = annotations_of(function).get("return")
+        annotation = (own if "return" in own else annotations_of(function)).get("return")
     if annotation in _PLAIN:
         return None
     namespace = getattr(function, "__globals__", {})

@@ -5,14 +5,18 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from queued.errors import InvalidValue, JobCancelled
-from queued.model.calling_job import RunningStep, current_step
+from queued import integrations
+from queued.errors import InvalidValue, JobCancelled, QueuedError
+from queued.model.calling_job import RunningStep, current_branch, current_step
 from queued.model.outcome import Suspended, Wait
 from queued.model.values import checked_text
 from queued.protocol.steps import CALL, CHILDREN, SIGNAL, SLEEP, Step
-from queued.worker.context import handled_errors
 from queued.worker.context.step_store import StepStore
+
+if TYPE_CHECKING:
+    from asyncio import Task
 
 MAX_STEPS = 100_000
 MAX_RESULT_BYTES = 1024 * 1024
@@ -37,6 +41,7 @@ class Steps:
         # Once it is set, it is the attempt's outcome, whatever the handler returns or raises.
         self.ending: BaseException | None = None
         self.is_cleaning_up = False  # The handler has been told of a cancellation.
+        self.is_aborted = False
         self.running: set[StepCall] = set()
         self._is_cancel_requested = is_cancel_requested
         self._lock = threading.RLock()
@@ -88,7 +93,12 @@ class Steps:
 
     def check_running(self) -> None:
         """Raises the attempt's ending again, except in a step that is being allowed to finish."""
-        if self.ending is not None and not ((step := current_step.get()) and step.may_finish):
+        if self.ending is None:
+            return
+        step = current_step.get()
+        if step and isinstance(step.error_in_hand(), Suspended):
+            step.interrupt()  # It has come from a thread that does not know the step.
+        if not (step and step.may_finish):
             raise type(self.ending)(*self.ending.args)
 
     def end_attempt(self, ending: BaseException) -> BaseException:
@@ -98,6 +108,15 @@ class Steps:
         if step := current_step.get():
             step.interrupt()
         return ending
+
+    def abort(self) -> None:
+        """Cancels the async steps that a suspension is letting finish."""
+        if self.ending is None:
+            return  # The cancellation of the job's own task reaches them.
+        self.is_aborted = True
+        for call in list(self.running):
+            if call.task and not (loop := call.task.get_loop()).is_closed():
+                loop.call_soon_threadsafe(call.task.cancel)
 
     def heed_cancel(self, is_requested: bool = False) -> None:
         """Raises JobCancelled the first time that it finds a request to cancel."""
@@ -148,6 +167,8 @@ class StepCall:
         self.name = name
         self.kind = kind
         self.stored = stored
+        self.task: Task[str] | None = None  # the one that runs an async step
+        self._branch = current_branch()
         self._failures = failures  # those that the handler had gone on from when this began
 
     def __enter__(self) -> StepCall:
@@ -162,6 +183,8 @@ class StepCall:
     def stored_result(self) -> str | None:
         """The result from an earlier attempt, if any. It raises an error that one has handled."""
         if self.stored and self.stored.error:
+            from queued.worker.context import handled_errors  # Most workers start sooner without.
+
             raise handled_errors.load(self.stored.error)
         return self.stored and self.stored.result
 
@@ -169,15 +192,21 @@ class StepCall:
     def running_function(self) -> Iterator[RunningStep]:
         """Lets the enqueues in this block know their step, and notes an error that leaves it."""
         steps = self.steps
-        step = RunningStep(steps.job_id, self.name, steps.store.is_durable, current_step.get())
+        outer = current_step.get()
+        step = RunningStep(steps.job_id, self.name, steps.store.is_durable, outer, self._branch)
+        integrations.begin_step(step)
         token = current_step.set(step)
         try:
             yield step
             steps.check_running()  # The function may have caught a suspension.
+            if library := integrations.library_with_open_writes(step):
+                raise steps.end_attempt(_not_committed(self.name, library))
         except (Wait, JobCancelled):
             raise  # These end the attempt, and say nothing about the step.
         except Exception as error:
             if step.may_finish:
+                from queued.worker.context import handled_errors
+
                 steps.note_failure(Step(0, self.name, None, error=handled_errors.dump(error)))
             raise
         finally:
@@ -209,6 +238,13 @@ class StepCall:
         if self.steps.failures(self._failures):
             self.store(None)
         return self.steps.end_attempt(Suspended(self.name, self.stored.sleep_s))
+
+
+def _not_committed(name: str, library: str) -> QueuedError:
+    return QueuedError(
+        f"The step {name!r} was not stored, because it left its writes in an open {library} "
+        "transaction. Begin and commit the transaction inside the step's function."
+    )
 
 
 def _size(step: Step) -> int:

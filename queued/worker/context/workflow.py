@@ -57,8 +57,8 @@ class Workflow:
             if (text := call.stored_result()) is not None:
                 return result.decode_stored(text)  # type: ignore[no-any-return]
             with call.running_function():
-                value = function(*args, **kwargs)
-            call.store(text := result.encode(value))
+                text = result.encode(function(*args, **kwargs))
+            call.store(text)
         return result.decode(text)  # type: ignore[no-any-return]
 
     @overload

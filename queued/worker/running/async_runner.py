@@ -112,6 +112,7 @@ class AsyncRunner:
     def _abort(self, batch: int) -> None:
         if task := self._tasks.get(batch):
             task.cancel()
+            self._executions[batch].abort_steps()
             answer = self._answer_abort(task, self._executions[batch])
             self._aborts[batch] = asyncio.Task(answer, loop=self._loop)
 

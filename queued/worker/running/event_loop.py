@@ -11,6 +11,7 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any
 
+from queued.model.outcome import Suspended
 from queued.protocol.shared_state import BATCH_ON_LOOP, LOOP_STEPS
 from queued.system import processes
 from queued.worker.context.background import unexplained_work_since
@@ -52,6 +53,11 @@ class JobLoop(asyncio.AbstractEventLoop):
             callback(*arguments)
         finally:
             cells[BATCH_ON_LOOP] = 0
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        """A task that a suspension has ended needs nobody to retrieve its exception."""
+        if not isinstance(context.get("exception"), Suspended):
+            super().call_exception_handler(context)
 
     def set_default_executor(self, executor: Any) -> None:
         super().set_default_executor(executor)

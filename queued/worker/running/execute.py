@@ -53,7 +53,7 @@ async def execute(
     except BaseException as error:
         if _cancelled_this_task(error):
             outcome = _CANCELLED_FROM_OUTSIDE
-        else:
+        elif execution.early_end() is None:
             outcome = responses.raised(error, handler.retry_on)
     if (ending := execution.early_end()) is None:
         return outcome
@@ -69,6 +69,7 @@ async def _finish_steps(handler: LoadedHandler, execution: Execution) -> None:
     if (steps := execution.job().step_state).running:
         from queued.worker.context import step_tasks  # It imports asyncio.
 
+        step_tasks.finish_on_stopped_loops(steps)
         await _resolved(handler, step_tasks.wait_for_running(steps))
 
 
@@ -144,6 +145,9 @@ async def _run_late_integrations(
         attempt.completed = _is_completed(ending)
 
     if late := [each for each in integrations.active() if each not in integrated]:
+        if (early_end := execution.early_end()) is not None:
+            await _finish_steps(handler, execution)
+            ending = early_end
         late_ns = monotonic_ns() - execution.started_ns
         attempt = integrations.Attempt(
             execution.job(), handler.is_async, execution.has_executor_calls, late_ns
