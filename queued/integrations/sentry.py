@@ -11,7 +11,7 @@ from sentry_sdk import isolation_scope  # It is missing before version 2.
 
 from queued.errors import JobCancelled
 from queued.integrations import Attempt
-from queued.model.outcome import EarlyResponse
+from queued.model.outcome import EarlyResponse, is_suspension
 
 
 def is_set_up() -> bool:
@@ -27,6 +27,7 @@ def middleware(attempt: Attempt) -> Iterator[None]:
         scope.set_tag("queued.handler", job.name)
         scope.set_tag("queued.job_id", str(job.id))
         scope.set_tag("queued.attempt", str(job.attempt))
+        scope.add_error_processor(_unless_suspension)
         scope.add_event_processor(_without_payloads)
         try:
             yield
@@ -35,6 +36,11 @@ def middleware(attempt: Attempt) -> Iterator[None]:
         except Exception as error:
             sentry_sdk.capture_exception(error)
             raise
+
+
+def _unless_suspension(event: Any, exc_info: Any) -> Any:
+    """Other code may report one, as `asyncio.run` does through `logging` when it shuts down."""
+    return None if is_suspension(exc_info[1]) else event
 
 
 def _without_payloads(event: Any, _hint: object) -> Any:

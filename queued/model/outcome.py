@@ -114,6 +114,14 @@ class Suspended(BaseException):
         return f"The job waits at the step {self.step!r}."
 
 
+def is_suspension(error: object) -> bool:
+    """Whether it is `Suspended`, or a task group's exception that holds nothing else."""
+    members = getattr(error, "exceptions", None)
+    if isinstance(members, tuple) and members:
+        return all(map(is_suspension, members))
+    return isinstance(error, Suspended)
+
+
 def usable_delay(
     delay: object, check: Callable[[object], timedelta] = checked_delay
 ) -> timedelta | None:

@@ -118,7 +118,7 @@ class Branch:
         self.trace.append(await job.acall(name, child) if self.is_async else job.call(name, child))
 
     async def _crash(self, name):
-        self.world.crash(name)
+        self.world.crash(name, self.job)
 
     async def _try(self, name, body, caught, handler, final):
         try:
@@ -183,7 +183,7 @@ class Uninterrupted:
         self.effects.append((name, list(trace)))
         self.handled.update(failed)
 
-    def crash(self, name):
+    def crash(self, name, job):
         pass
 
     def step(self, name, function):
@@ -233,8 +233,9 @@ class Interrupted(Uninterrupted):
         if self.is_dead:
             raise Killed
 
-    def crash(self, name):
-        if name not in self.crashes and not self.is_dead:
+    def crash(self, name, job):
+        """A crash may repeat a running step, and a suspension may have left one running."""
+        if name not in self.crashes and not self.is_dead and job.step_state.ending is None:
             self.crashes.add(name)
             self.is_dead = True
         self._check_alive()

@@ -63,7 +63,9 @@ async def load(steps: Steps) -> None:
 async def wait_in_thread(wait: Callable[..., Any], call: StepCall, *args: Any) -> Any:
     """Runs one of `waits`, which ends the call. The thread goes on if the caller is cancelled."""
     in_context = partial(copy_context().run, wait, call, *args)
-    return await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, in_context))
+    future = asyncio.get_running_loop().run_in_executor(None, in_context)
+    future.add_done_callback(asyncio.Future.exception)  # Otherwise asyncio logs it as an error.
+    return await asyncio.shield(future)
 
 
 def finish_on_stopped_loops(steps: Steps) -> None:

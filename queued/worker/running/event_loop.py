@@ -11,7 +11,7 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any
 
-from queued.model.outcome import Suspended
+from queued.model.outcome import is_suspension
 from queued.protocol.shared_state import BATCH_ON_LOOP, LOOP_STEPS
 from queued.system import processes
 from queued.worker.context.background import unexplained_work_since
@@ -56,7 +56,7 @@ class JobLoop(asyncio.AbstractEventLoop):
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         """A task that a suspension has ended needs nobody to retrieve its exception."""
-        if not isinstance(context.get("exception"), Suspended):
+        if not is_suspension(context.get("exception")):
             super().call_exception_handler(context)
 
     def set_default_executor(self, executor: Any) -> None:

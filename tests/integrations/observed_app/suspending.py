@@ -13,5 +13,14 @@ async def twice(payload, job):
 
     async with asyncio.TaskGroup() as group:
         group.create_task(sleep("first"))
-    await asyncio.wait([asyncio.create_task(sleep("second"))])  # Nothing retrieves its exception.
+
+    async def reported():
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(sleep("second"))
+        except BaseException:
+            importlib.import_module("sentry_sdk").capture_exception()
+            raise
+
+    await asyncio.wait([asyncio.create_task(reported())])  # Nothing retrieves its exception.
     gc.collect()
