@@ -4,6 +4,17 @@ from dataclasses import dataclass, field
 from math import inf
 
 UNSUCCESSFUL = ("failed", "cancelled")
+REFUSED = "refused"
+
+
+@dataclass
+class Step:
+    wake_at: float = inf  # the end of a sleep, or of a signal's timeout
+    is_signal: bool = False
+    result: object = None  # of a signal
+    children: tuple[int, ...] = ()
+    to_retry: tuple[int, ...] = ()  # the children that the job's retry has yet to reach
+    is_handled: bool = False  # The handler has gone on after a child failed.
 
 
 @dataclass(eq=False)
@@ -31,7 +42,10 @@ class Job:
     state: str = "pending"  # or "deleted"
     attempts: int = 0
     has_started: bool = False
-    has_steps: bool = False
+    steps: dict[str, Step] = field(default_factory=dict)
+    waits_for: str | None = None  # the step that has suspended it, or is about to
+    parent_id: int | None = None
+    cancels_group: bool = False
     enqueued_in_steps: tuple[int, ...] = ()
     version: int = 0  # The newer of two payloads has the higher one.
     commit: int = 0  # its place in the order of commits
@@ -46,6 +60,14 @@ class Job:
     retried_as: int | None = None
     latest_id: int = 0
     is_merged: bool = False
+
+    @property
+    def has_steps(self):
+        return bool(self.steps)
+
+    @property
+    def age(self):
+        return self.version, self.id
 
     @property
     def is_live(self):

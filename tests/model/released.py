@@ -23,15 +23,20 @@ def run_on_release(*arguments, **options):
 
 def compare():
     """It runs in a process in which `queued` is the release."""
-    from queued.store.queue import bulk
+    from queued.store.queue import bulk, steps
     from tests.model.__main__ import main
     from tests.model.system import System
 
     class ReleasedSystem(System):
-        bookkeeping = (*System.bookkeeping[:-3], "unique_lock", "dependant_retry")
+        has_workflows = False
+        bookkeeping = (*System.bookkeeping[:-5], "unique_lock", "dependant_retry")
         upkeep = (
             "select queued.cancel_expired(1000), queued.promote(1000), (queued.unblock(1000)).done"
         )
+
+        def store_step(self, job_id, name):
+            step = steps.Step(len(self._perform(steps.load(job_id))), name)
+            self._perform(steps.store([steps.NewStep(job_id, self._running[job_id][0], step)]))
 
         def retry_many(self, ids):
             answers = self.client.session.perform(bulk.retry(ids, None, [0] * len(ids)))

@@ -8,7 +8,7 @@ import psycopg
 
 import queued
 from queued.store.admin.migrate import LATEST
-from queued.store.queue import attempts, bulk, claims, leases, maintenance, pauses, steps
+from queued.store.queue import attempts, bulk, claims, jobs, leases, maintenance, pauses, steps
 
 HANDLERS = ("a", "b")
 HOUR = timedelta(hours=1)
@@ -16,11 +16,13 @@ _DAEMON = 1
 _MAX_ATTEMPTS = 2
 _MAX_ROUNDS = 200
 _BOOKKEEPING = "pending claimed job_state step serial_line dependency recheck deferred_enqueue"
+_SINCE_SCHEMA_3 = "job_key job_identity latest_job step_children job_signal"
 
 
 class System:
     unchecked = ()  # what handlers see that is not compared with the model
-    bookkeeping = (*_BOOKKEEPING.split(), "job_key", "job_identity", "latest_job")
+    has_workflows = True
+    bookkeeping = (*_BOOKKEEPING.split(), *_SINCE_SCHEMA_3.split())
     upkeep = (
         "select (queued.apply_deferred(0)).done, queued.retry_dependants(false),"
         " queued.cancel_expired(1000), queued.promote(1000), (queued.unblock(1000)).done"
@@ -42,7 +44,8 @@ class System:
             "select relname, array_agg(attname::text) from pg_class c"
             " join pg_attribute on attrelid = c.oid and atttypid = 'timestamptz'::regtype"
             " where relnamespace = 'queued'::regnamespace and relkind = 'r'"
-            " and relname in ('job', 'job_state', 'pending', 'claimed', 'outcome') group by 1"
+            " and relname in ('job', 'job_state', 'pending', 'claimed', 'outcome', 'step',"
+            " 'job_signal') group by 1"
         ).fetchall()
 
     def close(self):
@@ -83,11 +86,47 @@ class System:
         self._sql("select queued.step_enqueue_ids(%s, %s, %s)", [caller, key, key])
         return job_id
 
-    def store_step(self, job_id, name):
-        token, _ = self._running[job_id]
+    def enqueue_as(self, caller, new_job):
+        """As `job.enqueue` does, which names its job."""
+        ids, params = jobs.submit_each(_as_text([new_job]), caller)
+        return int(self._sql(f"select {ids}", params).fetchone()[0])
+
+    def _write(self, job_id, name, result, hours, kind):
         number = len(self._perform(steps.load(job_id)))
-        step = steps.NewStep(job_id, token, steps.Step(number, name))
-        assert self._perform(steps.store([step])) == [True]
+        step = steps.Step(number, name, result, hours and hours * 3600, kind)
+        return steps.NewSteps(job_id, self._running[job_id][0], [step])
+
+    def store_step(self, job_id, name, result="null", hours=None, kind="step"):
+        [written] = self._perform(steps.store([self._write(job_id, name, result, hours, kind)]))
+        assert written
+
+    def sleep(self, job_id, name, hours):
+        """Returns whether the sleep is over."""
+        self.store_step(job_id, name, hours=hours, kind="sleep")
+        return self._step(job_id, name).sleep_s <= 0
+
+    def wait_signal(self, job_id, name, hours):
+        """Returns the signal's data, "timeout", or None if the job has to wait."""
+        self.store_step(job_id, name, None, hours, "signal")
+        step = self._step(job_id, name)
+        return step.error or json.loads(step.result or "null")
+
+    def _step(self, job_id, name):
+        return next(step for step in self._perform(steps.load(job_id)) if step.name == name)
+
+    def start_children(self, job_id, name, new_jobs):
+        """Returns their ids, or None if the job has been asked to stop."""
+        write = self._write(job_id, name, None, None, "children")
+        children = [steps.NewChildren(*group) for group in _as_text(new_jobs)]
+        if self._perform(steps.start_children(write, children, False)):
+            stored = "select ids from queued.step_children where job_id = %s and name = %s"
+            return self._sql(stored, [job_id, name]).fetchone()[0]
+        return None
+
+    def children(self, job_id, name):
+        """The id, state and result of each. The state is None unless it is final."""
+        found = self._perform(steps.children_page(job_id, name, 0)).children
+        return [(c.id, c.state, c.state and c.result and json.loads(c.result)) for c in found]
 
     def claim(self, slots):
         """Returns what each job's handler would see, by id. Times are hours from now."""
@@ -108,12 +147,13 @@ class System:
             }
         return seen
 
-    def end_attempt(self, job_id, how, delay):
+    def end_attempt(self, job_id, how, delay=0, waits_for=None):
         token, job = self._running.pop(job_id)
         if how == "complete":
             return self.complete(job_id, token)
-        kind = attempts.Kind.WAITING if how == "wait" else attempts.Kind.FAILED
+        kind = attempts.Kind.WAITING if how in ("wait", "suspend") else attempts.Kind.FAILED
         outcome = attempts.Outcome(kind, retry=how == "fail", delay_s=delay * 3600)
+        outcome = outcome._replace(waits_for=waits_for) if how == "suspend" else outcome
         rules = attempts.lifecycle.Rules(job.attempt, job.max_attempts, False, False)
         result = attempts.AttemptResult.of(job_id, token, rules, outcome, 1)
         assert self._perform(attempts.record([result]))[job_id] not in ("busy", "refused")
@@ -141,3 +181,10 @@ class System:
     def leftovers(self):
         """The tables that still have rows."""
         return [t for t in self.bookkeeping if self._sql(f"select from queued.{t}").rowcount]
+
+
+def _as_text(new_jobs):
+    from queued.model.new_job import grouped  # Earlier releases do not have these.
+    from queued.model.options import as_text
+
+    return grouped(new_jobs, as_text, "new_jobs")
