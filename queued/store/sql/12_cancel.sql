@@ -12,6 +12,13 @@ exception when sqlstate 'QD000' then
     null;
 end $$;
 
+-- Locks a job that is about to get children. It writes the row, so a cancellation whose snapshot
+-- would miss them gets a serialization failure.
+create function queued.lock_as_parent(parent bigint) returns void language plpgsql as $$
+begin
+    update queued.job set parent_id = parent_id where id = parent;
+end $$;
+
 -- Locks the unfinished jobs among these, their children and theirs, and returns them. A parent is
 -- locked first, so it cannot store more children meanwhile. A job that only stands in for a child,
 -- through a key, belongs to someone else.
@@ -23,6 +30,7 @@ declare
     parents bigint[];
     generation bigint[] := ids;
     unfinished bigint[];
+    seen bigint[] := '{}';  -- Merged retries can make a job its own descendant.
 begin
     while cardinality(generation) > 0 loop
         unfinished := array(
@@ -34,9 +42,10 @@ begin
         generation := array(
             select child.latest_id from queued.step_children s, queued.parents(s.ids) child, lateral (
                 select parent_id from queued.job where id = child.latest_id offset 0) j
-            where s.job_id = any(parents) and parent_id is not null and (parent_id = s.job_id
-                or queued.latest(parent_id) = s.job_id
-                or queued.state_of(queued.latest(parent_id)) is null));  -- an earlier, deleted run
+            where s.job_id = any(parents) and parent_id is not null
+                and (parent_id = s.job_id or queued.latest(parent_id) = s.job_id)
+            except select unnest(seen));
+        seen := seen || generation;
     end loop;
     return array(select distinct unnest(locked));
 end $$;

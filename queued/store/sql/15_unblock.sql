@@ -160,30 +160,43 @@ begin
     end if;
 end $$;
 
--- Makes these jobs wait for the latest jobs of their parents, where those are unfinished.
+-- Takes unfinished jobs that others have begun to wait for, beside the ids that those have named.
 --
--- Such a job is later in its serial line than the one that was named, and may be behind a job that
--- now waits for it. So it takes the place of the one that was named.
+-- A retry is later in its serial line than the job that was named, and may be behind a job that now
+-- waits for it. So it takes the place of the one that was named.
+create function queued.note_awaited(latest bigint[], named bigint[]) returns void
+language plpgsql as $$
+declare
+    moved bigint[];
+begin
+    if latest <> named then
+        with advanced as (
+            update queued.serial_line l set place = earliest from (
+                select job, min(given) as earliest from unnest(latest, named) pair(job, given)
+                group by job) e
+            where l.job_id = e.job and l.place > earliest returning job_id
+        )
+        select array_agg(job_id) into moved from advanced;
+    end if;
+    perform queued.add_rechecks('awaited', array(select distinct unnest(latest) order by 1)),
+        queued.add_rechecks('pending', moved);
+end $$;
+
+-- Makes these jobs wait for the latest jobs of their parents, where those are unfinished.
 create function queued.await_latest(job_ids bigint[]) returns void language plpgsql as $$
 declare
     awaited bigint[];
-    moved bigint[];
+    named bigint[];
 begin
     with edge as materialized (
-        select j.id, p.latest_id, min(p.id) as named, j.run_if is null as must_complete
+        select j.id, p.latest_id, min(p.id) as named_id, j.run_if is null as must_complete
         from queued.job j, queued.parents(j.after) p
         where j.id = any(job_ids) and p.state is null group by j.id, p.latest_id
     ), added as (
         insert into queued.dependency select id, latest_id, must_complete from edge
-    ), earliest as (
-        select latest_id, min(named) as named from edge group by latest_id
-    ), advanced as (
-        update queued.serial_line l set place = named from earliest e
-        where l.job_id = e.latest_id and l.place > named returning job_id
     )
-    select array(select latest_id from earliest), array(select job_id from advanced)
-    into awaited, moved;
-    perform queued.add_rechecks('awaited', awaited), queued.add_rechecks('pending', moved);
+    select array_agg(latest_id), array_agg(named_id) into awaited, named from edge;
+    perform queued.note_awaited(awaited, named);
     -- A parent may have finished since its dependant was asked, which leaves nothing to wait for.
     perform queued.add_rechecks('pending', array(select job from unnest(job_ids) job
         where (select true from queued.dependency where child_id = job limit 1) is null));
@@ -287,31 +300,33 @@ create function queued.wake_suspended(job_ids bigint[]) returns integer language
 declare
     woken bigint[];
     awaited bigint[];
+    named bigint[];
 begin
     with asked as materialized (
         select s.id, exists (select from queued.first_signal(s.id, waits_for)
             where (select kind from queued.step where job_id = s.id and name = waits_for) = 'signal'
         ) as has_signal, c.retry_from, case when c.ids is not null then array(
-            select distinct latest_id from (
-                select latest_id from queued.parents(array(
-                    select unnest(c.ids) except
-                    select id from queued.outcome where id = any(c.ids) and state = 'completed'
-                    order by 1 desc))
-                where state is null limit 1000) last) end as unfinished
+            select id from queued.parents(array(
+                select unnest(c.ids) except
+                select id from queued.outcome where id = any(c.ids) and state = 'completed'
+                order by 1 desc))
+            where state is null limit 1000) end as unfinished
         from queued.job_state s left join lateral (
             select * from queued.step_children where job_id = s.id and name = waits_for offset 0
         ) c on true
         where id = any(job_ids) and waits_for is not null
             and (select true from queued.dependency where child_id = s.id
                  order by child_id desc, parent_id desc limit 1) is null
+    ), edge as materialized (
+        select a.id, p.latest_id, min(p.id) as named_id from asked a, queued.parents(a.unfinished) p
+        where retry_from is null group by a.id, p.latest_id
     ), added as (
-        insert into queued.dependency select id, unnest(unfinished), false from asked
-        where retry_from is null returning parent_id
+        insert into queued.dependency select id, latest_id, false from edge
     )
     select array(select id from asked where has_signal or unfinished = '{}' and retry_from is null),
-        array(select parent_id from added)
-    into woken, awaited;
-    perform queued.add_rechecks('awaited', awaited);
+        array_agg(latest_id), array_agg(named_id)
+    into woken, awaited, named from edge;
+    perform queued.note_awaited(awaited, named);
     if cardinality(woken) > 0 then
         update queued.job_state set waits_for = null, run_at = least(
             statement_timestamp(), (select due_at from queued.pending p where p.id = job_state.id))

@@ -58,6 +58,9 @@ begin
     update queued.outcome set retried_as = new_id where id = old_id;
     -- Its dependants are looked for after the commit, when none can be missed.
     perform queued.add_rechecks('retried', array[new_id]), queued.wake('');
+    if merges then  -- It now has the signals of `old_id`, and may be waiting for one.
+        perform queued.add_rechecks('pending', array[new_id]);
+    end if;
 end $$;
 
 -- Stores the retry of a failed or cancelled job, unless another job with its unique key stands in.
@@ -191,7 +194,7 @@ begin
     if not found then
         return;
     end if;
-    perform from queued.job where id = parent for no key update;
+    perform queued.lock_as_parent(parent);
     if queued.state_of(parent) not in ('pending', 'running') then
         return;  -- It has been cancelled. Its own retry would begin again.
     end if;

@@ -71,7 +71,7 @@ create function queued.before_children(
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
 begin
-    perform from queued.job where id = parent for no key update;
+    perform queued.lock_as_parent(parent);
     return case
         when not exists (select from queued.claimed where token = its_claim and parent = any(ids))
             then 'lost'
@@ -82,18 +82,26 @@ begin
             then 'cancelled' end;
 end $$;
 
--- Refuses children that could start only after their parent, or a parent of that, has ended.
+-- Refuses children that could start only after their parent has ended, or a job that waits for it.
 create function queued.refuse_circle(parent bigint, children bigint[]) returns void
-language plpgsql as $$
+language plpgsql set enable_bitmapscan = on as $$
 declare
     shared text;
 begin
-    with recursive ancestor as (
-        select * from queued.job where id = parent
-        union all
-        select j.* from ancestor a, lateral (
-            select * from queued.job where id = (select queued.latest(a.parent_id)) offset 0) j
-        where a.parent_id is not null
+    with recursive waiter(id) as (
+        select parent
+        union
+        select next.id from waiter w, lateral (
+            select id from queued.callers(w.id) c
+            where (select true from queued.outcome where id = c.id) is null
+            union all
+            select id from queued.dependants(w.id) d
+            where (select true from queued.pending where id = d.id)
+                and (select started_at from queued.job_state where id = d.id) is null) next
+    ), waiting as materialized (
+        select j.* from waiter w, lateral (
+            select id, name, owner, serial_key, unique_key, debounce_key from queued.job
+            where id = w.id offset 0) j
     )
     select option into shared from queued.job c, lateral (
         select case
@@ -102,10 +110,10 @@ begin
             when c.name = a.name and c.debounce_key = a.debounce_key
                 and c.owner is not distinct from a.owner then 'debounce_key'
             when a.id in (select latest_id from queued.parents(c.after)) then 'after' end
-        from ancestor a where (select true from queued.outcome where id = a.id) is null
-        offset 0) clash(option)
+        from waiting a offset 0) clash(option)
     where c.id = any(children) and option is not null
         and num_nonnulls(c.serial_key, c.unique_key, c.debounce_key, c.after) > 0
+    order by option = 'after'  -- A job that stands in through a key has parents that nobody gave here.
     limit 1;
     if found then
         perform queued.refuse(shared, format('With this %s, the child would wait for a job that '
@@ -192,7 +200,7 @@ begin
     end if;
     perform from queued.job where id = latest and (only_owner is null or owner = only_owner)
     for key share;
-    if not found or (select true from queued.job where id = target) is null then
+    if not found then
         return 'missing';
     elsif its_state in ('completed', 'cancelled') then
         return its_state;

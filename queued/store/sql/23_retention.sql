@@ -54,6 +54,7 @@ end $$;
 
 -- Deletes the rows of these identities that nothing needs. While the latest job is kept, so are the
 -- signals, the original's row, and that of a deleted job that a signal, a dependant or a step names.
+-- If it has children, all rows are kept, since each child names the job that stored it.
 create function queued.trim_identities(originals bigint[]) returns void language plpgsql as $$
 begin
     delete from queued.job_signal where job_id = any(array(
@@ -64,6 +65,7 @@ begin
         where original_id = any(originals) and (select true from queued.job where id = l.id) is null
             and ((select true from queued.job where id = l.latest_id) is null or id <> original_id
                 and not exists (select from queued.job_signal where job_id = l.id)
+                and not exists (select from queued.step_children where job_id = l.latest_id)
                 and not exists (select from queued.dependants(l.id))
                 and not exists (select from queued.callers(l.id)))));
     delete from queued.latest_job l where original_id = any(originals)

@@ -90,7 +90,9 @@ begin
     perform queued.require_grant('cancel_members');
     asked := queued.cancel_jobs(ids, "by" collate "default", force);
     update queued.job_state s set cancels_group = true
-    where id = any(asked) and (select true from queued.outcome where id = s.id) is null;
+    where id = any(asked) and (select true from queued.outcome where id = s.id) is null
+        and (select group_key from queued.job where id = s.id)  -- A child may be in another group.
+            = (select group_key from queued.job where id = ids[1]);
     return asked;
 end $$;
 
