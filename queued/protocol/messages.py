@@ -14,6 +14,7 @@ from __future__ import annotations
 import json
 import pickle
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Union, get_args
 
 from queued.model.outcome import Kind, Outcome
@@ -130,9 +131,13 @@ _ORDER_TYPES = {order.__name__: order for order in get_args(Order)}
 
 def encode_order(order: Order) -> list[bytes]:
     """The parts to write, one after the other."""
+    # Pickle writes to a file in small frames. One buffer for a large batch would be copied as it
+    # grew, and its memory would come fresh from the kernel each time.
+    frames: list[bytes] = []
     # Pickle would look the class up by its module and name, on both sides.
-    body = pickle.dumps((type(order).__name__, *order), _PICKLE_PROTOCOL)
-    return [len(body).to_bytes(_LENGTH_BYTES, "little"), body]
+    fields = type(order).__name__, *order
+    pickle.dump(fields, SimpleNamespace(write=frames.append), _PICKLE_PROTOCOL)
+    return [sum(map(len, frames)).to_bytes(_LENGTH_BYTES, "little"), *frames]
 
 
 def take_orders(unread: bytearray) -> list[Order]:
