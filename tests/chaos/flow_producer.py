@@ -40,8 +40,9 @@ class FlowProducer:
         return self._chance.random() * self._chance.choice([0.02, 0.1, 0.5])
 
     def _approved(self, path):
-        """Only its signal can wake it."""
-        job_id = self._start(path, self._tree(self._chance.choice([0, 0, 1]), {}, timeout=None))
+        """Only its signal can wake it, which often comes while it is about to suspend."""
+        depth, linger = self._chance.choice([(0, 0), (0, 0.15), (0, 0.15), (1, 0.05)])
+        job_id = self._start(path, self._tree(depth, {}, timeout=None, linger=linger))
         if self._chance.random() < 0.3:
             yield from self._cancel_and_retry(path, job_id)
         yield from self._signal_twice(path, job_id)
