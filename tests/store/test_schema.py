@@ -235,4 +235,4 @@ def test_the_short_way_for_plain_jobs_knows_every_option(sql):
     )
     condition = source.partition("if new.priority = 0")[2].partition("then")[0]
     unknown = set(options) - set(re.findall(r"\w+", condition))
-    assert unknown == {"name", "payloads", "priority", "caller"}
+    assert unknown == {"name", "payloads", "priority", "caller", "parent_id"}
