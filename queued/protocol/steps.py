@@ -18,6 +18,9 @@ class Step(NamedTuple):
     sleep_s: float | None = None  # the time that is left of a sleep, or of a signal's timeout
     kind: str = CALL
     error: str | None = None  # an exception that the handler handled, as JSON, or "timeout"
+    # The children that were read with it, if they are few and all have completed. Each is the
+    # fields of a Child.
+    children: list[tuple[int, str, str | None]] | None = None
 
     @property
     def has_value(self) -> bool:

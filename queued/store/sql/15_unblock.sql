@@ -328,6 +328,9 @@ begin
     into woken, awaited, named from edge;
     perform queued.note_awaited(awaited, named);
     if cardinality(woken) > 0 then
+        -- The next attempt then finds its signal among its steps, and needs no commit for it.
+        perform queued.settle_signal(id, waits_for) from queued.job_state s where id = any(woken)
+            and (select kind from queued.step where job_id = s.id and name = waits_for) = 'signal';
         update queued.job_state set waits_for = null, run_at = least(
             statement_timestamp(), (select due_at from queued.pending p where p.id = job_state.id))
         where id = any(woken);

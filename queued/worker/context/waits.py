@@ -97,7 +97,10 @@ def _start(call: StepCall, jobs: list[NewJob[Any]], inherited: Mapping[str, Any]
 def _finished(call: StepCall, expected: int) -> list[Child]:
     """The children as the history has them. It suspends the job unless all are final."""
     steps, step = call.steps, call.stored or Step(0, call.name)
-    found, is_cancel_requested = steps.store.children(steps.job_id, call.name)
+    if step.children:
+        found, is_cancel_requested = list(map(Child._make, step.children)), False
+    else:
+        found, is_cancel_requested = steps.store.children(steps.job_id, call.name)
     if step.result is None:
         if any(child.state != "completed" for child in found):
             steps.heed_cancel(is_cancel_requested)  # That has cancelled the children too.
