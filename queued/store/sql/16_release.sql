@@ -111,6 +111,24 @@ begin
     end if;
 end $$;
 
+-- Gives a step that waits for a signal its result, if the signal came in time or the time is up.
+-- That result stands. Returns the fields of the step that may have changed.
+create function queued.settle_signal(job bigint, step_name text) returns json language plpgsql as $$
+declare
+    known queued.step;
+begin
+    select * into known from queued.step where job_id = job and name = step_name for update;
+    if known.result is null and known.error is null then
+        select data::text into known.result from queued.first_signal(job, step_name)
+        where sent_at <= coalesce(known.wake_at, 'infinity');
+        known.error := case when not found and known.wake_at <= statement_timestamp() then 'timeout' end;
+        update queued.step set result = known.result, error = known.error
+        where job_id = job and name = step_name and coalesce(known.result, known.error) is not null;
+    end if;
+    return json_build_object('result', known.result, 'error', known.error,
+        'sleep_s', date_part('epoch', known.wake_at - statement_timestamp()));
+end $$;
+
 -- Of these locked jobs, wakes the suspended ones whose signal has come or whose children are final,
 -- and returns how many. The clock wakes a job by its due_at, as it does any other.
 --
