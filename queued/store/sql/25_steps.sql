@@ -115,35 +115,6 @@ begin
     return 'stored';
 end $$;
 
--- A page of a job's steps, by name. `more` is true in the last row if others may follow. A step
--- comes with its children if they are few and have completed, which spares a request for each call.
-create function queued.read_steps(job bigint, after text, max_rows integer, max_bytes integer)
-returns table (
-    number integer, name text, result text, sleep_s float8, kind text, error text, children json,
-    more boolean
-) language plpgsql stable
-set enable_seqscan = off set enable_bitmapscan = off set jit = off
-set plan_cache_mode = force_generic_plan set enable_sort = off as $$
-begin
-    for number, name, result, sleep_s, kind, error in
-        select s.number, s.name, s.result, date_part('epoch', wake_at - statement_timestamp()),
-            coalesce(s.kind, case when wake_at is null then 'step' else 'sleep' end), s.error
-        from queued.step s where job_id = job and s.name > after order by s.name limit max_rows
-    loop
-        children := null;
-        if kind = 'children' and result is null then
-            select json_agg(json_build_array(c.id, c.state, c.result)) into children
-            from queued.read_children(job, name, 0, 100, max_bytes) c
-            having bool_and(c.state is not distinct from 'completed') and not bool_and(c.more);
-        end if;
-        max_rows := max_rows - 1;
-        max_bytes := max_bytes - coalesce(octet_length(coalesce(result, error, children::text)), 0);
-        more := max_rows = 0 or max_bytes <= 0;
-        return next;
-        exit when more;
-    end loop;
-end $$;
-
 -- A page of a step's children, each as its latest job. One that is about to be retried counts as
 -- unfinished. `more` is true in the last row if others follow.
 create function queued.read_children(
@@ -171,6 +142,35 @@ begin
         more := skipped < step.total;
         return next;
         exit when max_bytes <= 0;
+    end loop;
+end $$;
+
+-- A page of a job's steps, by name. `more` is true in the last row if others may follow. A step
+-- comes with its children if they are few and have completed, which spares a request for each call.
+create function queued.read_steps(job bigint, after text, max_rows integer, max_bytes integer)
+returns table (
+    number integer, name text, result text, sleep_s float8, kind text, error text, children json,
+    more boolean
+) language plpgsql stable
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan set enable_sort = off as $$
+begin
+    for number, name, result, sleep_s, kind, error in
+        select s.number, s.name, s.result, date_part('epoch', wake_at - statement_timestamp()),
+            coalesce(s.kind, case when wake_at is null then 'step' else 'sleep' end), s.error
+        from queued.step s where job_id = job and s.name > after order by s.name limit max_rows
+    loop
+        children := null;
+        if kind = 'children' and result is null then
+            select json_agg(json_build_array(c.id, c.state, c.result)) into children
+            from queued.read_children(job, name, 0, 100, max_bytes) c
+            having bool_and(c.state is not distinct from 'completed') and not bool_and(c.more);
+        end if;
+        max_rows := max_rows - 1;
+        max_bytes := max_bytes - coalesce(octet_length(coalesce(result, error, children::text)), 0);
+        more := max_rows = 0 or max_bytes <= 0;
+        return next;
+        exit when more;
     end loop;
 end $$;
 
