@@ -42,6 +42,7 @@ COMMANDS = {
     "token": ("tokens", "Create, list and revoke the tokens of `queued serve`."),
     "doctor": ("doctor", "Find what is wrong with this installation, and the fix."),
     "install": ("install", "Set up the systemd service, its user and its database."),
+    "helpers": ("helpers", "Print the folder of the helpers for PHP and Node."),
     "completion": ("manuals", "Print the completion script for bash, zsh or fish."),
     "man": ("manuals", "Print the manual page."),
 }

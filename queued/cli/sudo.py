@@ -12,7 +12,7 @@ import click
 from queued.cli.options import named_config
 from queued.errors import ConfigError
 
-_STAY_ROOT = {"dev", "install", "completion", "man"}
+_STAY_ROOT = {"dev", "install", "helpers", "completion", "man"}
 _NEED_NO_DATABASE = {"call", "check", "reload", "ping"}
 _RUN_IN_SANDBOX = {"check", "doctor"}
 

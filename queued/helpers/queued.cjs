@@ -89,14 +89,16 @@ class Job {
     this.#suspend({ wait_signal: name, timeout: timeout === null ? null : checkedDuration(timeout) });
   }
 
-  /** Lets running steps finish, and returns the answer that suspends the job, if there is one. */
+  /** For queued's own use: lets running steps finish, and starts no more. */
   static async end(job) {
-    do {
-      await Promise.allSettled(job.#running);
-      await new Promise(setImmediate); // Node reports unhandled rejections before this.
-    } while (job.#running.size);
     job.#hasEnded = true;
-    return job.#suspension;
+    await Promise.allSettled(job.#running);
+    await new Promise(setImmediate); // Node reports unhandled rejections before this.
+  }
+
+  /** For queued's own use: sends the answer, unless the job is suspended. */
+  static answer(job, answer) {
+    send(job.#suspension ?? answer);
   }
 
   async #perform(name, action, args) {
@@ -244,7 +246,7 @@ async function run(handlers) {
     if (!current) process.exit(1);
   });
   process.on("exit", () => {
-    if (current) send(failure(new Error("The process exited before the handler had finished")));
+    if (current) Job.answer(current, failure(new Error("The process exited during the job")));
   });
 
   for await (const line of jobLines()) {
@@ -253,12 +255,13 @@ async function run(handlers) {
       abandon = resolve;
       origin.run(job, async () => {
         const own = await answerOf(handlers, job, line.payload);
-        resolve((await Job.end(job)) ?? own);
+        await Job.end(job);
+        resolve(own);
       });
     });
     await flushOutput();
     current = undefined;
-    send(answer);
+    Job.answer(job, answer);
     if (isSpent) break;
   }
   process.exit(0); // An open pool of connections would keep it running.

@@ -47,6 +47,9 @@ def real_files(count):
 def test_ten_thousand_checksums_survive_a_sigkill_of_the_daemon(tmp_path, app, client, sql):
     run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
     queued = install(tmp_path / "venv", *tmp_path.glob("*.whl"))
+    helpers = Path(run(queued, "helpers", cwd=tmp_path).strip())
+    assert helpers.is_relative_to(tmp_path)
+    assert sorted(os.listdir(helpers)) == sorted(os.listdir(ROOT / "queued/helpers"))
     app.write("sums.py", CHECKSUM)
     app.configure(toml='[handlers.checksum]\ncall = "sums:checksum"')
     paths = real_files(10_000)

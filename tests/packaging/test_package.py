@@ -24,6 +24,10 @@ def test_install_and_start_is_all_the_set_up_and_purge_keeps_the_jobs(host):
 
     host.write("/etc/queued/conf.d/hello.toml", '[handlers.hello]\ncommand = ["echo", "hi"]')
     host.ok("systemctl reload queued; queued enqueue hello --wait --timeout 30s")
+    helpers = [f"/usr/share/queued/{n}" for n in ("queued.php", "piecesphp.php", "queued.cjs")]
+    reader = f"[handlers.read]\ncommand = {json.dumps(['head', '-n1', *helpers])}"
+    host.write("/etc/queued/conf.d/hello.toml", reader)
+    host.ok("systemctl reload queued; queued enqueue read --wait --timeout 30s")
     host.enqueue("later")
     assert "queued doctor" in host.ok("zcat /usr/share/man/man1/queued.1.gz")
     completions = """. /usr/share/bash-completion/completions/queued
@@ -39,6 +43,7 @@ def test_install_and_start_is_all_the_set_up_and_purge_keeps_the_jobs(host):
     host.ok("dpkg -i /root/queued.deb")
     assert host.sql("select name, state from queued.jobs order by id").split() == [
         "hello|completed",
+        "read|completed",
         "later|pending",
     ]
 
