@@ -11,6 +11,7 @@ const { inspect } = require("node:util");
 const ERROR = "queued:error"; // the key of a stored step that failed
 const RESPONSE = ["success", "message", "retry", "delay", "data"];
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+const enclosingSteps = new AsyncLocalStorage(); // the names of the steps that code runs in
 
 /** The job sleeps or waits. It is suspended even if the handler catches this. */
 class Suspended extends Error { name = "Suspended"; }
@@ -33,7 +34,7 @@ const wait = (message, delay = "5m") => ({ success: true, message, retry: true, 
 /** The running job. Its public properties are the fields of the job's line. */
 class Job {
   #steps; #timedOut; #suspension;
-  #names = new Set(); #errors = new Map(); #running = new Set();
+  #names = new Set(); #errors = new Map(); #running = new Set(); #interrupted = new Set();
   #isCleaningUp = false; #hasEnded = false;
 
   constructor(line) {
@@ -104,7 +105,8 @@ class Job {
   async #perform(name, action, args) {
     let value;
     try {
-      value = await action(...args);
+      value = await enclosingSteps.run([...(enclosingSteps.getStore() ?? []), name], action, ...args);
+      if (this.#interrupted.has(name)) this.#interrupt();
     } catch (error) {
       if (!(error instanceof Suspended || error instanceof JobCancelled)) {
         const { name: kind, message = String(error), code } = Object(error);
@@ -122,7 +124,7 @@ class Job {
 
   /** Returns whether an earlier attempt has finished this step. */
   #begin(name) {
-    if (this.#suspension) throw new Suspended(`Job ${this.id} is suspended.`);
+    if (this.#suspension) this.#interrupt();
     if (this.#hasEnded) throw new Error(`Job ${this.id} has ended. Is an await missing?`);
     if (typeof name !== "string" || !/^[^\0]{1,200}$/u.test(name)) {
       throw new TypeError("A step's name must be a string of 1 to 200 characters.");
@@ -137,6 +139,12 @@ class Job {
 
   #suspend(answer) {
     this.#suspension = JSON.stringify(answer);
+    this.#interrupt();
+  }
+
+  /** The steps that this is called in have not finished, even if they catch the error. */
+  #interrupt() {
+    for (const name of enclosingSteps.getStore() ?? []) this.#interrupted.add(name);
     throw new Suspended(`Job ${this.id} is suspended.`);
   }
 }

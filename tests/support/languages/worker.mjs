@@ -33,7 +33,11 @@ const cases = {
     const charge = job.step("charge", () => { throw new Error(note("declined")); });
     const declined = await charge.catch((error) => error.message);
     try {
-      job.sleep("nap", "1ms");
+      const rested = await job.step("rest", () => {
+        try { job.sleep("nap", "1ms"); } catch { return false; }
+        return true;
+      });
+      if (!rested) return "The step hid its suspension.";
     } catch {
       return "swallowed";
     } finally {

@@ -49,7 +49,11 @@ $cases = [
             $declined = $error->getMessage();
         }
         try {
-            $job->sleep('nap', '1ms');
+            $rested = $job->step('rest', function () use ($job) {
+                try { $job->sleep('nap', '1ms'); } catch (Throwable $_) { return false; }
+                return true;
+            });
+            if (!$rested) return 'The step hid its suspension.';
         } catch (Throwable $_) {
             return 'swallowed';
         } finally {
