@@ -2,9 +2,12 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
+
+from queued.system import processes
 
 COMMAND = json.dumps([sys.executable, str(Path(__file__).parents[1] / "support/resident.py")])
 FIELDS = "id name attempt max_attempts payload meta owner tenant group_key steps timed_out results"
@@ -49,6 +52,7 @@ def test_handlers_share_one_start_and_each_job_has_its_own_line_and_output(app, 
     ("do", "value", "outcome", "error"),
     [
         ("crash", None, "crashed", "exited with status 1: ValueError: It broke"),
+        ("close", None, "crashed", "The program closed descriptor 3"),
         ("hang", None, "timeout", "time"),
         ("grow", 200, "memory_limit", "memory"),
         ("write", "garbage\n", "failed", "Line 1 on descriptor 3 is malformed"),
@@ -78,6 +82,36 @@ def test_what_it_does_between_jobs_does_not_reach_the_next(app, client, sql, do)
     assert (first.state, job.result["job"]["id"], len(job.history)) == ("completed", second, 1)
     assert (job.result["pid"] == first.result["pid"]) == (do == "print later")
     assert output(sql, job) == ""
+
+
+@pytest.mark.parametrize(
+    ("do", "value", "reason"),
+    [
+        ("close later", 0, "it closed its standard input"),
+        ("close later", 3, "it closed descriptor 3"),
+        pytest.param("hang later", None, "it did not read its next job", marks=pytest.mark.slow),
+    ],
+)
+def test_no_job_is_charged_if_it_stops_taking_jobs(app, client, do, value, reason):
+    daemon = start(app, 'recover = "fail"\ntimeout = "3s"')
+    payloads = [{}] * 30 + [{"do": do, "value": value}] + [{}] * 30
+    jobs = [client.wait(each, 30) for each in client.enqueue_many("a", payloads)]
+    assert {(job.state, len(job.history)) for job in jobs} == {("completed", 1)}
+    app.until(lambda: reason in "".join(daemon.lines))
+
+
+def test_a_program_that_ignores_sigterm_ends_with_its_job_or_its_daemon(app, client):
+    daemon = start(app, 'recover = "fail"')
+    for end, state in ((partial(client.cancel, force=True), "cancelled"), (None, "failed")):
+        job_id = client.enqueue("a", {"do": "ignore SIGTERM"})
+        pid = int(app.until(lambda job_id=job_id: client.get(job_id).phase))
+        if end:
+            end(job_id)
+        else:
+            daemon.kill()
+            app.start()
+        assert client.wait(job_id, 30).state == state
+        assert processes.is_zombie(pid)
 
 
 def test_a_program_that_leaks_is_replaced(app, client):

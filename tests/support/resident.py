@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 import time
 
@@ -31,6 +32,13 @@ def run(job, do=None, value=None):
         wait_for("never")
     elif do == "crash":
         sys.exit("ValueError: It broke")
+    elif do == "close":
+        os.close(3)
+        wait_for("never")
+    elif do == "ignore SIGTERM":
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        answer(phase=str(os.getpid()))
+        wait_for("gate")
     elif do == "write":
         return os.write(3, value.encode())
     elif do == "sleep" and "nap" not in job["steps"]:
@@ -49,6 +57,11 @@ def run(job, do=None, value=None):
         print("between jobs", flush=True)
     elif do == "exit":
         sys.exit()
+    elif do == "close later":
+        os.close(value)
+        wait_for("never")
+    elif do == "hang later":
+        wait_for("never")
 
 
 if os.path.exists("broken"):

@@ -17,9 +17,9 @@ _PHP = re.compile(
 # For these, the last line of standard error is a stack frame or the runtime's version.
 _ON_STDERR = (
     _PHP,
-    re.compile(r'^(?:Exception in thread "[^"]*" )?([\w.]*(?:Error|Exception)\b.*)(?:\n.*){0,20}?\n\s+at ', re.M),  # noqa: E501 (Node and Java)
+    re.compile(r'^(?:Exception in thread "[^"]*" )?((?=[\w.]*(?:Error|Exception)\b).*)$(?:\n.*$){0,20}?\n\s+at ', re.M),  # noqa: E501 (Node and Java)
     re.compile(r"\^\n\n?(.+)\n(?:.*\n){0,40}?\nNode\.js v"),  # Node, for any other thrown value
-    re.compile(r"^\S+:\d+:in [`'].*?': (.+ \([\w:]+\))$", re.M),  # Ruby
+    re.compile(r"^(?=.* \([\w:]+\)$)\S+:\d+:in [`'].*?': (.+)", re.M),  # Ruby
 )  # fmt: skip
 
 

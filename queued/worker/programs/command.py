@@ -35,6 +35,10 @@ class Program:
     def __call__(self, payload: str, job: JobContext) -> Outcome:
         raise NotImplementedError
 
+    def is_ready(self, *, may_wait: bool) -> bool:
+        """Whether a job can start. With `may_wait`, no job is charged for the time this takes."""
+        return True
+
     def resident_bytes(self) -> int:
         """The memory that it keeps between jobs."""
         return 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import signal
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Protocol
@@ -30,6 +31,7 @@ class Process:
         self, arguments: Sequence[str], variables: Mapping[str, str], stdin: int, write: WriteOutput
     ) -> None:
         self.status: int | None = None
+        self.closed: str | None = None  # its input or descriptor 3, if it has closed either
         self.on_answers: Callable[[bytes], None] = lambda _: None
         self.is_for_job = True  # Its output now belongs to the job that is running.
         self.tails = {"stdout": b"", "stderr": b""}  # the end of each stream
@@ -63,18 +65,26 @@ class Process:
         return self.tails[stream].decode(errors="replace")
 
     def wait(self, timeout_s: float | None = None, writable: int | None = None) -> bool:
-        """Waits for the next output or the exit. Returns whether `writable` has room instead."""
+        """Waits for the next output or the exit, or until its input `writable` has room.
+
+        Returns whether it has.
+        """
         if writable is not None:
             self._poller.register(writable, select.POLLOUT)
         ready = self._poller.poll(None if timeout_s is None else timeout_s * 1000)
         if writable is not None:
             self._poller.unregister(writable)
-        others = [fd for fd, _ in ready if fd != writable]
-        for fd in others:
-            self._take(fd)
-        if others and self.status is not None:
+        has_room = False
+        for fd, events in ready:
+            if fd != writable:
+                self._take(fd)
+            elif events & select.POLLERR:
+                self.closed = "its standard input"
+            else:
+                has_room = True
+        if self.status is not None:
             self.read_waiting()
-        return len(others) < len(ready)
+        return has_room
 
     def read_waiting(self) -> None:
         """Reads what it has written by now."""
@@ -91,6 +101,8 @@ class Process:
             _end_leftovers()
         elif not (data := os.read(fd, _READ_BYTES)):
             self._poller.unregister(fd)
+            if self._streams[fd] == "answers":
+                self.closed = "descriptor 3"
         elif (stream := self._streams[fd]) == "answers":
             self.on_answers(data)
         else:
@@ -103,10 +115,16 @@ class Process:
             self.wait()
         return self.status
 
-    def kill(self) -> None:
+    def kill(self, after_s: float = 0) -> int | None:
+        """Kills it, unless it exits within `after_s`. Returns its status if it did."""
+        deadline = time.monotonic() + after_s
+        while self.status is None and (left_s := deadline - time.monotonic()) > 0:
+            self.wait(left_s)
+        own_status = self.status
         if self.status is None:
             os.kill(self.pid, signal.SIGKILL)
             self.wait_for_exit()
+        return own_status
 
 
 def _end_leftovers() -> None:

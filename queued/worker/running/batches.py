@@ -64,14 +64,15 @@ class BatchRun:
         # Once one job has expired, the rest go back too. The next claim leaves out the expired.
         start_by = jobs.start_by()
         deadline_ns = int(min(self._order.deadline, start_by) * 1e9)
-        if cells[HALTED_UP_TO] < batch and monotonic() < start_by:
+        is_ready = not program or program.is_ready(may_wait=True)
+        if is_ready and cells[HALTED_UP_TO] < batch and monotonic() < start_by:
             worker.channel.send(BatchStarted(batch))
             now_ns = monotonic_ns()
             for position, handler in enumerate(map(worker.handlers.__getitem__, jobs.names)):
                 yield handler, Execution(batch, jobs, position, now_ns)
-                if (now_ns := monotonic_ns()) >= deadline_ns or cells[HALTED_UP_TO] >= batch:
+                if program and not (position + 1 < len(jobs) and program.is_ready(may_wait=False)):
                     break
-                if program and program.is_spent:
+                if (now_ns := monotonic_ns()) >= deadline_ns or cells[HALTED_UP_TO] >= batch:
                     break
         ended = BatchEnded(batch, worker.resident_bytes(), bool(program and program.is_spent))
         worker.channel.send(*self._last_report, ended)
