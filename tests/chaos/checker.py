@@ -155,7 +155,7 @@ def _check_job(job, notes, ledger, jobs):
     events = [note.event for note in notes]
     history = job.history or []
     parents = _parents(job, jobs)
-    at_most_once = job.name in ("once", "neighbour_once") or job.max_attempts == 1
+    at_most_once = job.name in ("once", "neighbour_once", "resident_once") or job.max_attempts == 1
 
     if job.tenant != job.tenant_sent:
         yield 1, "is stored with another tenant than it was sent with"

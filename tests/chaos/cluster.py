@@ -1,6 +1,8 @@
 """What the chaos run acts on: one PostgreSQL, and three daemons that each reach it by a proxy."""
 
+import json
 import shutil
+import sys
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -27,6 +29,8 @@ concurrency = 16
 [queues.line]
 concurrency = 2
 [queues.flows]
+concurrency = 2
+[queues.programs]
 concurrency = 2
 [queues.bait]
 concurrency = 1
@@ -55,6 +59,16 @@ tick = { call = "workload:blocking", queue = "mixed" }
 [schedules.tick]
 handler = "tick"
 every = "1s"
+"""
+_PROGRAM = f'command = [{json.dumps(sys.executable)}, "resident.py"]\npersistent = true'
+_CONFIG += f"""
+[handlers.resident]
+{_PROGRAM}
+queue = "programs"
+[handlers.resident_once]
+{_PROGRAM}
+queue = "programs"
+recover = "fail"
 """
 
 
@@ -85,7 +99,7 @@ class Cluster(ExitStack):
         self.app = app = App(self.folder / "app", self.server.dsn)
         self.callback(self._end_daemons)
         (app.folder / "gates").mkdir()
-        for name in ("workload.py", "command.sh"):
+        for name in ("workload.py", "command.sh", "resident.py"):
             shutil.copy(Path(__file__).with_name(name), app.folder)
         for host, state_dir in zip(self.hosts, ("one", "one", "two"), strict=True):
             app.dsn = host.proxy.dsn

@@ -50,6 +50,14 @@ _ODD_JOBS = [
     ("awaiting", {"seconds": 0.1, "act": "crash"}, {}, 0.5),
     ("unserved", {}, {}, 1),
 ]
+# One of these goes among each run of healthy jobs for the persistent program.
+_ODD_FOR_PROGRAM = [
+    {"seconds": 0.05},
+    {"filler": "x" * 300_000},
+    {"steps": 3},
+    {"steps": 3, "act": "crash"},
+    *({"act": act} for act in ("crash", "garbage", "flaky", "answer twice", "exit")),
+]
 # Healthy async jobs, and the job that times out in a thread while they run.
 NEIGHBOURS = [
     ("neighbour", {"seconds": 2}, {}),
@@ -118,6 +126,8 @@ class Producer:
         elif roll < 0.345 and parents:
             with suppress(queued.DatabaseUnavailable, queued.CommitUnknown):
                 self._meddle(self._recent[-1] if chance.random() < 0.5 else parents[0])
+        elif 0.67 < roll <= 0.71:
+            self._send_to_program()
         elif 0.71 < roll <= 0.73:
             self._retry_in_line(10 * (self._number + 1) + 3)
         elif 0.73 < roll <= 0.75:
@@ -141,6 +151,13 @@ class Producer:
         name, payload = self._chance.choice([("two_each", seats), ("rated_each", {})])
         self._send(name, payload, count=4, tenant=_TENANTS[number])
         self._send(name, {}, tenant=PAUSED_TENANT)
+
+    def _send_to_program(self):
+        self._send("resident", {}, count=20)
+        ids = self._send("resident", self._chance.choice(_ODD_FOR_PROGRAM))
+        self._send("resident_once", {"seconds": 0.01}, count=3)
+        self._send("resident", {}, count=20)
+        self._recent = [*self._recent, *ids][-30:]
 
     def _send_line(self, key):
         """Quick jobs that each wait for the one before."""

@@ -44,6 +44,7 @@ class Report:
     starts: int
     neighbours_of_threads: int
     flows: Counter  # the jobs of trees, by state
+    programs: Counter  # the jobs of the persistent program, by state
     ledger: Ledger
 
     @property
@@ -111,6 +112,7 @@ def run(folder, *, seed, jobs, faults, deck=DECK, product=None, say=lambda text:
         sum(note.event == "start" for own in notes.values() for note in own),
         checker.count_neighbours_of_threads(rows, notes),
         Counter(row.state for row in rows if row.path),
+        Counter(row.state for row in rows if row.name.startswith("resident")),
         ledger,
     )
 

@@ -26,6 +26,7 @@ def test_the_promises_hold_through_kills_lost_replies_and_a_crash_of_the_databas
     assert report.broken[:5] == []
     assert report.states["completed"] > 9000
     assert report.flows["completed"] and report.flows["cancelled"]
+    assert report.programs["completed"]
 
 
 def time_out_in_threads(cluster, _):
