@@ -13,6 +13,7 @@ from queued.model.values import MAX_BYTES, checked_text
 from queued.worker import responses
 from queued.worker.context.job_context import JobContext
 
+WAIT_IS_OVER = Outcome(Kind.WAITING, delay_s=0)  # The job runs again, and finds it among its steps.
 _BLANK = "it is blank, as when PHP's json_encode has failed"
 
 
@@ -112,13 +113,11 @@ class Answers:
         self.outcome, self._suspend = outcome, None
 
     def _end_with_wait(self, wait: Callable[[str, Any], object], name: Any, time: Any) -> None:
-        """If the wait is over at once, the job runs again and finds it among its steps."""
         name = checked_text(name, "A step's name")
         duration = None if time is None else responses.delay_from(time)
         if name in self._finished:
             raise InvalidValue(f"the step {name!r} is among the job's steps, so its wait is over")
-        self.outcome = Outcome(Kind.WAITING, delay_s=0)
-        self._suspend = partial(wait, name, duration)
+        self.outcome, self._suspend = WAIT_IS_OVER, partial(wait, name, duration)
 
     def _wait_signal(self, name: str, timeout: Any) -> None:
         earlier = self._job.step_state.earlier().get(name)
