@@ -37,6 +37,12 @@ def test_each_language_reads_the_files(app, client, sql):
     assert not list(app.folder.rglob("input-*"))
 
 
+def test_a_command_that_changes_its_steps_file_does_not_affect_the_next(app, client):
+    script = 'jq -e ". == {}" "$QUEUED_STEPS_FILE" && echo 1 >"$QUEUED_STEPS_FILE"'
+    app.run(toml=tables({"spoil": ["sh", "-c", script]}))
+    assert [client.wait(client.enqueue("spoil"), 30).state for _ in range(2)] == ["completed"] * 2
+
+
 def test_different_errors_are_different_causes(app, client):
     app.run(toml=tables(THROWERS))
     messages = ("The card was declined", "The mail server is down")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import IO
 
@@ -13,6 +14,7 @@ from queued.model.meta import TRACE_KEYS
 from queued.model.outcome import Kind, Outcome
 from queued.system import processes, sandbox
 from queued.system.memory_file import memory_file
+from queued.system.os_text import encodable_variables
 from queued.worker.context.job_context import JobContext
 from queued.worker.programs import causes
 from queued.worker.programs.answers import Answers
@@ -75,8 +77,6 @@ class Command(Program):
 
     def _variables_for(self, job: JobContext, history: History, stack: ExitStack) -> dict[str, str]:
         variables = {
-            "PGAPPNAME": f"queued job {job.id}",  # See the SQL function stand_in.
-            **self._variables,
             "QUEUED_JOB_ID": str(job.id),
             "QUEUED_JOB_NAME": job.name,
             "QUEUED_ATTEMPT": str(job.attempt),
@@ -84,7 +84,7 @@ class Command(Program):
             "QUEUED_TENANT": job.tenant or "",
             "QUEUED_GROUP_KEY": job.group_key or "",
             "QUEUED_META": json.dumps(job.meta),
-            "QUEUED_STEPS_FILE": self._json_path(history.steps, stack),
+            "QUEUED_STEPS_FILE": self._steps_path(history.steps, stack),
             INHERITED_VARIABLE: json.dumps(job.inherited_options),
             **{key.upper(): job.meta[key] for key in TRACE_KEYS if key in job.meta},
         }
@@ -93,7 +93,19 @@ class Command(Program):
         if job.results or job.failed_parents:
             variables["QUEUED_RESULTS_FILE"] = self._json_path(job.results, stack)
             variables["QUEUED_FAILED_PARENTS_FILE"] = self._json_path(job.failed_parents, stack)
-        return variables
+        name = f"queued job {job.id}"  # See the SQL function stand_in.
+        return {"PGAPPNAME": name, **self._variables, **encodable_variables(variables)}
+
+    def _steps_path(self, steps: Mapping[str, object], stack: ExitStack) -> str:
+        """Jobs with no steps share one file, since making one would slow a quick job by a tenth."""
+        if steps:
+            return self._json_path(steps, stack)
+        path = os.path.join(self._folder, "no-steps.json")
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            if file.read(4) == b"{}\n":  # A command may have changed it.
+                return path
+        os.replace(self._json_path({}, stack), path)
+        return path
 
     def _json_path(self, value: object, stack: ExitStack) -> str:
         """A file that lasts for the job. PHP cannot open a link to one that is only in memory."""

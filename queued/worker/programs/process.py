@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from typing import Protocol
 
 from queued.system import processes
-from queued.system.os_text import encodable, encodable_variables
+from queued.system.os_text import encodable
 
 _KEPT_BYTES = 8000
 _READ_BYTES = 65536
@@ -25,7 +25,7 @@ class WriteOutput(Protocol):
 
 
 class Process:
-    """Starting one raises OSError if the program cannot be run."""
+    """Starting one raises OSError if the program cannot be run. `variables` must be encodable."""
 
     def __init__(
         self, arguments: Sequence[str], variables: Mapping[str, str], stdin: int, write: WriteOutput
@@ -49,7 +49,7 @@ class Process:
             self.pid = os.posix_spawnp(
                 encodable(arguments[0]),
                 list(map(encodable, arguments)),
-                encodable_variables(variables),
+                variables,
                 file_actions=[(os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate(inherited)],
                 setpgroup=0,
                 setsigdef=_DEFAULT_SIGNALS,
