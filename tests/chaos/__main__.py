@@ -25,6 +25,7 @@ def show(report):
     print(f"{report.starts:,} starts. Where a job had more to tell: {listed(report.outcomes)}")
     print(f"{report.neighbours_of_threads:,} async jobs ended well beside a timeout in a thread")
     print(f"{report.flows.total():,} jobs in trees of workflows: {listed(report.flows)}")
+    print(f"{report.programs.total():,} jobs of a persistent program: {listed(report.programs)}")
     ledger = report.ledger
     print(f"{len(ledger.refused):,} refused or rolled back, {ledger.unknown:,} of unknown commit")
     print("\nThe daemon that was never restarted:\n  seconds       jobs  memory  descriptors")

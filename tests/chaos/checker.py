@@ -197,7 +197,8 @@ def _check_job(job, notes, ledger, jobs):
 
     yield from _check_attempts(job, notes)
     is_bad_alert = job.reports is not None and job.reports % 3 == 0
-    may_fail = at_most_once or job.act in ("raise", "unstorable", "strict") or is_bad_alert
+    has_no_retry = job.act in ("raise", "unstorable", "strict", "garbage")
+    may_fail = at_most_once or has_no_retry or is_bad_alert
     if job.state == "failed" and not may_fail and job.attempts < job.max_attempts:
         yield 5, "failed with attempts left"
 
