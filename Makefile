@@ -37,7 +37,9 @@ test-versions: postgresql build/django/installed $(addsuffix /installed,$(addpre
 		postgresql-14 postgresql-18 python-3.9 venv))
 	@.ci/install-missing $(SUITE_NEEDS) $(HEAVY_NEEDS)
 	$(VERSIONS)/python-3.9/bin/pip install --quiet pydantic uvloop  # the tests' handlers import them
-	QUEUED_POSTGRES_BIN=$(VERSIONS)/postgresql-14/bin $(BIN)/pytest $(CORE) $(ARGS)
+	@# conda-forge builds PostgreSQL 14 without ICU, which the tests of collations need.
+	QUEUED_POSTGRES_BIN=$(VERSIONS)/postgresql-14/bin $(BIN)/pytest $(CORE) \
+		-k 'not collation' $(ARGS)
 	QUEUED_POSTGRES_BIN=$(VERSIONS)/postgresql-18/bin $(BIN)/pytest $(CORE) $(ARGS)
 	@# The handlers of the three tests that are left out make a Client, which needs Python 3.11.
 	WORKER_PYTHON=$(VERSIONS)/python-3.9/bin/python $(BIN)/pytest -n 3 tests/daemon \

@@ -18,7 +18,7 @@ from queued.cli.exits import Exit
 from queued.cli.options import connect, json_option, parse_duration_option, parse_time
 from queued.cli.terminal import counted, print_err, print_json, progress
 from queued.cli.unserved import warn_if_unserved
-from queued.client import Client, calls
+from queued.client import Client, enqueueing
 from queued.errors import CommitUnknown, DatabaseError, InvalidValue, QueuedError, WaitTimeout
 from queued.model.job import Job, State
 from queued.model.new_job import BatchCheck
@@ -120,7 +120,7 @@ def enqueue(
         encoded = payloads.encoded("{}" if payload is None else payload)
         client = connect()
         try:
-            ids = client.session.perform(calls.submit(client, name, [encoded], options))
+            ids = client.session.perform(enqueueing.submit(client, name, [encoded], options))
         except KeyboardInterrupt:
             raise CommitUnknown(_INTERRUPTED) from None
     else:
@@ -147,7 +147,7 @@ def enqueue(
 
 def _enqueue_file(client: Client, name: str, file: IO[bytes], options: Options) -> Sequence[int]:
     checked_text(name, "name")
-    texts, from_job = calls.options_here(client, options)
+    texts, from_job = enqueueing.options_here(client, options)
     size = os.fstat(file.fileno()).st_size or None
     committing = False
 

@@ -9,7 +9,8 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
-from queued.client import calls, groups, schedules, signals
+from queued.client import calls, enqueueing, groups, schedules, signals
+from queued.client.caller import Caller, own, own_tenant
 from queued.config.locate import find_database
 from queued.model.values import checked_integer, checked_text
 from queued.store.driver.session import AsyncSession, Session
@@ -18,7 +19,7 @@ from queued.store.driver.statement import Operation
 P = ParamSpec("P")
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
-C = TypeVar("C", bound=calls.Caller)
+C = TypeVar("C", bound=Caller)
 S = TypeVar("S", Session, AsyncSession)
 
 
@@ -54,8 +55,8 @@ class _Base(_Caller[S]):
         With `tenant`, every job that it enqueues has that tenant.
         """
         confined = copy.copy(self)
-        confined.owner = calls.own(self, checked_text(owner, "owner"))
-        confined.tenant = calls.own_tenant(self, tenant)
+        confined.owner = own(self, checked_text(owner, "owner"))
+        confined.tenant = own_tenant(self, tenant)
         return confined
 
 
@@ -144,9 +145,9 @@ class Client(_Base[Session]):
 
     _session_type = Session
 
-    enqueue = _blocking(calls.enqueue)
-    enqueue_many = _blocking(calls.enqueue_many)
-    enqueue_all = _blocking(calls.enqueue_all)
+    enqueue = _blocking(enqueueing.enqueue)
+    enqueue_many = _blocking(enqueueing.enqueue_many)
+    enqueue_all = _blocking(enqueueing.enqueue_all)
     get = _blocking(calls.get)
     jobs = _blocking(calls.jobs)
     wait = _blocking(calls.wait)
@@ -182,9 +183,9 @@ class AsyncClient(_Base[AsyncSession]):
 
     _session_type = AsyncSession
 
-    enqueue = _awaiting(calls.enqueue)
-    enqueue_many = _awaiting(calls.enqueue_many)
-    enqueue_all = _awaiting(calls.enqueue_all)
+    enqueue = _awaiting(enqueueing.enqueue)
+    enqueue_many = _awaiting(enqueueing.enqueue_many)
+    enqueue_all = _awaiting(enqueueing.enqueue_all)
     get = _awaiting(calls.get)
     jobs = _awaiting(calls.jobs)
     wait = _awaiting(calls.wait)

@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Protocol
 
 from queued.client import calls
+from queued.client.caller import Caller
 from queued.model.job import State
 from queued.store.driver.statement import Operation
 from queued.store.queue import bulk, retries
@@ -17,7 +18,7 @@ from queued.store.reports import groups
 _CANCEL_ROUNDS = 3
 
 
-class GroupCaller(calls.Caller, Protocol):
+class GroupCaller(Caller, Protocol):
     """A client, and the group that it has named."""
 
     key: str

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from datetime import timedelta
 
-from queued.client.calls import NO_PAYLOAD, Caller, own, own_tenant
+from queued.client.caller import Caller, own, own_tenant
+from queued.client.enqueueing import NO_PAYLOAD
 from queued.errors import InvalidValue, ScheduleNotFound, WrongState
 from queued.model.options import as_text
 from queued.model.schedule import StoredSchedule

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from queued.client import calls
+from queued.client.caller import Caller
 from queued.errors import InvalidValue, WrongState
 from queued.model.values import checked_text, encode
 from queued.store.driver.statement import Operation, Statement
@@ -13,7 +14,7 @@ MAX_DATA_BYTES = 1024 * 1024
 
 
 def signal(
-    caller: calls.Caller, job_id: int, name: str, data: object = None, connection: Any = None
+    caller: Caller, job_id: int, name: str, data: object = None, connection: Any = None
 ) -> Operation[bool]:
     """Stores a signal for the job, also before it waits for one, and wakes it if it does.
 

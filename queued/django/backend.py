@@ -18,7 +18,7 @@ from django.tasks.signals import task_enqueued
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
-from queued.client import calls
+from queued.client import calls, enqueueing
 from queued.config.locate import find_database
 from queued.django import results
 from queued.errors import JobNotFound
@@ -42,7 +42,7 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
     supports_get_result = True
     supports_priority = True
 
-    owner: str | None = None  # Required by `calls.Caller`. The backend can reach all jobs.
+    owner: str | None = None  # Required by `Caller`. The backend can reach all jobs.
     tenant: str | None = None
 
     def __init__(self, alias: str, params: Mapping[str, Any]) -> None:
@@ -64,7 +64,7 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
             "backend": self.alias,
         }
         job_id = self._perform(
-            calls.enqueue(
+            enqueueing.enqueue(
                 self,
                 handler_name(task.queue_name),
                 payload,

@@ -12,7 +12,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from queued.client import AsyncClient, calls
+from queued.client import AsyncClient, enqueueing
 from queued.config.locate import Database
 from queued.errors import QueuedError
 from queued.logs import log
@@ -105,7 +105,9 @@ class ControlServer:
                 return control.QueuesCompared(any(r.handler.queue == claim.queue for r in routes))
             case control.Enqueue(name, payloads, options, from_job, once):
                 client = self._client_for(options)
-                submit = calls.submit_text(client, name, payloads, options, from_job, once=once)
+                submit = enqueueing.submit_text(
+                    client, name, payloads, options, from_job, once=once
+                )
                 return control.Enqueued(await client.session.perform(submit))
         if request.config and Path(request.config).resolve() != self._config_path.resolve():
             return control.OtherConfig()

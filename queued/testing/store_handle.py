@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, cast
 
-from queued.client import Client, calls
+from queued.client import Client, enqueueing
 from queued.config.settings import Config
 from queued.model.calling_job import EnqueueKey
 from queued.model.options import as_text
@@ -62,7 +62,7 @@ class StoreHandle:
         from_job: int,
         once: EnqueueKey | None,
     ) -> list[int]:
-        submit = calls.submit_text(
+        submit = enqueueing.submit_text(
             self._client, name, payloads, as_text(options), from_job, once=once
         )
         return self._client.session.perform(submit)

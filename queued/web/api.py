@@ -10,7 +10,8 @@ from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from queued.client import calls
+from queued.client import calls, enqueueing
+from queued.client.caller import own
 from queued.client.signals import MAX_DATA_BYTES
 from queued.errors import InvalidValue, QueuedError, WrongState
 from queued.model.job import Job, State
@@ -72,8 +73,8 @@ async def enqueue(request: Request, caller: Calling, services: Shared) -> Respon
     trace = {"traceparent": request.headers.get("traceparent", "")}
     new["meta"] = with_trace(new["meta"] or {}, trace) or None
     name, payload = new.pop("name"), encode(new.pop("payload"))
-    texts, _ = calls.options_here(caller.client, cast(Options, new))
-    submit = calls.submit_text(
+    texts, _ = enqueueing.options_here(caller.client, cast(Options, new))
+    submit = enqueueing.submit_text(
         caller.client, name, [payload], texts, max_pending=caller.token.max_pending
     )
     async with services.backlog_turn(caller.token):
@@ -124,7 +125,7 @@ async def list_jobs(
     for field in ("error", "cause"):
         if getattr(filters, field) is not None and not is_operator:
             raise HTTPException(403, f"{field}: only operators can search errors.")
-    owner = calls.own(caller.client, filters.owner)
+    owner = own(caller.client, filters.owner)
     selection = calls.select(**filters.model_dump(exclude={"limit", "owner"}), owner=owner)
     sizes = await services.perform(job_summaries.sizes(selection, filters.limit + 1))
     fitting = sum(total <= MAX_BYTES for total in accumulate(sizes.values()))

@@ -8,7 +8,16 @@ import psycopg
 
 import queued
 from queued.store.admin.migrate import LATEST
-from queued.store.queue import attempts, bulk, claims, jobs, leases, maintenance, pauses, steps
+from queued.store.queue import (
+    attempts,
+    bulk,
+    claims,
+    leases,
+    maintenance,
+    new_jobs,
+    pauses,
+    steps,
+)
 
 HANDLERS = ("a", "b")
 HOUR = timedelta(hours=1)
@@ -88,7 +97,7 @@ class System:
 
     def enqueue_as(self, caller, new_job):
         """As `job.enqueue` does, which names its job."""
-        ids, params = jobs.submit_each(_as_text([new_job]), caller)
+        ids, params = new_jobs.submit_each(_as_text([new_job]), caller)
         return int(self._sql(f"select {ids}", params).fetchone()[0])
 
     def _write(self, job_id, name, result, hours, kind):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from queued import InvalidValue
-from queued.client import calls
+from queued.client import enqueueing
 from queued.model.options import OPTIONS, as_text
 from tests.cli.shell import Shell
 from tests.support.stages import claim_all
@@ -53,7 +53,7 @@ def interfaces(client, sql, operator, dsn, tmp_path):
 
     def text(name, option, value):  # the path of job.enqueue
         texts = json.loads(json.dumps(as_text({option: value} | NEEDS.get(option, {}))))
-        return client.session.perform(calls.submit_text(client, name, ["{}"], texts))[0]
+        return client.session.perform(enqueueing.submit_text(client, name, ["{}"], texts))[0]
 
     def in_sql(name, option, value):
         cast = OPTIONS[option].value_type.sql_type
@@ -118,7 +118,7 @@ def test_submit_text_keeps_a_confined_client_to_its_owner(client):
     ana = client.as_owner("ana")
     for texts in ({"owner": "bob"}, {"confined": "false"}, {"caller": "1"}):
         with pytest.raises(InvalidValue):
-            ana.session.perform(calls.submit_text(ana, "work", ["{}"], texts))
+            ana.session.perform(enqueueing.submit_text(ana, "work", ["{}"], texts))
     assert client.jobs() == []
 
 

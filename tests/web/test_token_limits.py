@@ -4,7 +4,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import queued
-from queued.client import calls
+from queued.client import enqueueing
 from tests.web.server import enqueue
 
 
@@ -52,7 +52,7 @@ def test_max_pending_is_exact_across_connections(client):
     def attempt(n):
         owner = client.as_owner(f"owner {n // 8}")
         try:
-            client.session.perform(calls.submit_text(owner, "work", ["{}"], {}, max_pending=1))
+            client.session.perform(enqueueing.submit_text(owner, "work", ["{}"], {}, max_pending=1))
         except queued.errors.BacklogFull:
             return None
         return owner.owner

@@ -12,7 +12,7 @@ from queued.errors import WrongState
 from queued.protocol.steps import Child, NewChildren, Step
 from queued.store.driver.giving_way import giving_way
 from queued.store.driver.statement import Operation, Statement, call
-from queued.store.queue.jobs import submit_each
+from queued.store.queue.new_jobs import submit_each
 
 # A page ends at either limit, so that the daemon's memory does not grow with a job's history.
 _PAGE_ROWS = 2000
