@@ -17,6 +17,7 @@ class Request(NamedTuple):
     jobs: JobList  # only one
     post_mortem: bool  # Open the debugger on the exception that fails the attempt.
     history: History
+    skips_sleeps: bool
 
 
 class Answer(NamedTuple):

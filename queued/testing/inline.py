@@ -185,7 +185,9 @@ class _InlineDaemon:
 
             history = self._perform(replay.history(job_id))
             with _environment_with(variables):
-                return run_in_foreground(self._config, self._database, jobs, history, on_step=store)
+                return run_in_foreground(
+                    self._config, self._database, jobs, history, skips_sleeps=False, on_step=store
+                )
         order = Environment.of(handler).load_order(
             self._config, [handler], self._folder, is_check=False
         )

@@ -23,6 +23,7 @@ from queued.system import processes
 from queued.system.printable import visible
 from queued.worker.loading import loader
 from queued.worker.main import bind_to_supervisor
+from queued.worker.programs.answers import WAIT_IS_OVER
 from queued.worker.running.fake_daemon import FakeDaemon
 from queued.worker.running.memory_steps import MemoryStepStore
 from queued.worker.running.standalone import run_attempt
@@ -55,14 +56,23 @@ def main(exchange_fd: str) -> None:
 
 
 def _run(request: Request) -> Answer:
+    new_ids = itertools.count(-1, -1)  # No stored job has such an id.
+    steps = _PrintingStepStore(request.history, new_ids, _show_children)
+    steps.skips_sleeps = request.skips_sleeps
+    # A program cannot go on from a wait, so it starts again, as under a daemon.
+    while (answer := _run_once(request, steps)).outcome is WAIT_IS_OVER:
+        request.jobs.details[0] = {**(request.jobs.details[0] or {}), "has_steps": True}
+    return answer
+
+
+def _run_once(request: Request, steps: MemoryStepStore) -> Answer:
     [name] = request.jobs.names
     handlers, problems = loader.load_handlers(request.load, _write_output)
     if name not in handlers:
         return Answer(load_problem=problems[name])
     _show_log_records()
-    new_ids = itertools.count(-1, -1)  # No stored job has such an id.
     daemon = FakeDaemon(
-        _PrintingStepStore(request.history, new_ids, _show_children),
+        steps,
         on_progress=_ProgressPrinter().show,
         on_enqueue=_show_enqueue,
         folder=request.load.daemon_folder,
@@ -96,11 +106,15 @@ def _show_log_records() -> None:
 
 
 class _PrintingStepStore(MemoryStepStore):
-    skips_sleeps = True
+    def load(self, job_id: int) -> list[Step]:
+        return [
+            step._replace(sleep_s=0) if step.kind == SLEEP and self.skips_sleeps else step
+            for step in (*super().load(job_id), *self.added)
+        ]
 
     def store(self, batch: int, job_id: int, steps: Sequence[Step]) -> Stored:
         stored = super().store(batch, job_id, steps)
-        if (step := stored.step).kind == SLEEP:
+        if (step := stored.step).kind == SLEEP and self.skips_sleeps:
             _note(f"Would sleep: {step.name}, for {timedelta(seconds=step.sleep_s or 0)}")
         elif step.result is not None and step.kind in (CALL, SIGNAL):
             kind = step.kind.capitalize()

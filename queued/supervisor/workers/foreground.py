@@ -30,6 +30,7 @@ def run_in_foreground(
     history: History,
     *,
     post_mortem: bool = False,
+    skips_sleeps: bool = True,
     stdout: int | None = None,
     on_step: Callable[[Step], None] = lambda _: None,
 ) -> Outcome:
@@ -41,7 +42,7 @@ def run_in_foreground(
     environment = Environment.of(handler)
     with tempfile.TemporaryDirectory() as folder, open(memory_file(), "w+b", 0) as exchange:
         load = environment.load_order(config, [handler], Path(folder), is_check=False)
-        pickle.dump(Request(load, jobs, post_mortem, history), exchange, protocol=5)
+        pickle.dump(Request(load, jobs, post_mortem, history, skips_sleeps), exchange, protocol=5)
         exchange.seek(0)
         fd = exchange.fileno()
         command = [str(config.daemon.python), "-u", BOOT, "queued.worker.foreground", str(fd)]
