@@ -1,10 +1,13 @@
-"""`--tasks` and `--concurrency`, with which `run`, `dev` and `check` need no config file."""
+"""The options with which `run`, `dev` and `check` need no config file."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -17,7 +20,17 @@ from queued.errors import ConfigError
 
 
 def config_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the two options."""
+    """Adds the options, and passes them to the command as `flags`."""
+
+    @wraps(command)
+    def with_flags(
+        tasks: tuple[str, ...], celery: str | None, concurrency: int | None, **others: object
+    ) -> None:
+        command(flags=Flags(tasks, concurrency, celery), **others)
+
+    celery = click.option(
+        "--celery", metavar="APP", help="Serve a Celery application's tasks; needs no config."
+    )
     tasks = click.option(
         "--tasks", metavar="MODULE", multiple=True, help="Serve its tasks; needs no config."
     )
@@ -27,7 +40,7 @@ def config_flags(command: Callable[..., None]) -> Callable[..., None]:
         type=click.IntRange(1, MAX_CONCURRENCY),
         help="How many jobs each queue runs at once.",
     )
-    return tasks(concurrency(command))
+    return tasks(celery(concurrency(with_flags)))
 
 
 def project_config() -> Path | None:
@@ -37,10 +50,15 @@ def project_config() -> Path | None:
     return None if path == SYSTEM_CONFIG and not is_named else path
 
 
-def load_with_flags(tasks: tuple[str, ...], concurrency: int | None) -> Config:
+def load_with_flags(flags: Flags) -> Config:
     """The config with the options applied, or one that is made of the options alone."""
-    try:
-        flags = Flags(checks.module_names(tasks), concurrency)
-    except ValueError as error:
-        raise ConfigError(f"--tasks: {error}") from None
-    return load(project_config() or Path("queued.toml"), flags) if tasks else load_config(flags)
+    for name, check in (("tasks", checks.module_names), ("celery", checks.celery_app)):
+        try:
+            if value := getattr(flags, name):
+                checked: Any = check(value)
+                flags = replace(flags, **{name: checked})
+        except ValueError as error:
+            raise ConfigError(f"--{name}: {error}") from None
+    if flags.task_sources:
+        return load(project_config() or Path("queued.toml"), flags)
+    return load_config(flags)

@@ -57,16 +57,16 @@ To run your own code, write these two files and start `{queued} dev` again:
 @click.command()
 @click.option("--once", is_flag=True, help="Run the demo, or all that is due, and exit.")
 @config_flags
-def dev(once: bool, tasks: tuple[str, ...], concurrency: int | None) -> None:
+def dev(once: bool, flags: Flags) -> None:
     """The database is kept in ./.queued. While this runs, other commands and queued.Client() in
     this folder find it. Saving code or the config reloads the daemon.
     """
     processes.require_kernel_support()
-    own_config = load_with_flags(tasks, concurrency) if tasks or project_config() else None
+    own_config = load_with_flags(flags) if flags.task_sources or project_config() else None
     folder = Path(private.FOLDER_NAME).absolute()
     with PrivatePostgres(folder) as postgres, ExitStack() as beside:
         _use_private_database(postgres.dsn)
-        config = own_config or load(demo.write_config(folder), Flags(concurrency=concurrency))
+        config = own_config or load(demo.write_config(folder), flags)
         database = find_database(config.file)
         _migrate(database)
         dashboard_message = None if once else beside.enter_context(dashboard(database))

@@ -150,6 +150,13 @@ def import_paths(value: object) -> tuple[str, ...]:
     return tuple(map(import_path, _texts(value, '["app.jobs:request_scope"]')))
 
 
+def celery_app(value: object) -> str:
+    name = text(value)
+    if not re.fullmatch(f"{_MODULE}|{_IMPORT_PATH}", name) or name.endswith(".py"):
+        raise ValueError('must be what `celery -A` takes, such as "proj" or "proj.celery:app".')
+    return name
+
+
 def module_names(value: object) -> tuple[str, ...]:
     names = tuple(name.strip() for name in _texts(value, '["shop.tasks"]'))
     for name in names:

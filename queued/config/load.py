@@ -29,7 +29,7 @@ from queued.config.settings import (
     Settings,
 )
 from queued.errors import ConfigError
-from queued.protocol.tasks import DeclaredTask
+from queued.protocol.tasks import DeclaredTask, TaskReport
 
 _NAMED_TABLES = ("queues", "handlers", "schedules")
 _MAX_NAME_LENGTH = 200
@@ -65,28 +65,21 @@ class _Loader:
         self.named: dict[str, dict[str, _Section]] = {kind: {} for kind in _NAMED_TABLES}
         self.every_file_parsed = True
         self.awaits_tasks = False
-        self.on_failure_uses: list[tuple[str, _Section]] = []
+        self.handler_uses: list[tuple[str, _Section, str]] = []
         self.overrides: dict[str, _Section] = {}  # the [handlers] tables that are for tasks
 
     def load(self) -> Config:
         locate.check_database_table(self.path, self.document, self.mistakes)
         self._collect(self.path, self.document)
         files = [self.path, *self._read_drop_ins()] if self.has_file else []
-        default_queue = _Section(self.path, ("queues", DEFAULT_QUEUE), {})
-        self.named["queues"] = {DEFAULT_QUEUE: default_queue} | self.named["queues"]
+        self._add_queues([DEFAULT_QUEUE])
 
         daemon = self._daemon()
         log = self._validate(Log, self._section("log"))
         retention = self._validate(Retention, self._section("retention"))
-        queues = {
-            name: self._validate(QueueSettings, section, poll_interval=daemon.poll_interval)
-            for name, section in self.named["queues"].items()
-        }
-        if self.flags.concurrency:
-            override = {"concurrency": self.flags.concurrency}
-            queues = {name: each.model_copy(update=override) for name, each in queues.items()}
+        queues = self._queues(daemon)
         defaults = self._defaults()
-        self.awaits_tasks = bool(daemon.tasks)
+        self.awaits_tasks = bool(daemon.task_sources)
         handlers = {}
         for name, section in self.named["handlers"].items():
             own = self._handler_settings(name, section)
@@ -99,7 +92,7 @@ class _Loader:
             name: self._schedule(name, section) for name, section in self.named["schedules"].items()
         }
         if not self.awaits_tasks:
-            self._check_on_failure()
+            self._check_references()
         self.mistakes.raise_any()
         newest = max((file.stat().st_mtime for file in files), default=0)
         modified_at = datetime.fromtimestamp(newest, UTC)
@@ -113,17 +106,37 @@ class _Loader:
             schedules,
             modified_at,
             defaults=self._handler(defaults, (defaults.handler, self._section("defaults"))),
-            pending_tasks=partial(self._tasks, defaults, schedules) if daemon.tasks else None,
+            pending_tasks=(
+                partial(self._tasks, daemon, defaults, schedules) if self.awaits_tasks else None
+            ),
             flags=self.flags,
         )
 
+    def _add_queues(self, names: Sequence[str]) -> None:
+        implied = {name: _Section(self.path, ("queues", name), {}) for name in names}
+        self.named["queues"] = implied | self.named["queues"]
+
+    def _queues(self, daemon: DaemonSettings) -> dict[str, QueueSettings]:
+        override = {"concurrency": self.flags.concurrency} if self.flags.concurrency else {}
+        return {
+            name: self._validate(
+                QueueSettings, section, poll_interval=daemon.poll_interval
+            ).model_copy(update=override)
+            for name, section in self.named["queues"].items()
+        }
+
     def _tasks(
-        self, defaults: _Defaults, schedules: dict[str, Schedule], tasks: Sequence[DeclaredTask]
-    ) -> dict[str, Handler]:
-        """Returns the tasks' handlers, and makes the checks that had to wait for their names."""
+        self,
+        daemon: DaemonSettings,
+        defaults: _Defaults,
+        schedules: dict[str, Schedule],
+        report: TaskReport,
+    ) -> tuple[dict[str, Handler], dict[str, QueueSettings]]:
+        """Returns the tasks' handlers and all queues. It makes the checks that need their names."""
         self.mistakes = Mistakes()
+        self._add_queues([DEFAULT_QUEUE, *report.queues])
         handlers: dict[str, Handler] = {}
-        for task in tasks:
+        for task in report.tasks:
             if other := handlers.get(task.name):
                 fix = f"is the name of both {other.call} and {task.call}: rename one."
                 self.mistakes.add(Path(task.file), (task.name,), fix)
@@ -135,13 +148,13 @@ class _Loader:
         for name, schedule in schedules.items():
             section = self.named["schedules"][name]
             self._require_defined("handlers", schedule.handler, section, "handler", handlers)
-        self._check_on_failure(handlers)
+        self._check_references(handlers)
         self.mistakes.raise_any()
-        return handlers
+        return handlers, self._queues(daemon)
 
-    def _check_on_failure(self, tasks: Collection[str] = ()) -> None:
-        for name, section in self.on_failure_uses:
-            self._require_defined("handlers", name, section, "on_failure", tasks)
+    def _check_references(self, tasks: Collection[str] = ()) -> None:
+        for name, section, key in self.handler_uses:
+            self._require_defined("handlers", name, section, key, tasks)
 
     def _task(self, task: DeclaredTask, defaults: _Defaults) -> Handler:
         decorator = _Section(Path(task.file), (task.name,), task.settings, beside=self.path)
@@ -151,11 +164,20 @@ class _Loader:
         sections = [decorator]
         if table := self.overrides.get(task.name):
             sections.append(table)
+            for key in table.table.keys() & set(task.fixed):
+                self.mistakes.add(
+                    table.file, (*table.key, key), "is fixed for this task: remove it."
+                )
         elif table := self.named["handlers"].get(task.name):
             fix = "is also a task's name: rename one, or remove call or command to set up the task."
             self.mistakes.add(table.file, table.key, fix)
         layers = [(self._handler_settings(task.name, each), each) for each in sections]
-        found = {"call": task.call, "imported_by": task.imported_by, "source": decorator.file}
+        found = {
+            "call": task.call,
+            "imported_by": task.imported_by,
+            "source": decorator.file,
+            "connects": task.connects,
+        }
         return self._handler(defaults, *layers).model_copy(update=found)
 
     def _read_drop_ins(self) -> list[Path]:
@@ -234,7 +256,10 @@ class _Loader:
         daemon = self._validate(DaemonSettings, self._section("daemon"), **fallbacks)
         python_path = tuple(dict.fromkeys((*daemon.python_path, self.path.parent)))
         tasks = tuple(dict.fromkeys((*daemon.tasks, *self.flags.tasks)))
-        return daemon.model_copy(update={"python_path": python_path, "tasks": tasks})
+        celery = self.flags.celery or daemon.celery
+        return daemon.model_copy(
+            update={"python_path": python_path, "tasks": tasks, "celery": celery}
+        )
 
     def _defaults(self) -> _Defaults:
         section = self._section("defaults")
@@ -272,8 +297,9 @@ class _Loader:
     def _handler_settings(self, name: str, section: _Section) -> Handler:
         handler = self._validate(Handler, section, name=name, source=section.file)
         self._require_defined("queues", handler.queue, section, "queue")
-        if handler.on_failure:
-            self.on_failure_uses.append((handler.on_failure, section))
+        for key in ("on_failure", "on_cancel"):
+            if other := getattr(handler, key):
+                self.handler_uses.append((other, section, key))
         return handler
 
     def _env_file(self, handler: Handler, section: _Section) -> dict[str, str]:

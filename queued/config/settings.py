@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -23,7 +23,7 @@ from queued.config.cron import cron_line
 from queued.config.state_dirs import default_state_dir
 from queued.model.options import MAX_PRIORITY
 from queued.model.units import format_duration
-from queued.protocol.tasks import DeclaredTask
+from queued.protocol.tasks import TaskReport
 
 DEFAULT_QUEUE = "default"
 MAX_CONCURRENCY = 100_000
@@ -62,6 +62,9 @@ class DaemonSettings(Settings):
         (),
         'Modules to import. Each `@queued.task` that they define is a handler: `["shop.tasks"]`.',
     )
+    celery: Annotated[str | None, plain(checks.celery_app)] = _setting(
+        None, 'A Celery application. Each of its tasks is a handler: `"proj.celery:app"`.'
+    )
     poll_interval: _Interval = _setting(
         "2s", "The longest wait between passes. A new job wakes the daemon at once."
     )
@@ -86,6 +89,16 @@ class DaemonSettings(Settings):
     max_jobs_per_worker: _Limit = _setting(
         "none", "Replace a worker after this many jobs, and not only when its memory has grown."
     )
+
+    @property
+    def finders(self) -> list[tuple[str, str]]:
+        """The functions that report the tasks of other frameworks, each with its argument."""
+        return [("queued.celery.discovery:find", self.celery)] if self.celery else []
+
+    @property
+    def task_sources(self) -> list[str]:
+        """The keys that are set, of those that name tasks."""
+        return [key for key in ("tasks", "celery") if getattr(self, key)]
 
 
 class Log(Settings):
@@ -126,6 +139,7 @@ class Handler(Settings):
     name: str
     source: Path
     imported_by: str | None = None  # for a task: its module in `[daemon] tasks`
+    connects: bool = False  # See `DeclaredTask`.
     call: Annotated[str | None, plain(checks.import_path)] = _setting(
         None, 'A function, an async function or a class with `handle()`: `"app.mail:send"`.'
     )
@@ -158,6 +172,9 @@ class Handler(Settings):
     )
     on_failure: Annotated[str | None, plain(checks.text, off="none")] = _setting(
         "none", "The handler that gets one job whenever a job of this one fails for good."
+    )
+    on_cancel: Annotated[str | None, plain(checks.text, off="none")] = _setting(
+        "none", "The handler that gets one job whenever a job of this one is cancelled."
     )
     setup: Annotated[str | None, plain(checks.import_path, off="none")] = _setting(
         "none", 'Called once in each worker, before the handler is imported: `"django:setup"`.'
@@ -246,14 +263,19 @@ class Schedule(Settings):
 
 @dataclass(frozen=True)
 class Flags:
-    """What the command line adds to the config. With `tasks`, there need be no file."""
+    """What the command line adds to the config. If it names tasks, there need be no file."""
 
     tasks: tuple[str, ...] = ()
     concurrency: int | None = None  # of every queue
+    celery: str | None = None
+
+    @property
+    def task_sources(self) -> tuple[str, ...]:
+        return (*self.tasks, *filter(None, [self.celery]))
 
     def replace_file(self, path: Path) -> bool:
         """Whether these stand in for a config that does not exist."""
-        return bool(self.tasks) and not os.path.lexists(path)
+        return bool(self.task_sources) and not os.path.lexists(path)
 
 
 @dataclass(frozen=True)
@@ -269,12 +291,15 @@ class Config:
     schedules: dict[str, Schedule]
     modified_at: datetime
     defaults: Handler  # the settings of a handler that has none of its own
-    # Gives the handlers of the tasks. It is None once `supervisor.with_tasks` has added them.
-    pending_tasks: Callable[[Sequence[DeclaredTask]], dict[str, Handler]] | None
+    # Gives the tasks' handlers, and all queues. It is None once `supervisor.with_tasks` has run.
+    pending_tasks: (
+        Callable[[TaskReport], tuple[dict[str, Handler], dict[str, QueueSettings]]] | None
+    )
     flags: Flags = Flags()
     fires_schedules: bool = True  # False in a test's drain
+    warnings: tuple[str, ...] = ()  # from the search for tasks
 
     @property
     def file(self) -> Path | None:
-        """`path`, unless the daemon runs on `--tasks` alone."""
+        """`path`, unless the daemon runs on its flags alone."""
         return None if self.flags.replace_file(self.path) else self.path

@@ -13,6 +13,9 @@ class TaskSearch(NamedTuple):
     setup: str | None
     directory: str
     import_path: list[str]
+    finders: list[
+        tuple[str, str]
+    ]  # each a "module:function" that returns `Found`, and its argument
 
 
 class DeclaredTask(NamedTuple):
@@ -21,6 +24,16 @@ class DeclaredTask(NamedTuple):
     imported_by: str  # the module of `[daemon] tasks` whose import defines it
     file: str
     settings: dict[str, Any]  # its decorator's, not checked yet
+    fixed: tuple[str, ...] = ()  # the settings that the config may not change
+    connects: bool = False  # Its framework connects to the queue, so it gets all of $QUEUED_DSN.
+
+
+class Found(NamedTuple):
+    """The tasks of another framework, as its finder reports them."""
+
+    tasks: list[DeclaredTask]
+    queues: list[str]  # They get the default settings, unless the config has them.
+    warnings: list[str]  # what the application asks for and does not get
 
 
 class Misfit(NamedTuple):
@@ -36,3 +49,5 @@ class TaskReport(NamedTuple):
     tasks: list[DeclaredTask]
     problems: list[str]
     misfits: tuple[Misfit, ...] = ()
+    queues: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()

@@ -218,6 +218,8 @@ class Daemon:
         """Adds the tasks to the config, and loads the handlers that it serves in new workers."""
         folder = self._state_dir.folder
         config = await with_tasks_in_daemon(config, self._database, self._children, folder)
+        for warning in config.warnings:
+            log.warning("tasks.unsupported", problem=warning)
         return config, await self._pool.prepare(config, self._served(config)[1])
 
     def _apply(self, config: Config, routes: dict[str, Route]) -> None:

@@ -1,4 +1,4 @@
-"""Imports the modules of `[daemon] tasks`, and reports their tasks and the jobs that do not fit.
+"""Imports the application, and reports its tasks and the jobs that do not fit them.
 
 The daemon runs this in a process of its own, because it imports none of the application's code.
 """
@@ -17,11 +17,11 @@ from inspect import unwrap
 from typing import Any
 
 from queued.errors import ConfigError, InvalidValue
-from queued.protocol.tasks import DeclaredTask, Jobs, Misfit, TaskReport, TaskSearch
+from queued.protocol.tasks import DeclaredTask, Found, Jobs, Misfit, TaskReport, TaskSearch
 from queued.system.os_text import encodable
 from queued.worker import responses
 from queued.worker.loading import imports
-from queued.worker.loading.handlers import resolve
+from queued.worker.loading.handlers import TypedHandler, resolve
 from queued.worker.loading.problems import load_problem
 
 
@@ -41,7 +41,7 @@ def main(search_json: str, report_fd: str) -> None:
 
 def _search(search: TaskSearch) -> TaskReport:
     hidden = imports.add_folders(search.import_path)
-    if not find_spec("pydantic"):
+    if search.modules and not find_spec("pydantic"):
         fix = "install it there, or name another interpreter as daemon.python"
         return TaskReport([], [f"tasks need pydantic, which {sys.executable} lacks: {fix}"])
     found: list[DeclaredTask] = []
@@ -66,9 +66,21 @@ def _search(search: TaskSearch) -> TaskReport:
         except BaseException as error:
             problem = load_problem(error, search.import_path, hidden)
             problems.append(f"cannot load {module}: {problem}")
-    if not found and not problems:
+    if search.modules and not found and not problems:
         problems.append(f"{', '.join(search.modules)}: no function there has @queued.task")
-    return TaskReport(found, problems)
+    queues: list[str] = []
+    warnings: list[str] = []
+    for finder, argument in search.finders:
+        try:
+            other: Found = resolve(finder)(argument)
+            new, defined[:] = list(defined), []
+            found += [*other.tasks, *(_declared(each, each.__module__) for each in new)]
+            queues += other.queues
+            warnings += other.warnings
+        except BaseException as error:
+            problem = load_problem(error, search.import_path, hidden)
+            problems.append(f"cannot load {argument}: {problem}")
+    return TaskReport(found, problems, queues=tuple(queues), warnings=tuple(warnings))
 
 
 def _misfits(tasks: list[DeclaredTask], jobs: Jobs) -> tuple[Misfit, ...]:
@@ -77,7 +89,8 @@ def _misfits(tasks: list[DeclaredTask], jobs: Jobs) -> tuple[Misfit, ...]:
     loaded = {each.name: resolve(each.call) for each in tasks if each.name in names}
     found: dict[str, Misfit] = {}
     for job_id, name, payload in jobs:
-        if name in loaded and (problem := _problem_with(loaded[name], payload)):
+        is_typed = isinstance(loaded.get(name), TypedHandler)
+        if is_typed and (problem := _problem_with(loaded[name], payload)):
             first = found.get(name) or Misfit(name, 0, job_id, problem)
             found[name] = first._replace(jobs=first.jobs + 1)
     return tuple(found.values())

@@ -104,7 +104,8 @@ def _process(
     """The command and the Popen options of the process that imports the tasks."""
     environment = Environment.of(config.defaults)
     directory, import_path = str(environment.directory), environment.import_path(config)
-    search = TaskSearch(list(config.daemon.tasks), environment.setup, directory, import_path)
+    modules, finders = list(config.daemon.tasks), config.daemon.finders
+    search = TaskSearch(modules, environment.setup, directory, import_path, finders)
     arguments = ["queued.tasks.discovery", json.dumps(search), str(report.fileno())]
     variables = environment.process_variables(config, database, folder)
     options = {"env": variables, "pass_fds": [report.fileno()], "stdout": output, "stderr": output}
@@ -121,15 +122,22 @@ def _read_report(
     except msgspec.MsgspecError:
         found = TaskReport([], [_explain_exit(output, status)])
     if problems := found.problems:
-        origin = f"{config.file}: daemon.tasks" if config.file else "--tasks"
+        key = config.daemon.task_sources[0]
+        origin = f"{config.file}: daemon.{key}" if config.file else f"--{key}"
         raise ConfigError("\n".join(visible(f"{origin}: {each}.") for each in problems))
     return found
 
 
 def _add_tasks(config: Config, report: TaskReport) -> Config:
     assert config.pending_tasks
-    handlers = config.handlers | config.pending_tasks(report.tasks)
-    return replace(config, handlers=handlers, pending_tasks=None)
+    handlers, queues = config.pending_tasks(report)
+    return replace(
+        config,
+        handlers=config.handlers | handlers,
+        queues=queues,
+        warnings=report.warnings,
+        pending_tasks=None,
+    )
 
 
 def _explain_exit(output: IO[bytes], status: int | None) -> str:

@@ -25,6 +25,7 @@ class Environment(NamedTuple):
     for_commands: bool
     preload: bool
     persistent_command: tuple[str, ...] | None
+    connects: bool = False
 
     @classmethod
     def of(cls, handler: Handler) -> Environment:
@@ -37,6 +38,7 @@ class Environment(NamedTuple):
             is_command,
             handler.preload and not is_command,
             handler.command if handler.persistent else None,
+            handler.connects,
         )
 
     def import_path(self, config: Config) -> list[str]:
@@ -56,6 +58,8 @@ class Environment(NamedTuple):
             if not os.environ.keys().isdisjoint({"QUEUED_DSN", "CREDENTIALS_DIRECTORY"}):
                 dsn = (database or find_database(config.file)).dsn
                 variables["QUEUED_DSN"] = without_secrets(dsn)
+        if self.connects and "QUEUED_DSN" in os.environ:
+            variables["QUEUED_DSN"] = os.environ["QUEUED_DSN"]
         variables["PWD"] = str(self.directory)
         variables |= dict(self.variables) | {DAEMON_MARKER: daemon_folder.name}
         return encodable_variables(variables)
