@@ -25,5 +25,9 @@ API_CALLS = {
         "timezone": "UTC", "priority": 0, "overlap": false, "next_slot": "2040-01-01"}', '1')""",
     "list_schedules": "array(select queued.list_schedules(one, other))",
     "run_schedule": "queued.run_schedule(one, other)",
+    "put_value": "queued.put_value(one, other, 'a', 0, 1, 60)",
+    "add_to_value": "queued.add_to_value(one, 1)",
+    "get_values": "array(select queued.get_values(array[one]))",
+    "delete_values": "queued.delete_values(array[one])",
     "delete_schedule": "queued.delete_schedule(one, other)",
 }

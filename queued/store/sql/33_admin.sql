@@ -21,6 +21,8 @@ begin
         grantee);
     execute format('grant execute on function queued.signal, queued.submit_signal, '
         'queued.cancel_members to %I', grantee);
+    execute format('grant execute on function queued.put_value, queued.add_to_value, '
+        'queued.get_values, queued.delete_values to %I', grantee);
     -- PUBLIC has these, unless a restore or an administrator has taken them away.
     execute format('grant execute on function queued.bare_key, queued.payload_bytes, '
         'queued.check_json, queued.refuse to %I', grantee);

@@ -10,7 +10,7 @@ from queued.config.settings import Retention
 from queued.logs import log
 from queued.model.job import State
 from queued.model.units import format_duration
-from queued.store.queue import maintenance
+from queued.store.queue import maintenance, stored_values
 from queued.store.queue.retention import Rule, share
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.maintenance.tasks import Task
@@ -51,10 +51,13 @@ class DeleteExpired(Task):
                 await self._delete_batch(connection, state, kept[state])
                 if state not in self._swept:
                     break
+        values_remain = (
+            await connection.perform(stored_values.expire(self.BATCH_SIZE)) == self.BATCH_SIZE
+        )
         took_s = time.monotonic() - began
         self._spent_s += took_s
         self.due_at = began + 4 * took_s
-        if self._swept.issuperset(kept):
+        if self._swept.issuperset(kept) and not values_remain:
             await connection.perform(maintenance.fold_job_stats())
             shortest_s = min((each.total_seconds() for each in kept.values()), default=inf)
             self.due_at = began + min(max(shortest_s / 2, 10 * self._spent_s, 1), 60)

@@ -1,0 +1,101 @@
+"""Reports an application's tasks as handlers, and what it asks for that queued does not do."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from celery import signals
+from celery.app.task import Task
+from celery.utils.time import rate
+
+from queued.celery import application
+from queued.celery.transport import OPTIONS, Transport, queue_named
+from queued.errors import ConfigError
+from queued.protocol.tasks import DeclaredTask, Found
+
+_WORKER = "queued.celery.worker"
+_FINISHER = "celery.finish_task"
+# These tasks of Celery's own can run twice, and a chord waits for them.
+_REPEATABLE = ("celery.accumulate", "celery.backend_cleanup", "celery.chord_unlock")
+_PERIODS = {"s": "1s", "m": "1m", "h": "1h"}
+_UNUSED_SETTINGS = {
+    "worker_concurrency": "set `concurrency` in [queues.NAME]",
+    "worker_max_tasks_per_child": "set daemon.max_jobs_per_worker",
+    "worker_max_memory_per_child": "set `memory_limit` in [defaults]",
+    "worker_send_task_events": "use queued's dashboard",
+}
+_UNSENT_SIGNALS = ("heartbeat_sent", "worker_shutting_down", "task_rejected", "task_unknown")
+
+
+def find(path: str) -> Found:
+    app = application.load(path)
+    _check_settings(app)
+    common = {"env": {application.APP_VARIABLE: path}}
+    tasks = [_declared(task, common | _settings(app, task)) for task in app.tasks.values()]
+    retried = {"retry_on": ["Exception"], "max_attempts": 10}
+    finisher = DeclaredTask(
+        _FINISHER, f"{_WORKER}:finish_task", _WORKER, __file__, common | retried, connects=True
+    )
+    queues = [queue_named(name) for name in app.amqp.queues]
+    return Found([*tasks, finisher], queues, list(_warnings(app)))
+
+
+def _declared(task: Any, settings: dict[str, Any]) -> DeclaredTask:
+    file = getattr(getattr(inspect.unwrap(task.run), "__code__", None), "co_filename", __file__)
+    fixed = ("on_failure", "on_cancel")
+    return DeclaredTask(task.name, f"{_WORKER}:run_task", _WORKER, file, settings, fixed, True)
+
+
+def _settings(app: Any, task: Any) -> dict[str, Any]:
+    settings = {
+        "queue": queue_named(_queue_of(app, task)),
+        "timeout": "none",
+        "recover": "retry" if task.acks_late or task.name in _REPEATABLE else "fail",
+        "on_failure": _FINISHER,
+        "on_cancel": _FINISHER,
+    }
+    if rate(task.rate_limit):
+        count, _, unit = str(task.rate_limit).partition("/")
+        if float(count).is_integer():
+            settings["rate_limit"] = f"{float(count):.0f}/{_PERIODS[unit or 's']}"
+        else:
+            settings["rate_limit"] = f"1/{1000 / rate(task.rate_limit):.0f}ms"
+    return settings
+
+
+def _queue_of(app: Any, task: Any) -> str:
+    """The queue of a call with no options. Routing also adds that queue to the application's."""
+    options = {"queue": queue} if (queue := getattr(task, "queue", None)) else {}
+    try:
+        return str(app.amqp.router.route(options, task.name, (), {}, task)["queue"].name)
+    except Exception:  # The router needs a call's arguments, or names only an exchange.
+        return str(app.conf.task_default_queue)
+
+
+def _check_settings(app: Any) -> None:
+    if not isinstance(app.connection_for_write().transport, Transport):
+        raise ConfigError(
+            'it sends its tasks to another broker. Set broker_transport = "queued.celery:Transport"'
+        )
+    if app.conf.task_protocol != 2 or app.conf.task_send_sent_event:
+        raise ConfigError("queued needs task_protocol = 2 and task_send_sent_event = False")
+    if str(app.conf.result_backend).startswith("rpc"):
+        raise ConfigError('the result backend "rpc" needs AMQP. Use "queued.celery:Backend"')
+
+
+def _warnings(app: Any) -> Iterator[str]:
+    for name, advice in _UNUSED_SETTINGS.items():
+        if app.conf.get(name):
+            yield f"Celery's {name} has no effect: {advice}."
+    for name in app.conf.broker_transport_options.keys() - set(OPTIONS):
+        yield f"Celery's transport option {name} has no effect: queued's are {', '.join(OPTIONS)}."
+    for name in _UNSENT_SIGNALS:
+        if getattr(signals, name).receivers:
+            yield f"Celery's signal {name} has a receiver, and is never sent."
+    if any(app.steps[kind] for kind in ("worker", "consumer")):
+        yield "Celery's bootsteps are never started."
+    for task in app.tasks.values():
+        if task.Strategy != Task.Strategy:
+            yield f"The Strategy of the Celery task {task.name} is never used."

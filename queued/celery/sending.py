@@ -1,0 +1,64 @@
+"""Stores Celery's messages as jobs, and revokes them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from queued.celery.database import NOTE_KEEP_S, perform, running_task
+from queued.client import Client, enqueueing
+from queued.model.new_job import JobGroup
+from queued.model.options import Options
+from queued.model.values import checked_text
+from queued.store.queue import stored_values
+from queued.store.queue.stored_values import Value
+
+_held: ContextVar[list[JobGroup] | None] = ContextVar("queued_celery_held", default=None)
+
+
+def send(client: Client, headers: Mapping[str, Any], payload: str, options: Options) -> None:
+    """Stores a job. A task that runs again does not send a message with the same id again."""
+    name, task = checked_text(headers["task"], "name"), running_task.get()
+    if task is None:
+        perform(client, partial(enqueueing.submit, client, name, [payload], options))
+        return
+    job = JobGroup(name, enqueueing.options_here(client, options)[0], [payload])
+    if (held := _held.get()) is not None:
+        held.append(job)
+        return
+    # `retry` and `replace` raise, which would roll back what they sent in the task's transaction.
+    connection = None if task.is_continued_by(headers) else options.get("connection")
+    key = task.next_key(headers["id"])
+    submit = partial(stored_values.submit_once, key, NOTE_KEEP_S, [job], connection)
+    perform(client, submit, waits=connection is None)
+
+
+@contextmanager
+def sending_once(client: Client, key: str) -> Iterator[None]:
+    """Holds back what a task sends in the block, and stores it with the key, if the key is new."""
+    jobs: list[JobGroup] = []
+    token = _held.set(jobs)
+    try:
+        yield
+    finally:
+        _held.reset(token)
+    perform(client, partial(stored_values.submit_once, key, NOTE_KEEP_S, jobs))
+
+
+def revoke(client: Client, task_id: str, *, terminate: bool) -> None:
+    """Cancels the task's job, and leaves a note for a job of a canvas that is not stored yet."""
+    perform(client, partial(stored_values.put, Value(_revoked_key(task_id), None, NOTE_KEEP_S)))
+    for job in client.jobs(group=task_id):
+        if not job.state.final and isinstance(job.payload, dict) and "celery" in job.payload:
+            client.cancel(job.id, force=terminate)
+
+
+def is_revoked(client: Client, task_id: str) -> bool:
+    return bool(perform(client, partial(stored_values.get, [_revoked_key(task_id)])))
+
+
+def _revoked_key(task_id: str) -> str:
+    return f"celery-revoked-{task_id}"
