@@ -10,6 +10,7 @@ import traceback
 from pathlib import Path
 
 from . import (
+    celery_apps,
     command_line,
     debounce,
     drains,
@@ -48,6 +49,7 @@ MODULES = (
     tenants,
     tasks,
     persistent,
+    celery_apps,
     preload,
     idle,
     command_line,
