@@ -70,13 +70,5 @@ def submit_once(
 
 def expire(batch_size: int) -> Operation[int]:
     """Deletes some of the values that have expired, and returns how many."""
-    [[deleted]] = yield from execute(
-        """with gone as (
-            delete from queued.stored_value where ctid = any(array(
-                select ctid from queued.stored_value where expires_at <= now()
-                order by expires_at limit %(size)s for update skip locked))
-            returning 1)
-        select count(*) from gone""",
-        size=batch_size,
-    )
+    [[deleted]] = yield from execute("select queued.expire_values(%(size)s)", size=batch_size)
     return int(deleted)

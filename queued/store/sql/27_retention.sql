@@ -148,3 +148,16 @@ begin
     end if;
     return last_id;
 end $$;
+
+-- Deletes the next of the stored values that have expired, and returns how many.
+create function queued.expire_values(batch_size integer) returns integer language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
+declare
+    deleted integer;
+begin
+    delete from queued.stored_value where ctid = any(array(
+        select ctid from queued.stored_value where expires_at <= now()
+        order by expires_at limit batch_size for update skip locked));
+    get diagnostics deleted = row_count;
+    return deleted;
+end $$;
