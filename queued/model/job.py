@@ -80,7 +80,7 @@ class Job:
     expires_at: datetime | None = None
     group_key: str | None = None
     run_if: str | None = None  # None for a job without `after`
-    failure_of: int | None = None  # the job whose failure enqueued it, through on_failure
+    failure_of: int | None = None  # the job that it reports, through on_failure or on_cancel
     parent_id: int | None = None  # the job that made it with `job.call` or `job.gather`
     omitted_waits: int = 0  # how many attempts that ended in a wait `history` leaves out
     result_note: str | None = None  # for a task's handle: what the result's JSON cannot carry

@@ -120,6 +120,7 @@ class Daemon:
             handlers={name: handler.queue for name, handler in handlers.items()},
             schedules={name: definition(each) for name, each in config.schedules.items()},
             broken=self._pool.broken(),
+            on_cancel={name: each.on_cancel for name, each in config.handlers.items()},
             calls={name: handler_definition(each) for name, each in config.handlers.items()},
             tenant_limits=tenant_limits(handlers.values()),
             stopping=self._stop_requested.is_set(),

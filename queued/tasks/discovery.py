@@ -108,8 +108,9 @@ def _problem_with(task: Any, payload: str) -> str | None:
 
 def _declared(task: Any, imported_by: str) -> DeclaredTask:
     settings = {key: _as_setting(value) for key, value in task.settings.items()}
-    if isinstance(on_failure := task.settings.get("on_failure"), type(task)):
-        settings["on_failure"] = on_failure.name
+    for key in ("on_failure", "on_cancel"):
+        if isinstance(hook := task.settings.get(key), type(task)):
+            settings[key] = hook.name
     file = unwrap(task.function).__code__.co_filename
     return DeclaredTask(task.name, _import_path(task), imported_by, file, settings)
 

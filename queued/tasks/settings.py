@@ -24,6 +24,7 @@ class TaskSettings(TypedDict, total=False):
     keep_output: str | int | None
     recover: Literal["retry", "fail"]
     on_failure: Callable[..., object] | str | None  # a task, or the name of a handler
+    on_cancel: Callable[..., object] | str | None
     setup: Callable[[], object] | str | None
     preload: bool
     middleware: Sequence[Callable[[Any], object] | str]

@@ -30,6 +30,7 @@ class DaemonInfo:
     calls: Mapping[str, str] = field(default_factory=dict)  # what each handler runs
     tenant_limits: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)
     stopping: bool = False
+    on_cancel: Mapping[str, str | None] = field(default_factory=dict)  # for each handler
 
 
 def heartbeat_interval_s(stale_after: timedelta) -> float:
@@ -80,6 +81,7 @@ def renew(daemon_id: int, changed: DaemonInfo | None) -> Operation[datetime | No
         " schedules = coalesce(%(schedules)s::jsonb, schedules),"
         " calls = coalesce(%(calls)s::jsonb, calls),"
         " tenant_limits = coalesce(%(tenant_limits)s::jsonb, tenant_limits),"
+        " on_cancel = coalesce(%(on_cancel)s::jsonb, on_cancel),"
         " defined_at = case when calls <> %(calls)s::jsonb or schedules <> %(schedules)s::jsonb"
         "  then now() else defined_at end,"
         " stopping = coalesce(%(stopping)s, stopping),"
@@ -92,6 +94,7 @@ def renew(daemon_id: int, changed: DaemonInfo | None) -> Operation[datetime | No
         schedules=changed and json.dumps(changed.schedules),
         calls=changed and json.dumps(changed.calls),
         tenant_limits=changed and json.dumps(changed.tenant_limits),
+        on_cancel=changed and json.dumps(changed.on_cancel),
         stopping=changed and changed.stopping,
         broken=changed and json.dumps(changed.broken),
     )

@@ -1,5 +1,33 @@
 -- Cancels jobs, on request or because they have expired.
 
+-- Keeps a daemon's on_cancel settings beyond its life. Only a start or a change stores them, so an old
+-- daemon that stops during a deploy does not undo those of a new one.
+create function queued.store_cancel_hooks() returns trigger language plpgsql as $$
+begin
+    insert into queued.cancel_hook
+    select key, value from jsonb_each_text(new.on_cancel)
+    where value is not null or key in (select name from queued.cancel_hook) order by key collate "C"
+    on conflict (name) do update set on_cancel = excluded.on_cancel;
+    return null;
+end $$;
+
+create trigger shares_cancel_hooks after update of on_cancel on queued.daemon for each row
+    when (new.on_cancel <> old.on_cancel) execute function queued.store_cancel_hooks();
+
+-- Enqueues the on_cancel job of each of these jobs, which this transaction has ended as cancelled.
+create function queued.enqueue_on_cancel(ids bigint[]) returns void language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan as $$
+declare
+    hooks jsonb := (
+        select jsonb_object_agg(name, on_cancel) from queued.cancel_hook where on_cancel is not null);
+begin
+    if hooks is not null then
+        perform queued.enqueue_on_failure(id, hooks ->> name, message)
+        from queued.outcome where id = any(ids) and hooks ? name;
+    end if;
+end $$;
+
 -- A snapshot that shows these jobs as running does not show that one has become pending again, so a
 -- cancellation would let it start. An insert does see such a row, and raises a serialization
 -- failure. The caller holds the jobs' rows of `job`, so none becomes pending later.
@@ -86,6 +114,7 @@ begin
         select id, clock_timestamp(), 'cancelled', false, name, 'The job was cancelled.'
         from queued.pending where id = any(waiting);
         delete from queued.deferred_enqueue where job_id = any(waiting);
+        perform queued.enqueue_on_cancel(waiting);
         perform queued.wake('');
     end if;
     return asked;
@@ -113,6 +142,7 @@ declare
     rows tid[] := array(
         select ctid from queued.pending where expires_at <= statement_timestamp()
         order by expires_at limit batch_size for update skip locked);
+    expired bigint[] := array(select id from queued.pending where ctid = any(rows));
     counts json;
 begin
     if cardinality(rows) = 0 then
@@ -129,6 +159,7 @@ begin
     )
     select json_object_agg(name, jobs) into counts
     from (select name, count(*) as jobs from cancelled group by name) counted;
+    perform queued.enqueue_on_cancel(expired);
     perform queued.wake('');
     return counts;
 end $$;

@@ -41,6 +41,7 @@ begin
         returning id, name, message
     )
     select json_agg(cancelled) into report from cancelled;
+    perform queued.enqueue_on_cancel(job_ids);
     return report;
 end $$;
 

@@ -94,7 +94,7 @@ begin
     ) is true;
 end $$;
 
--- Enqueues the job that reports a final failure, unless the failed job was itself such a job.
+-- Enqueues the job that reports a final failure or a cancellation, unless it was of such a job.
 -- It has no owner, because the owner of the failed job must not be able to cancel it.
 create function queued.enqueue_on_failure(failed_id bigint, handler text, message text)
 returns void language plpgsql
@@ -231,6 +231,8 @@ begin
 
     perform queued.enqueue_on_failure(id, on_failure, message) from unnest(held)
     where state = 'failed' and on_failure is not null;
+    perform queued.enqueue_on_cancel(array_agg(id)) from unnest(held) where state = 'cancelled'
+    having count(*) > 0;
 
     -- A failed attempt that ends its job is counted with the outcome. These will be retried.
     insert into queued.job_stats as s

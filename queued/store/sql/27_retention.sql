@@ -3,7 +3,7 @@
 
 -- Those of these locked jobs that no dependant needs. An unfinished dependant needs its parents.
 -- With `keeps_retryable`, one that can still be retried needs those that completed. Either kind of job
--- needs all its children.
+-- needs all its children, and the job whose failure or cancellation it reports.
 create function queued.unneeded(ids bigint[], keeps_retryable boolean) returns bigint[]
 language plpgsql as $$
 begin
@@ -15,7 +15,10 @@ begin
             where o.id is null or keeps_retryable and p.state = 'completed'
                 and o.state <> 'completed' and o.retried_as is null
             limit 1) is null and (
-            select true from queued.callers(p.id) c
+            select true from (
+                select id from queued.callers(p.id)
+                union all
+                select id from queued.job where failure_of = p.id) c
             left join lateral (select * from queued.outcome where id = c.id offset 0) o on true
             where o.id is null or keeps_retryable and o.state <> 'completed' and o.retried_as is null
             limit 1) is null);

@@ -1,5 +1,5 @@
 -- These exist already where a backup of an earlier schema was restored over this one.
-drop table if exists queued.step_children, queued.job_signal;
+drop table if exists queued.step_children, queued.job_signal, queued.cancel_hook;
 
 -- A step's result may now arrive later, and a step may hold an error that its handler has handled.
 alter table queued.step alter result drop not null,
@@ -35,3 +35,13 @@ alter table queued.job_state
 -- A workflow that has begun does not expire.
 update queued.pending p set expires_at = null
 where expires_at is not null and (select true from queued.step where job_id = p.id limit 1);
+
+-- The on_cancel setting of handlers. A pending job can be cancelled while no daemon is running.
+create table queued.cancel_hook (
+    name text collate "C" primary key,
+    on_cancel text  -- NULL once the setting has been removed
+);
+alter table queued.daemon add on_cancel jsonb not null default '{}';  -- for each of its handlers
+
+-- Retention keeps a job while the job that reports its failure or cancellation needs it.
+create index job_failure_of on queued.job (failure_of) where failure_of is not null;
