@@ -59,6 +59,8 @@ def decide(rules: Rules, outcome: Outcome) -> Transition:
             return Transition(State.PENDING, message, refund=True, delay_s=outcome.delay_s)
         case Kind.FAILED if not outcome.retry:
             return Transition(State.FAILED, message)
+        case Kind.TIMEOUT if outcome.is_final:
+            return Transition(State.FAILED, message)
         case Kind.FAILED:
             pass
         case _ if rules.at_most_once or rules.max_attempts == 1:

@@ -40,6 +40,7 @@ class Outcome(NamedTuple):
     diagnostics: str | None = None
     isolate: bool = False  # It has blocked a shared event loop, so its retry runs alone.
     waits_for: str | None = None  # the step that has suspended the job
+    is_final: bool = False  # A timeout that the job set for itself is not retried.
 
 
 class Response(NamedTuple):

@@ -83,6 +83,14 @@ class JobProgressed(NamedTuple):
     percent: float | None
 
 
+class TimeoutSet(NamedTuple):
+    """The job has given itself this long from now."""
+
+    batch: int
+    position: int
+    seconds: float
+
+
 class LogDetails(NamedTuple):
     """What a log record may have beside its logger, its level and its message."""
 
@@ -125,7 +133,9 @@ class AbortAnswered(NamedTuple):
 
 
 Order = Union[Load, RunBatch, Abort]
-Report = Union[Loaded, BatchStarted, JobProgressed, JobOutput, JobEnded, BatchEnded, AbortAnswered]
+Report = Union[
+    Loaded, BatchStarted, JobProgressed, TimeoutSet, JobOutput, JobEnded, BatchEnded, AbortAnswered
+]
 _ORDER_TYPES = {order.__name__: order for order in get_args(Order)}
 
 

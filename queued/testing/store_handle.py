@@ -11,7 +11,7 @@ from queued.model.calling_job import EnqueueKey
 from queued.model.options import as_text
 from queued.protocol import control
 from queued.protocol.cancel_file import cancel_file_in
-from queued.protocol.messages import JobProgressed
+from queued.protocol.messages import JobProgressed, TimeoutSet
 from queued.store.queue import claims, steps
 from queued.supervisor import step_requests
 from queued.supervisor.claimed import ClaimedJob, Progress
@@ -53,6 +53,9 @@ class StoreHandle:
     def report_progress(self, progress: JobProgressed) -> None:
         self.progress = Progress(progress.phase, progress.percent)
         self.is_cancel_requested(self._job.record.id)  # The same statement stores the progress.
+
+    def set_timeout(self, timeout: TimeoutSet) -> None:
+        """Only a supervisor enforces timeouts."""
 
     def enqueue(
         self,

@@ -39,6 +39,8 @@ class CurrentJob:
 
     started_at: float | None = None  # It is never earlier than the true start.
     blocked_s: float = 0  # How long other jobs have blocked its event loop.
+    own_timeout_s: float | None = None  # from `job.set_timeout`
+    own_timeout_from_s: float = 0  # how much time the job had used when it set that
     progress: Progress = _NO_PROGRESS
     stored_status: JobStatus | None = None
     start_logged: bool = False
@@ -95,6 +97,10 @@ class Batch:
     def running_s(self, now: float) -> float | None:
         """For how long the current job has run, or None if no job is running."""
         return None if self.current.started_at is None else now - self.current.started_at
+
+    def used_s(self, now: float) -> float:
+        """The time that counts towards the current job's timeouts."""
+        return (self.running_s(now) or 0) - self.current.blocked_s
 
     def advance(self, count: int, now: float) -> None:
         """These many jobs have ended, and the worker may have started the next at once."""

@@ -141,6 +141,11 @@ class Slots:
         if event.position == batch.position:
             batch.current.progress = Progress(event.phase, event.percent)
 
+    def _on_timeout_set(self, batch: Batch, event: messages.TimeoutSet) -> None:
+        if event.position == batch.position:
+            batch.current.own_timeout_s = event.seconds
+            batch.current.own_timeout_from_s = batch.used_s(self._now)
+
     def _on_output(self, event: events.OutputWritten) -> Commands:
         batch, positions = self.batches.get(event.batch or 0), [e.position for e in event.lines]
         if not batch or max(positions) >= len(batch.jobs):
@@ -291,6 +296,7 @@ _BATCH_HANDLERS: dict[type, Callable[..., Any]] = {
     events.JobsCompleted: Slots._on_completed,
     messages.BatchStarted: Slots._on_batch_started,
     messages.JobProgressed: Slots._on_progress,
+    messages.TimeoutSet: Slots._on_timeout_set,
     messages.JobEnded: Slots._on_job_ended,
     messages.AbortAnswered: Slots._on_abort_answered,
     messages.BatchEnded: Slots._end,

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Collection, Iterator
+from math import inf
 
 from queued.model.outcome import Kind, Outcome
-from queued.model.units import format_duration, format_size
+from queued.model.units import format_seconds, format_size
 from queued.supervisor import commands
 from queued.supervisor.commands import Command
 from queued.supervisor.events import LoopStalled, WorkerExited
@@ -48,14 +49,26 @@ def kill(worker: int, batches: Collection[Batch], reason: Outcome, now: float) -
         yield commands.SignalWorker(worker, signal.SIGKILL)
 
 
+def _timeout_reached(batch: Batch, now: float) -> Outcome | None:
+    """The earlier of the handler's timeout and the job's own applies."""
+    current, timeout, used_s = batch.current, batch.route.handler.timeout, batch.used_s(now)
+    limit_s, own_s = timeout.total_seconds() if timeout else inf, current.own_timeout_s
+    if own_s is not None and current.own_timeout_from_s + own_s < min(used_s, limit_s):
+        if batch.jobs_left > 1:  # The order could hit the next job, until that is taken back.
+            return None
+        error = f"It ran past the timeout of {format_seconds(own_s)} that it had set"
+        return Outcome(Kind.TIMEOUT, error=error, is_final=True)
+    if used_s > limit_s:
+        return Outcome(Kind.TIMEOUT, error=f"It ran past its timeout of {format_seconds(limit_s)}")
+    return None
+
+
 def enforce_deadlines(worker: int, batches: Collection[Batch], now: float) -> Iterator[Command]:
     for batch in batches:
         running_s, in_state_s = batch.running_s(now), now - batch.state_since
         if batch.state is State.RUNNING and running_s is not None:
-            timeout = batch.route.handler.timeout
-            if timeout and running_s - batch.current.blocked_s > timeout.total_seconds():
-                error = f"It ran past its timeout of {format_duration(timeout)}"
-                yield from stop(batch, Outcome(Kind.TIMEOUT, error=error), now)
+            if reason := _timeout_reached(batch, now):
+                yield from stop(batch, reason, now)
         elif batch.state in (State.STARTING, State.RUNNING) and in_state_s > STUCK_AFTER_S:
             # No timeout runs between jobs, and a thread that one has left can block the worker.
             yield commands.LogStuckWorker(worker, batch.route.handler.name)

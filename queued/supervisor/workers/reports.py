@@ -111,7 +111,7 @@ class ReportReader:
         if batch := self._batches.get(report.batch or 0):
             if isinstance(report, BatchEnded | AbortAnswered):
                 self._take_batch_end(batch, report)
-            elif isinstance(report, messages.JobProgressed):
+            elif isinstance(report, messages.JobProgressed | messages.TimeoutSet):
                 batch.advance_to(report.position)
                 self._events += [*batch.take_events(), report]
             else:

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 from queued.errors import InvalidValue, JobCancelled, QueuedError
 from queued.integrations.inheritance import inherit, passed_on_by
 from queued.model.calling_job import EnqueueKey, next_enqueue_key
+from queued.model.units import MAX_DURATION
 from queued.model.values import checked_text, encode, encode_each, storable
 from queued.protocol.jobs import JobRecord
-from queued.protocol.messages import JobProgressed
+from queued.protocol.messages import JobProgressed, TimeoutSet
 from queued.worker.context.log_records import JobLogger
 from queued.worker.context.step_store import StepStore
 from queued.worker.context.steps import Steps
@@ -34,6 +35,7 @@ class DaemonHandle(Protocol):
     def cancel_file(self, job_id: int) -> str: ...
     def is_cancel_requested(self, job_id: int) -> bool: ...
     def report_progress(self, progress: JobProgressed) -> None: ...
+    def set_timeout(self, timeout: TimeoutSet) -> None: ...
     def enqueue(
         self,
         name: str,
@@ -120,6 +122,16 @@ class JobContext(Workflow):
             self._phase, self._percent = phase, percent
             stored_phase = phase and storable(phase, 200)
             self._daemon.report_progress(JobProgressed(*self._place, stored_phase, percent))
+
+    def set_timeout(self, seconds: float) -> None:
+        """Fails the job, with no retry, if this attempt still runs in so many seconds from now.
+
+        It replaces the limit of an earlier call. The handler's `timeout` still applies.
+        """
+        is_number = isinstance(seconds, (int, float)) and not isinstance(seconds, bool)
+        if not (is_number and 0 < seconds <= MAX_DURATION.total_seconds()):
+            raise InvalidValue("seconds must be a number above zero, up to 100 years.", "seconds")
+        self._daemon.set_timeout(TimeoutSet(*self._place, float(seconds)))
 
     def enqueue(self, name: str, payload: object = {}, **options: Unpack[JobOptions]) -> int:
         """Works like `Client.enqueue`, but through the daemon, so it needs no database access."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from queued.errors import CommitUnknown, DatabaseUnavailable, InvalidValue, QueuedError
 from queued.model.calling_job import EnqueueKey
 from queued.protocol.cancel_file import cancel_file_in
-from queued.protocol.messages import JobProgressed
+from queued.protocol.messages import JobProgressed, TimeoutSet
 from queued.worker.context.step_store import DaemonStepStore
 from queued.worker.output.channel import Channel
 
@@ -43,6 +43,9 @@ class PipeDaemonHandle:
 
     def report_progress(self, progress: JobProgressed) -> None:
         self._channel.send(progress)
+
+    def set_timeout(self, timeout: TimeoutSet) -> None:
+        self._channel.send(timeout)
 
     def enqueue(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 
 from queued.model.calling_job import EnqueueKey
 from queued.protocol.cancel_file import cancel_file_in
-from queued.protocol.messages import JobProgressed
+from queued.protocol.messages import JobProgressed, TimeoutSet
 from queued.worker.running.memory_steps import MemoryStepStore
 
 
@@ -32,6 +32,9 @@ class FakeDaemon:
     def report_progress(self, progress: JobProgressed) -> None:
         self._percent = progress.percent or 0
         self.on_progress(progress.phase, progress.percent)
+
+    def set_timeout(self, timeout: TimeoutSet) -> None:
+        """Only a supervisor enforces timeouts."""
 
     def enqueue(
         self,
