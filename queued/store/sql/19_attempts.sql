@@ -112,7 +112,8 @@ begin
         new.failure_of := failed_id;
         new.priority := 0;
         new.run_at := statement_timestamp();
-        perform queued.insert_jobs(new, array[payload]);
+        insert into queued.job_report select failed_id, unnest(queued.insert_jobs(new, array[payload]))
+        on conflict (job_id) do update set report_id = excluded.report_id;
     end if;
 end $$;
 

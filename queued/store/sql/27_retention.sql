@@ -18,7 +18,9 @@ begin
             select true from (
                 select id from queued.callers(p.id)
                 union all
-                select id from queued.job where failure_of = p.id) c
+                select j.id from queued.job_report r, lateral (
+                    select id from queued.job where id = (select queued.latest(r.report_id)) offset 0) j
+                where r.job_id = p.id) c
             left join lateral (select * from queued.outcome where id = c.id offset 0) o on true
             where o.id is null or keeps_retryable and o.state <> 'completed' and o.retried_as is null
             limit 1) is null);
@@ -112,6 +114,7 @@ begin
     delete from queued.step where job_id = any(purged);
     delete from queued.step_enqueue where job_id = any(purged);
     delete from queued.step_children where job_id = any(purged);
+    delete from queued.job_report where job_id = any(purged);
     delete from queued.job_signal s
     where job_id = any(purged) and (select true from queued.job_identity where job_id = s.job_id) is null;
     delete from queued.job_key where job_id = any(purged);

@@ -1,5 +1,5 @@
 -- These exist already where a backup of an earlier schema was restored over this one.
-drop table if exists queued.step_children, queued.job_signal, queued.cancel_hook;
+drop table if exists queued.step_children, queued.job_signal, queued.cancel_hook, queued.job_report;
 
 -- A step's result may now arrive later, and a step may hold an error that its handler has handled.
 alter table queued.step alter result drop not null,
@@ -41,7 +41,8 @@ create table queued.cancel_hook (
     name text collate "C" primary key,
     on_cancel text  -- NULL once the setting has been removed
 );
-alter table queued.daemon add on_cancel jsonb not null default '{}';  -- for each of its handlers
+alter table queued.daemon add if not exists on_cancel jsonb not null default '{}';  -- by handler
 
 -- Retention keeps a job while the job that reports its failure or cancellation needs it.
-create index job_failure_of on queued.job (failure_of) where failure_of is not null;
+-- An index on failure_of would make the upgrade read every job.
+create table queued.job_report (job_id bigint primary key, report_id bigint not null);
