@@ -11,7 +11,8 @@ from celery.app.task import Task
 from celery.utils.time import rate
 
 from queued.celery import application
-from queued.celery.transport import OPTIONS, Transport, queue_named
+from queued.celery.routing import own_queue, queue_named
+from queued.celery.transport import OPTIONS, Transport
 from queued.errors import ConfigError
 from queued.protocol.tasks import DeclaredTask, Found
 
@@ -50,7 +51,7 @@ def _declared(task: Any, settings: dict[str, Any]) -> DeclaredTask:
 
 def _settings(app: Any, task: Any) -> dict[str, Any]:
     settings = {
-        "queue": queue_named(_queue_of(app, task)),
+        "queue": own_queue(app, task.name),
         "timeout": "none",
         "recover": "retry" if task.acks_late or task.name in _REPEATABLE else "fail",
         "on_failure": _FINISHER,
@@ -63,15 +64,6 @@ def _settings(app: Any, task: Any) -> dict[str, Any]:
         else:
             settings["rate_limit"] = f"1/{1000 / rate(task.rate_limit):.0f}ms"
     return settings
-
-
-def _queue_of(app: Any, task: Any) -> str:
-    """The queue of a call with no options. Routing also adds that queue to the application's."""
-    options = {"queue": queue} if (queue := getattr(task, "queue", None)) else {}
-    try:
-        return str(app.amqp.router.route(options, task.name, (), {}, task)["queue"].name)
-    except Exception:  # The router needs a call's arguments, or names only an exchange.
-        return str(app.conf.task_default_queue)
 
 
 def _check_settings(app: Any) -> None:

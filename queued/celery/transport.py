@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from celery import current_app
+from celery.app import app_or_default
 from celery.exceptions import ImproperlyConfigured
 from celery.utils.functional import maybe_list
 from celery.utils.time import maybe_iso8601, maybe_make_aware
@@ -16,15 +17,10 @@ from kombu.transport.base import to_rabbitmq_queue_arguments
 from queued.celery import sending
 from queued.celery.database import client_for
 from queued.celery.payloads import payload_of
+from queued.celery.routing import own_queue, queue_named
 from queued.model.options import Options
 
 OPTIONS = ("dsn", "schema", "django")
-_DEFAULT_QUEUES = ("celery", "default")
-
-
-def queue_named(name: str) -> str:
-    """queued's name for one of Celery's queues."""
-    return "default" if name in _DEFAULT_QUEUES else name
 
 
 def _refuse(what: str) -> NoReturn:
@@ -73,6 +69,8 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         # RabbitMQ has priorities only in queues that ask for them. On Redis, 0 starts first.
         direction = 1 if queue in self.connection.highest_first else -1
         options: Options = {"group_key": headers["id"]}
+        if queue_named(queue) != own_queue(app_or_default(), headers["task"]):
+            options["queue"] = queue_named(queue)
         if priority := properties.get("priority"):
             options["priority"] = direction * int(priority)
         if eta := headers.get("eta"):

@@ -128,7 +128,7 @@ def enqueue(
         ids = _enqueue_file(client, name, file, options)
 
     if ids:
-        warn_if_unserved(client, name)
+        warn_if_unserved(client, name, options.get("queue"))
     if not as_json:
         if ids and not (len(ids) > _MAX_IDS_ON_A_TERMINAL and sys.stdout.isatty()):
             click.echo("\n".join(map(str, ids)))

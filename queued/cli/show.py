@@ -73,6 +73,7 @@ def _facts(job: Job, waits: list[WaitCause]) -> Iterator[tuple[str, object]]:
     yield "Unique key", job.unique_key
     yield "Serial key", job.serial_key
     yield "Debounce", job.debounce_key
+    yield "Queue", job.queue
     yield "Child of", job.parent_id
     yield "After", job.after and _parents(job.after)
     yield "Run if", None if job.run_if == "all_completed" else job.run_if

@@ -179,7 +179,7 @@ def _notes(current: Status) -> Iterator[str]:
     health = assess(current.handlers, current.daemons)
     if not health.live_daemons:
         yield "No daemon is running. Start one with `queued run`."
-    if unserved := [each.name for each in health.unserved]:
+    if unserved := [each.unserved_name for each in health.unserved]:
         yield f"Nobody serves {', '.join(unserved)}: add a handler, or cancel the jobs."
     for broken in health.broken:
         yield f"The handler {broken}."

@@ -9,12 +9,17 @@ from queued.errors import QueuedError
 from queued.store.reports import daemons
 
 
-def warn_if_unserved(client: Client, name: str) -> None:
+def warn_if_unserved(client: Client, name: str, queue: str | None = None) -> None:
     """Call it after storing a job or a schedule. It never makes the command fail."""
     try:
-        served = client.session.perform(daemons.served_names())
+        if queue is None:
+            served = client.session.perform(daemons.served_names())
+        else:
+            known = client.session.perform(daemons.daemons())
+            served = [name] if daemons.serving(name, queue, known) else []
     except (QueuedError, KeyboardInterrupt):
         return  # For example, this role may not read the daemons.
     if name not in served:
         fix = suggest(name, served, "the job waits until one does.")
-        print_err(f'Stored, but no daemon serves "{name}": {fix}')
+        where = f' in the queue "{queue}"' if queue else ""
+        print_err(f'Stored, but no daemon serves "{name}"{where}: {fix}')

@@ -131,8 +131,8 @@ def refuse_own_queue(awaited: Selection) -> Operation[None]:
     """A job that blocked on its own queue would hold a slot that the awaited job may need."""
     if (running := calling_job.find()).id is None:
         return
-    names = yield from store.names_of(replace(awaited, final=False))
-    if names and running.shares_queue(names):
+    lines = yield from store.lines_of(replace(awaited, final=False))
+    if lines and running.shares_queue(lines):
         raise WrongState(
             "A job cannot wait for an unfinished job of its own queue, since it would hold a slot "
             "that the other may need. Use job.call or job.gather, which free the slot."

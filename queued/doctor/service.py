@@ -57,6 +57,10 @@ def backlog(current: Status, health: Health) -> Iterator[Finding]:
         return  # No name is served, and the check of the daemons has reported why.
     served = [handler.name for handler in current.handlers if handler.queues]
     for handler in health.unserved:
+        if any(handler.unserved_queues):
+            fix = "Add the queue and the handler to a daemon's config, and run `queued reload`."
+            yield Finding("names", Severity.PROBLEM, f"Nobody serves {handler.unserved_name}.", fix)
+            continue
         guess = suggest(handler.name, served, "no daemon has such a handler.")
         yield Finding(
             "names",

@@ -26,7 +26,7 @@ class CallingJob(NamedTuple):
     inherited: Mapping[str, Any] = {}
     check_running: Callable[[], None] = lambda: None  # It raises if the job has been suspended.
     # Whether one of these handlers is in the job's own queue.
-    shares_queue: Callable[[Sequence[str]], bool] = lambda _: False
+    shares_queue: Callable[[Sequence[tuple[str, str | None]]], bool] = lambda _: False
 
 
 _NO_JOB = CallingJob()

@@ -82,6 +82,7 @@ class Job:
     run_if: str | None = None  # None for a job without `after`
     failure_of: int | None = None  # the job that it reports, through on_failure or on_cancel
     parent_id: int | None = None  # the job that made it with `job.call` or `job.gather`
+    queue: str | None = None  # the queue that its enqueue named, in place of its handler's
     omitted_waits: int = 0  # how many attempts that ended in a wait `history` leaves out
     result_note: str | None = None  # for a task's handle: what the result's JSON cannot carry
     last_error: str | None = None  # this and `history` are for operators only

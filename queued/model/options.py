@@ -208,6 +208,14 @@ class JobOptions(TypedDict, total=False):
             "With after: all_completed (the default), any_failed or all_finished.",
         ),
     ]
+    queue: Annotated[
+        Optional[str],
+        Option(
+            _KEY._replace(metavar="QUEUE"),
+            "The queue to run in; by default its handler's.",
+            "For operators only.",
+        ),
+    ]
 
 
 class Options(JobOptions, total=False):

@@ -86,7 +86,7 @@ class CompareQueues(NamedTuple):
     """The answer is QueuesCompared."""
 
     batch: int
-    handlers: list[str]
+    lines: list[tuple[str, str | None]]  # each a handler, and the queue that an enqueue named
 
 
 class Alive(NamedTuple):

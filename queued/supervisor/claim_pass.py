@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Sequence
 from math import inf
 
-from queued.config.settings import Config, Handler
+from queued.config.settings import Config
 from queued.errors import DatabaseUnavailable, InvalidValue, QueuedError
 from queued.logs import log
 from queued.store.driver.connection import LockBusy
@@ -20,6 +20,7 @@ from queued.supervisor.cluster.recovery import Recovery
 from queued.supervisor.cluster.state_dir import StateDir
 from queued.supervisor.dispatcher import Dispatcher
 from queued.supervisor.events import JobsClaimed
+from queued.supervisor.guests import GuestHandlers
 from queued.supervisor.maintenance.retention import DeleteExpired
 from queued.supervisor.maintenance.schedules import (
     FireConfigSchedules,
@@ -29,7 +30,7 @@ from queued.supervisor.maintenance.tasks import Task
 from queued.supervisor.outcome_writer import OutcomeWriter
 from queued.supervisor.pass_timing import PassTiming
 from queued.supervisor.polling import PassEvent
-from queued.supervisor.quotas import quota_of
+from queued.supervisor.quotas import lines_of, quotas_of
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system.inbox import Inbox
 
@@ -47,6 +48,7 @@ class ClaimPass:
         pool: WorkerPool,
         writer: OutcomeWriter,
         recovery: Recovery,
+        guests: GuestHandlers,
         extra_tasks: Sequence[Task],
     ) -> None:
         self._inbox = inbox
@@ -58,13 +60,17 @@ class ClaimPass:
         self._pool = pool
         self._writer = writer
         self._recovery = recovery
+        self._guests = guests
+        self._has_new_lines = False
         self._timing = PassTiming(connection, lease, dispatcher.slots, recovery)
         self._lasting_tasks = [*self._timing.tasks, *extra_tasks]
         self._tasks: list[Task] = []
         self._stopping = False
 
-    def configure(self, config: Config, queues: list[str], served: Mapping[str, Handler]) -> None:
-        self._timing.configure(config, queues, served)
+    def configure(self, config: Config, queues: list[str]) -> None:
+        loaded = {name: route.handler for name, route in self._slots.routes.items()}
+        self._timing.configure(config, queues, loaded)
+        self._guests.configure({n: h for n, h in config.handlers.items() if n not in loaded})
         schedule_tasks = [
             FireConfigSchedules(config, self._lease),
             MarkRemovedSchedules(config, self._lease),
@@ -134,7 +140,8 @@ class ClaimPass:
 
     async def _nothing_is_left(self) -> bool:
         self._timing.make_all_due()
-        found_work = await self._pass()
+        self._has_new_lines = False
+        found_work = await self._pass() or self._has_new_lines or await self._guests.wait()
         return not found_work and all(
             p.scan.incomplete_until == inf for p in self._timing.pollers.values()
         )
@@ -205,6 +212,10 @@ class ClaimPass:
             pollers[request.queue].after_claim(
                 now, jobs=len(result.jobs), more=result.more, busy=busy
             )
+            if result.has_new_lines:
+                pollers[request.queue].wake()
+            self._guests.want(request.scan.routed.values())
+            self._has_new_lines |= result.has_new_lines
             if result.jobs:
                 claim = Claim(result.token, request.queue, now, routes)
                 claimed.append(JobsClaimed(claim, result.jobs, result.for_free_slots))
@@ -216,9 +227,7 @@ class ClaimPass:
             return None
         poller, policy = self._timing.pollers[queue], self._slots.queues[queue].policy
         unavailable = self._pool.unavailable()
-        handlers = [h for h in self._timing.handlers[queue] if h.name not in unavailable]
-        poller.held_back = bool(unavailable) or any(h.is_limited for h in handlers)
-        quotas = [
-            quota_of(handler, may_prefetch=policy.may_prefetch(handler)) for handler in handlers
-        ]
-        return ClaimRequest(queue, free, room, quotas, poller.scan)
+        lines = lines_of(queue, self._timing.handlers, poller.scan)
+        lines = {line: each for line, each in lines.items() if each.name not in unavailable}
+        poller.held_back = bool(unavailable) or any(each.is_limited for each in lines.values())
+        return ClaimRequest(queue, free, room, quotas_of(lines, policy.may_prefetch), poller.scan)

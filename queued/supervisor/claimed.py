@@ -30,13 +30,16 @@ class Claim(NamedTuple):
 
     def job(self, jobs: JobList, position: int) -> ClaimedJob:
         handler = self.routes[jobs.names[position]].handler
-        return ClaimedJob(jobs.record(position, handler.max_attempts), self.token, handler)
+        return ClaimedJob(
+            jobs.record(position, handler.max_attempts), self.token, handler, self.queue
+        )
 
 
 class ClaimedJob(NamedTuple):
     record: JobRecord
     token: int
     handler: Handler
+    queue: str
 
 
 class Progress(NamedTuple):

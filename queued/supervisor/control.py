@@ -99,10 +99,10 @@ class ControlServer:
                 client = self._client_for(*(each.options for each in request.children))
                 token = self._steps.claim_of(batch).token
                 return await client.session.perform(step_requests.start_children(request, token))
-            case control.CompareQueues(batch, handlers):
+            case control.CompareQueues(batch):
                 claim = self._steps.claim_of(batch)
-                routes = filter(None, map(claim.routes.get, handlers))
-                return control.QueuesCompared(any(r.handler.queue == claim.queue for r in routes))
+                handlers = {name: route.handler for name, route in claim.routes.items()}
+                return step_requests.compare_queues(request, claim.queue, handlers)
             case control.Enqueue(name, payloads, options, from_job, once):
                 client = self._client_for(options)
                 submit = enqueueing.submit_text(

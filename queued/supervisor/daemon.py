@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import os
 import signal
-import socket
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from queued import logs
-from queued.config.files import BadSettings, suggest
+from queued.config.files import BadSettings
 from queued.config.load import load
 from queued.config.locate import Database, configured_dsn, find_database
 from queued.config.settings import Config, Handler
@@ -23,8 +22,7 @@ from queued.logs import log
 from queued.protocol import DAEMON_MARKER
 from queued.store.driver.dsn import checked_dsn
 from queued.store.queue import leases
-from queued.store.queue.schedules import definition
-from queued.supervisor import control, events
+from queued.supervisor import control, events, served
 from queued.supervisor.children import Children
 from queued.supervisor.claim_pass import ClaimPass
 from queued.supervisor.claimed import Route
@@ -32,14 +30,14 @@ from queued.supervisor.cluster.lease import Lease
 from queued.supervisor.cluster.recovery import Recovery
 from queued.supervisor.cluster.state_dir import StateDir
 from queued.supervisor.dispatcher import Dispatcher
+from queued.supervisor.guests import GuestHandlers
 from queued.supervisor.job_monitor import monitor_jobs
-from queued.supervisor.maintenance.conflicts import WarnOfConflicts, handler_definition
+from queued.supervisor.maintenance.conflicts import WarnOfConflicts
 from queued.supervisor.maintenance.misfits import warn_of_misfits
 from queued.supervisor.maintenance.moved_handlers import warn_of_unpaused
 from queued.supervisor.maintenance.tasks import CountWaiting
 from queued.supervisor.outcome_writer import OutcomeWriter
 from queued.supervisor.polling import PassEvent
-from queued.supervisor.quotas import tenant_limits
 from queued.supervisor.step_writer import StepWriter
 from queued.supervisor.workers.discovery import with_tasks_in_daemon
 from queued.supervisor.workers.pool import WorkerPool
@@ -81,6 +79,7 @@ class Daemon:
         )
         self._recovery = Recovery(self._pass_connection, lease, state_dir, dispatcher.held)
         self._waiting = CountWaiting()
+        self._guests = GuestHandlers(self._load_guests)
         for_systemd = [self._waiting] if self._notifier.is_connected else []
         self._passes = ClaimPass(
             claim_inbox,
@@ -91,6 +90,7 @@ class Daemon:
             pool,
             writer,
             self._recovery,
+            self._guests,
             extra_tasks=[WarnOfConflicts(), *for_systemd],
         )
         self._group = asyncio.TaskGroup()
@@ -99,30 +99,15 @@ class Daemon:
         self._reloading = asyncio.Lock()
         self._grace_ends_at = inf
 
-    def _served(self, config: Config) -> tuple[list[str], dict[str, Handler]]:
-        """The queues that `--queue` leaves, and their handlers."""
-        for name in self._options.queues:
-            if name not in config.queues:
-                fix = suggest(name, config.queues, f"add a [queues.{name}] table.")
-                raise ConfigError(f'--queue: {config.path} has no queue named "{name}": {fix}')
-        names = list(self._options.queues or config.queues)
-        return names, {name: h for name, h in config.handlers.items() if h.queue in names}
+    def _served(self, config: Config) -> dict[str, Handler]:
+        return served.own_handlers(config, self._options.queues)
 
     def _daemon_info(self) -> leases.DaemonInfo:
-        config = self._config
-        queues, handlers = self._served(config)
-        return leases.DaemonInfo(
-            host=socket.gethostname(),
-            pid=os.getpid(),
-            instance=self._state_dir.instance,
-            stale_after=config.daemon.stale_after,
-            queues={name: config.queues[name].concurrency for name in queues},
-            handlers={name: handler.queue for name, handler in handlers.items()},
-            schedules={name: definition(each) for name, each in config.schedules.items()},
-            broken=self._pool.broken(),
-            on_cancel={name: each.on_cancel for name, each in config.handlers.items()},
-            calls={name: handler_definition(each) for name, each in config.handlers.items()},
-            tenant_limits=tenant_limits(handlers.values()),
+        return served.daemon_info(
+            self._config,
+            self._options.queues,
+            self._state_dir.instance,
+            self._pool.broken(),
             stopping=self._stop_requested.is_set(),
         )
 
@@ -194,6 +179,7 @@ class Daemon:
         await server.listen()
         self._spawn(server.keep_listening())
         self._spawn(self._writer.run())
+        self._spawn(self._guests.run())
         self._spawn(self._writer.output.run(self._dispatcher.slots.batches))
         self._spawn(monitor_jobs(self._dispatcher, self._outcome_connection))
         self._notifier.status(self._status())
@@ -221,7 +207,15 @@ class Daemon:
         config = await with_tasks_in_daemon(config, self._database, self._children, folder)
         for warning in config.warnings:
             log.warning("tasks.unsupported", problem=warning)
-        return config, await self._pool.prepare(config, self._served(config)[1])
+        return config, await self._pool.prepare(config, self._served(config))
+
+    async def _load_guests(self, guests: dict[str, Handler]) -> None:
+        async with self._reloading:
+            config, names = self._config, {*self._dispatcher.slots.routes, *guests}
+            handlers = {name: each for name, each in config.handlers.items() if name in names}
+            routes = await self._pool.prepare(config, handlers)
+            if not self._stop_requested.is_set():
+                self._apply(config, routes)
 
     def _apply(self, config: Config, routes: dict[str, Route]) -> None:
         self._config = config
@@ -229,7 +223,7 @@ class Daemon:
         self._dispatcher.dispatch(events.Configured(queues, routes, batch_size))
         self._dispatcher.log_output = config.log.handler_output
         self._pool.activate(routes)
-        self._passes.configure(config, *self._served(config))
+        self._passes.configure(config, list(queues))
         self._lease.publish(self._daemon_info())
         logs.configure(config.log.level, for_people=self._options.for_people)
 
@@ -275,7 +269,7 @@ class Daemon:
             old = self._config
             self._apply(config, routes)
             write = log.warning if needs_restart else log.info
-            handlers = list(self._served(config)[1])
+            handlers = list(self._served(config))
             write("daemon.reloaded", handlers=handlers, needs_restart=needs_restart)
             unpaused = await warn_of_unpaused(old, config, self._pass_connection)
             warnings = {"needs_restart": needs_restart, "unpaused": unpaused, "misfits": misfits}

@@ -233,7 +233,7 @@ class OutcomeWriter:
             else:
                 job_log.ended(job.record, result, state)
                 if state is State.PENDING and not (result.delay_s or result.waits_for):
-                    ready_queues.add(job.handler.queue)
+                    ready_queues.add(job.queue)
         has_suspended = any(entry.result.waits_for for entry in entries)
         self._claim_inbox.put(ResultsStored(ready_queues, has_suspended))
 

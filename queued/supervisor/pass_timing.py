@@ -31,6 +31,7 @@ from queued.supervisor.polling import (
     ResultsStored,
     has_freed_jobs,
 )
+from queued.supervisor.quotas import limits_per_tenant, total_limits
 from queued.supervisor.slots.machine import Slots
 from queued.system.inbox import next_multiple
 
@@ -60,7 +61,7 @@ class PassTiming:
             self._unblock,
         ]
         self.pollers: dict[str, QueuePoller] = {}
-        self.handlers: dict[str, list[Handler]] = {}  # by queue
+        self.handlers: Mapping[str, Handler] = {}
         self.poll_interval_s = inf
         self.deadlines_due_at = self._deadlines_read_at = 0.0
         self._busy_until = self._window_ends = 0.0
@@ -68,13 +69,10 @@ class PassTiming:
 
     def configure(self, config: Config, queues: list[str], served: Mapping[str, Handler]) -> None:
         self.poll_interval_s = config.daemon.poll_interval.total_seconds()
-        # In the order of names, so that all daemons lock limited handlers in one order.
-        by_name = [served[name] for name in sorted(served)]
-        self.handlers = {q: [h for h in by_name if h.queue == q] for q in sorted(queues)}
+        self.handlers = served
         self.pollers = {
             name: QueuePoller(config.queues[name].poll_interval.total_seconds())
-            for name, handlers in self.handlers.items()
-            if handlers
+            for name in sorted(queues)
         }
 
     def on_event(self, event: PassEvent) -> None:
@@ -105,10 +103,12 @@ class PassTiming:
         if unblocked.done in (0, Unblock.BATCH_SIZE):  # There is more to do.
             self._unblock.due_at = 0
 
+    def _held_back(self) -> list[QueuePoller]:
+        return [poller for poller in self.pollers.values() if poller.held_back]
+
     def _wake_held_back(self) -> None:
-        for poller in self.pollers.values():
-            if poller.held_back:
-                poller.wake()
+        for poller in self._held_back():
+            poller.wake()
 
     def wake_all(self) -> None:
         for poller in self.pollers.values():
@@ -156,10 +156,11 @@ class PassTiming:
         gap_s = min(self.poll_interval_s, _MAX_DEADLINES_INTERVAL_S)
         self._deadlines_read_at = now
         self.deadlines_due_at = now + BUSY_POLL_S if busy else next_multiple(now, gap_s)
-        served = [handler for handlers in self.handlers.values() for handler in handlers]
-        rated = [(h, rate) for h in served if (rate := h.rate_limit)]
-        per_tenant = [(h, rate) for h in served if (rate := h.rate_limit_per_tenant)]
-        names = ([h.name for h, _ in each] for each in (rated, per_tenant))
+        rated, per_tenant = (
+            list({rule for each in self.handlers.values() for rule in rules(each) if rule.rate})
+            for rules in (total_limits, limits_per_tenant)
+        )
+        names = ([rule.name for rule in each] for each in (rated, per_tenant))
         listen_s = None if busy else _MAX_DEADLINES_INTERVAL_S + 1
         deadlines = await self._connection.perform(
             claims.next_deadlines(self._lease.daemon_id, listen_s, *names)
@@ -176,14 +177,10 @@ class PassTiming:
         ):
             if has_work:
                 task.expect(0, now)
-        for (handler, rate), age_s in zip(
-            rated + per_tenant, deadlines.oldest_permits_s, strict=True
-        ):
-            poller = self.pollers.get(handler.queue)
+        for rule, age_s in zip(rated + per_tenant, deadlines.oldest_permits_s, strict=True):
             # The age is minus infinity while the oldest permit's job has not started.
-            if poller and age_s is not None:
-                left_s = rate.window.total_seconds() - max(age_s, 0)
-                if left_s > -0.1:
+            if age_s is not None and (left_s := (rule.window_s or 0) - max(age_s, 0)) > -0.1:
+                for poller in self._held_back():
                     poller.poll_at = min(poller.poll_at, now + max(left_s, 0.005))
         if not busy and not deadlines.was_listening:  # Some commits may have sent no notification.
             self._expect_work(now, 0.005)

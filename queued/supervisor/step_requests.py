@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+from queued.config.settings import Handler
 from queued.protocol import control
 from queued.store.driver.statement import Operation
 from queued.store.queue import jobs, steps
@@ -32,3 +35,12 @@ def stored(job_id: int, written: steps.Written | None) -> control.Answer:
     if written is None:
         raise steps.job_lost(job_id)
     return control.StepsStored(*written)
+
+
+def compare_queues(
+    request: control.CompareQueues, queue: str, handlers: Mapping[str, Handler]
+) -> control.QueuesCompared:
+    homes = {name: handler.queue for name, handler in handlers.items()}
+    return control.QueuesCompared(
+        any((named or homes.get(name)) == queue for name, named in request.lines)
+    )

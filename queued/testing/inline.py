@@ -32,7 +32,7 @@ from queued.store.reports import replay
 from queued.supervisor import with_tasks
 from queued.supervisor.claimed import ClaimedJob
 from queued.supervisor.outcome_writer import result_of
-from queued.supervisor.quotas import quota_of
+from queued.supervisor.quotas import lines_of, quotas_of
 from queued.supervisor.workers.environment import Environment
 from queued.supervisor.workers.foreground import run_in_foreground
 from queued.supervisor.workers.pool import explain
@@ -140,17 +140,14 @@ class _InlineDaemon:
 
     def _run_next(self, queue: str) -> bool:
         """Returns whether the queue had a job that was due."""
-        handlers = [h for _, h in sorted(self._config.handlers.items()) if h.queue == queue]
-        if not handlers:
-            return False
-        quotas = [quota_of(handler, may_prefetch=False) for handler in handlers]
-        self._scans[queue].restart()
-        request = claims.ClaimRequest(queue, 1, 1, quotas, self._scans[queue])
+        (scan := self._scans[queue]).restart()
+        quotas = quotas_of(lines_of(queue, self._config.handlers, scan), lambda _: False)
+        request = claims.ClaimRequest(queue, 1, 1, quotas, scan)
         results, _ = self._perform(claims.claim(self._id, _EPOCH, [request]))
         if not results or not (jobs := results[0].jobs):
-            return False
+            return bool(results and results[0].has_new_lines)
         handler = self._config.handlers[jobs.names[0]]
-        job = ClaimedJob(jobs.record(0, handler.max_attempts), results[0].token, handler)
+        job = ClaimedJob(jobs.record(0, handler.max_attempts), results[0].token, handler, queue)
         handle = StoreHandle(self._client, job, self._folder, self._config)
         outcome, began = Outcome(Kind.UNSTARTED), time.monotonic()
         try:

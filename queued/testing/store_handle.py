@@ -37,8 +37,7 @@ class StoreHandle:
         if isinstance(request, control.StartChildren):
             return perform(step_requests.start_children(request, token))
         if isinstance(request, control.CompareQueues):
-            known = filter(None, map(self._config.handlers.get, request.handlers))
-            return control.QueuesCompared(any(h.queue == self._job.handler.queue for h in known))
+            return step_requests.compare_queues(request, self._job.queue, self._config.handlers)
         return perform(step_requests.read(cast(step_requests.Read, request)))
 
     def cancel_file(self, job_id: int) -> str:

@@ -103,12 +103,11 @@ def _new_job(body: bytes, caller: Calling) -> dict[str, Any]:
         if name not in NewJob.model_fields:
             known = ", ".join(NewJob.model_fields)
             raise InvalidValue(f"{name[:100]} is not a field. These are: {known}.", name[:100])
+    for name in ("meta", "tenant", "queue"):
+        if parsed.get(name) is not None and caller.client.owner is not None:
+            raise HTTPException(403, f"{name}: only operators can set it.")
     if parsed.get("meta") is not None:
-        if caller.client.owner is not None:
-            raise HTTPException(403, "meta: only operators can set it.")
         checked_meta(parsed["meta"])
-    if parsed.get("tenant") is not None and caller.client.owner is not None:
-        raise HTTPException(403, "tenant: only operators can set it.")
     given = dict(NewJob.model_validate(parsed))
     caller.require_handler(given["name"])
     given["priority"] = caller.priority(given["priority"])

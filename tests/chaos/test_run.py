@@ -89,10 +89,10 @@ def test_the_checker_catches_a_product_without_the_ownership_check(tmp_path):
 def test_the_checker_catches_a_product_that_ignores_tenants_limits_and_pauses(tmp_path):
     product = copy_without(
         tmp_path / "product",
-        "store/sql/22_tenants.sql",
+        "store/sql/23_tenants.sql",
         ("queued.within_tenant_limits(part.heads, lines)", "part.heads"),
     )
-    copy_without(product, "store/sql/22_tenants.sql", ("kind = 'tenant'", "false"))
+    copy_without(product, "store/sql/23_tenants.sql", ("kind = 'tenant'", "false"))
     report = run(tmp_path, seed=1, jobs=15_000, faults=1, deck=[no_fault], product=product)
     for words in ("over its rate", "over a limit on running jobs", "its tenant's pause"):
         assert any(words in text for _, text in report.broken), words

@@ -29,7 +29,7 @@ def test_the_store_follows_the_table_of_moves_and_hears_only_the_current_claim(c
     perform = client.session.perform
     daemon = leases.DaemonInfo("host", 1, "", timedelta(hours=1), {}, {}, {}, {})
     perform(leases.register(1, daemon, LATEST))
-    quota = claims.HandlerQuota("a", False, MAX_ATTEMPTS, False, None, None, None)
+    quota = claims.HandlerQuota("a", False, MAX_ATTEMPTS, False)
 
     @settings(
         derandomize=True,

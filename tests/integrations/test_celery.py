@@ -206,6 +206,18 @@ def test_a_link_that_is_revoked_before_it_is_sent_ends_its_chord(shop, name):
     assert shop.celery.AsyncResult(name).state == "REVOKED"
 
 
+def test_a_call_may_choose_another_queue_than_its_route(shop):
+    assert shop.job(shop.task("mail").delay()).queue is None
+    moved = shop.job(shop.task("add", 1, 2).apply_async(queue="mail"))
+    assert (moved.queue, moved.state) == ("mail", "completed")
+    lost = shop.task("add", 1, 2).apply_async(queue="nowhere")
+    assert (
+        "Nobody serves shop.add in the queue nowhere"
+        in shop.app.cli("status", env={"QUEUED_DSN": shop.app.dsn}).stdout
+    )
+    lost.revoke()
+
+
 def test_the_workers_signals_are_sent(shop):
     assert len(shop.notes(f"process-{shop.task('mail').delay().get(30)}")) == 1
     assert len(shop.notes("ready")) == 1

@@ -35,6 +35,7 @@ class Job:
     run_if: str = "all_completed"
     owner: str | None = None
     tenant: str | None = None
+    queue: str | None = None
     is_confined: bool = False  # It came from a client of `as_owner`.
 
     # What has become of it.

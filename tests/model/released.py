@@ -29,6 +29,7 @@ def compare():
 
     class ReleasedSystem(System):
         has_workflows = False
+        missing_options = ("queue",)
         bookkeeping = (*System.bookkeeping[:-5], "unique_lock", "dependant_retry")
         upkeep = (
             "select queued.cancel_expired(1000), queued.promote(1000), (queued.unblock(1000)).done"

@@ -45,6 +45,7 @@ _WORKFLOW_STEPS = {  # and other weights for some of the above, in a run that ha
     "advance": 7,
     "cancel_group": 3,
 }
+_COMPARED = ("state", "payload", "attempts", "retried_as", "priority", "parent_id", "queue")
 _ESSENTIAL = ("enqueue", "claim", "end_attempt", "retry", "end_transaction")
 
 
@@ -56,6 +57,7 @@ class Run(Producers, Handlers, Workflows, Operators):
         self.model = Model(self._id_of_retry)
         chance = random.Random(seed)
         self._odds = {option: chance.choice([0, 0, 0.25, 0.6]) for option in OPTIONS}
+        self._odds |= dict.fromkeys(system.missing_options, 0)
         self._odds["after"] = chance.choice([0.1, 0.5, 0.7])
         has_workflows = system.has_workflows and chance.random() < 0.6
         self._odds["after"] /= 2 if has_workflows else 1
@@ -104,7 +106,7 @@ class Run(Producers, Handlers, Workflows, Operators):
         expect("The jobs", sorted(self._seen), [job.id for job in self.model.kept()])
         for job in self.model.kept():
             self._births.setdefault(job.id, (self._number, len(job.after)))
-            for name in ("state", "payload", "attempts", "retried_as", "priority", "parent_id"):
+            for name in _COMPARED:
                 actual = getattr(self._seen[job.id], name, None)
                 actual = actual.value if name == "state" else actual
                 expect(f"The {name} of job {job.id}", actual, getattr(job, name))

@@ -31,6 +31,7 @@ _SINCE_SCHEMA_3 = "job_key job_identity latest_job step_children job_signal"
 class System:
     unchecked = ()  # what handlers see that is not compared with the model
     has_workflows = True
+    missing_options = ()
     bookkeeping = (*_BOOKKEEPING.split(), *_SINCE_SCHEMA_3.split())
     upkeep = (
         "select (queued.apply_deferred(0)).done, queued.retry_dependants(false),"
@@ -139,7 +140,8 @@ class System:
 
     def claim(self, slots):
         """Returns what each job's handler would see, by id. Times are hours from now."""
-        quotas = [claims.HandlerQuota(name, False, _MAX_ATTEMPTS, False) for name in HANDLERS]
+        lines = [*HANDLERS, *(f"\x1fdefault\x1f{name}" for name in HANDLERS)]
+        quotas = [claims.HandlerQuota(name, False, _MAX_ATTEMPTS, False) for name in lines]
         request = claims.ClaimRequest("default", slots, slots, quotas, claims.ScanState())
         [claimed], _ = self._perform(claims.claim(_DAEMON, 0, [request]))
         seen = {}

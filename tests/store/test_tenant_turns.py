@@ -1,16 +1,23 @@
 """The order in which claims take tenants' jobs. The tests make the claims themselves."""
 
-import json
 import random
 from collections import Counter
 from datetime import timedelta
 
 import psycopg
 import pytest
+from msgspec import json
 
 from queued.store.admin.migrate import LATEST
 from queued.store.queue import claims, leases
 from tests.support.stages import finish
+
+
+def quota(name, prefetch, max_running=None, **per_tenant):
+    limits = max_running and [claims.LimitRule(name, max_running)]
+    rule = {key.removeprefix("tenant_"): value for key, value in per_tenant.items()}
+    tenant_limits = [claims.LimitRule(name, **rule)] if rule else None
+    return claims.HandlerQuota(name, prefetch, 3, False, limits, tenant_limits)
 
 
 class Claimer:
@@ -25,7 +32,7 @@ class Claimer:
 
     def claim(self, room, *, free=None, prefetch=True, **limits):
         """The ids that one claim of the handlers a, b and c takes. `limits` is by handler."""
-        quotas = [claims.HandlerQuota(h, prefetch, 3, False, **limits.get(h, {})) for h in "abc"]
+        quotas = [quota(name, prefetch, **limits.get(name, {})) for name in "abc"]
         request = claims.ClaimRequest("default", free or room, room, quotas, self._scan)
         [result], _ = self._perform(claims.claim(self._id, self._epoch, [request]))
         self.more = result.more
@@ -125,7 +132,7 @@ def test_paused_tenants_and_those_at_a_limit_are_passed_at_any_priority(claimer,
 
 def test_a_rate_counts_each_tenants_starts_until_they_leave_the_window(claimer, add, sql):
     first, second = add("a", "t", 3, priority=1) + add("a", "t", 4), add("a", "u", 2)
-    options = {"a": {"tenant_rate": 3, "tenant_rate_window_s": 3600}}
+    options = {"a": {"tenant_rate": 3, "tenant_window_s": 3600}}
     assert claimer.drain(100, **options) == first[:3] + second
     finish(sql, first[:2], "completed")
     assert claimer.drain(100, **options) == []
@@ -149,12 +156,12 @@ def test_tenants_share_a_handlers_own_limit_while_other_jobs_go_by(claimer, add,
 
 def claim_with_work(dsn, room, handlers="a", **limits):
     """The ids that one claim takes, then its probes of the index and the entries that it reads."""
-    quota = {"may_prefetch": True, "max_attempts": 3, "at_most_once": False, **limits}
+    quotas = [quota(name, True, **limits) for name in handlers]
     with psycopg.connect(dsn) as connection:
         [(ids,)] = connection.execute(
             "select ids from queued.daemon d,"
             " queued.claim(d.id, d.epoch, 'default', 1, %s, %s, false, '{}')",
-            [room, json.dumps([{"name": name, **quota} for name in handlers])],
+            [room, json.encode(quotas).decode()],
         )
         [work] = connection.execute(
             "select pg_stat_get_xact_numscans(i), pg_stat_get_xact_tuples_returned(i)"
@@ -170,7 +177,7 @@ def claim_with_work(dsn, room, handlers="a", **limits):
         (7, 3000, {}, 3300),
         (1, 3, {}, 800),
         (3, 3000, {"tenant_max_running": 1}, 3800),
-        (3, 3000, {"tenant_rate": 1, "tenant_rate_window_s": 3600}, 3800),
+        (3, 3000, {"tenant_rate": 1, "tenant_window_s": 3600}, 3800),
     ],
 )
 def test_a_claim_passes_the_priorities_of_held_tenants_in_few_probes(

@@ -32,6 +32,7 @@ CASES = {
     "meta": ({"k": "a=ñ"}, "meta ->> 'k' = 'a=ñ'"),
     "tenant": ("acme", "tenant = 'acme'"),
     "group_key": ("report:ñ", "group_key = 'report:ñ'"),
+    "queue": ("slow ñ", "queue = 'slow ñ'"),
     "run_if": ("any_failed", "run_if = 'any_failed'"),
 }
 NEEDS = {

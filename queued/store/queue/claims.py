@@ -22,19 +22,24 @@ _MAX_CURSORS = 64
 _PAYLOAD_SEPARATOR = "\x1f"
 
 
-class HandlerQuota(Struct, omit_defaults=True):
-    """What a daemon may claim of one handler."""
+class LimitRule(Struct, omit_defaults=True, frozen=True):
+    """A limit, in total or for each tenant."""
 
     name: str
+    max_running: int | None = None
+    rate: int | None = None
+    window_s: float | None = None
+
+
+class HandlerQuota(Struct, omit_defaults=True):
+    """What a daemon may claim of one handler in one queue."""
+
+    name: str  # the line's, which in the handler's own queue is the handler's
     may_prefetch: bool
     max_attempts: int
     at_most_once: bool
-    max_running: int | None = None
-    rate: int | None = None
-    rate_window_s: float | None = None
-    tenant_max_running: int | None = None
-    tenant_rate: int | None = None
-    tenant_rate_window_s: float | None = None
+    limits: list[LimitRule] | None = None
+    tenant_limits: list[LimitRule] | None = None
     on_failure: str | None = None
     # The place in the handler's line from which to read. ScanState sets it.
     rank: int | None = None
@@ -55,6 +60,8 @@ class ScanState:
         # The tenant that was served last, by the keys that queued.turns_at_rank makes. A key that
         # is new or has been dropped starts from the latest of all, which has the key "".
         self.cursors: dict[str, str] = {}
+        # The lines of ready jobs that were enqueued with this queue, each with its handler.
+        self.routed: dict[str, str] = {}
 
     def move_cursor(self, key: str, tenant: str) -> None:
         for each in (key, ""):
@@ -102,11 +109,12 @@ class ClaimResult(NamedTuple):
     jobs: JobList
     for_free_slots: list[int]  # the ids of the jobs that are not prefetched
     more: bool  # Another claim may find more.
+    has_new_lines: bool  # `ScanState.routed` has gained some.
 
 
 _CLAIM_COLUMNS = (
     "token, more, scan_ms, heads, for_free_slots, ids, names, run_ats, payloads, details,"
-    " last_served"
+    " last_served, routed"
 )
 _CLAIM_CALL = (
     "json_to_recordset(%(requests)s::json)"
@@ -155,11 +163,11 @@ def claim(
         epoch=epoch,
         **(attempts.complete_parameters(completions) if completions else {}),
     )
-    completed = attempts.Completed.of(rows[0][11:]) if completions else None
+    completed = attempts.Completed.of(rows[0][12:]) if completions else None
     results = []
     for request, row in zip(requests, rows, strict=True):
         token, more, scan_ms, heads, for_free_slots = row[:5]
-        ids, names, run_ats, payloads, details, last_served = row[5:11]
+        ids, names, run_ats, payloads, details, last_served, routed = row[5:12]
         if token is None:
             return None, completed
         request.scan.learn(scan_ms, heads, len(request.quotas))
@@ -176,7 +184,9 @@ def claim(
         # reads only a few more rows, since reading thousands would cost more than all the rest.
         is_full = more and len(jobs) < request.jobs_to_read
         request.scan.max_jobs = len(jobs) * 5 // 4 + 1 if is_full else None
-        results.append(ClaimResult(token, jobs, for_free_slots, bool(more)))
+        known, request.scan.routed = request.scan.routed, json.decode(routed or "{}")
+        has_new_lines = not request.scan.routed.keys() <= known.keys()
+        results.append(ClaimResult(token, jobs, for_free_slots, bool(more), has_new_lines))
     return results, completed
 
 

@@ -204,11 +204,13 @@ def _decoded(text: str | None) -> Any:
         return text  # SQL can store JSON that Python cannot parse
 
 
-def names_of(selection: Selection) -> Operation[list[str]]:
-    """The distinct names of the matching jobs."""
+def lines_of(selection: Selection) -> Operation[list[tuple[str, str | None]]]:
+    """The distinct names of the matching jobs, each with the queue that its enqueue named."""
     where, params = selection.where()
-    rows = yield from execute(f"select distinct name from queued.jobs where {where}", **params)
-    return [name for [name] in rows]
+    rows = yield from execute(
+        f"select distinct name, queue from queued.jobs where {where}", **params
+    )
+    return [(name, queue) for name, queue in rows]
 
 
 def state_of(job_id: int, owner: str | None) -> Operation[State | None]:

@@ -36,7 +36,7 @@ _NAMES = (
     ),
     (
         Kind.HANDLER,
-        "select distinct name from queued.pending union select name from queued.claimed",
+        "select name from queued.pending_counts union select name from queued.claimed",
     ),
 )
 

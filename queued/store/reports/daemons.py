@@ -39,6 +39,7 @@ class DaemonStatus:
     handlers: dict[str, str]  # each one's queue
     schedules: dict[str, str]  # each one's definition
     broken: dict[str, str]  # the handlers that it cannot load, each with the error
+    configured: list[str]  # all of its config's handlers, which `queue=` can send to its queues
     started_at: datetime
     state: DaemonState
 
@@ -48,8 +49,8 @@ def daemons() -> Operation[list[DaemonStatus]]:
     rows = yield from execute(f"""
         select id, host, pid, {IS_ALIVE},
             greatest(0, date_part('epoch', now() - heartbeat_at)), coalesce(running, 0),
-            coalesce(prefetched, 0), queues, handlers, schedules, broken, started_at,
-            stale_after, stopping
+            coalesce(prefetched, 0), queues, handlers, schedules, broken,
+            array(select jsonb_object_keys(calls)), started_at, stale_after, stopping
         from queued.daemon left join (
             select daemon_id as id, sum(running)::bigint as running,
                 sum(prefetched)::bigint as prefetched
@@ -98,6 +99,15 @@ def broken_handlers(known: Sequence[DaemonStatus]) -> list[BrokenHandler]:
     return [BrokenHandler(*each) for each in sorted(found)]
 
 
-def queues_of(handler: str, known: list[DaemonStatus]) -> list[str]:
-    """The queues in which living daemons serve the handler: none if nobody does."""
-    return sorted({d.handlers[handler] for d in known if d.alive and handler in d.handlers})
+def serving(handler: str, queue: str | None, known: list[DaemonStatus]) -> list[DaemonStatus]:
+    """The living daemons that can take a job, which its enqueue may have given a queue."""
+    if queue is None:
+        return [each for each in known if each.alive and handler in each.handlers]
+    return [
+        each for each in known if each.alive and queue in each.queues and handler in each.configured
+    ]
+
+
+def queues_of(handler: str, queue: str | None, known: list[DaemonStatus]) -> list[str]:
+    """The queues in which living daemons can take such a job: none if nobody can."""
+    return sorted({queue or each.handlers[handler] for each in serving(handler, queue, known)})

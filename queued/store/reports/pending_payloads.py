@@ -14,7 +14,8 @@ MAX_BYTES = 32 * 1024 * 1024
 # Names take turns, so that one large backlog does not use up the limits.
 _SAMPLE = """
 with scanned as materialized (
-    select id, name, bytes from queued.pending order by id limit %(scanned)s::integer
+    select id, queued.handler_of(name) as name, bytes from queued.pending
+    order by id limit %(scanned)s::integer
 ), wanted as materialized (
     select id, bytes, row_number() over (partition by name order by id) as turn
     from scanned where name = any(%(names)s::text[])

@@ -26,6 +26,7 @@ class Backlog:
     prefetched: int = 0  # claimed by a daemon, and waiting for one of its slots
     oldest_due_s: float | None = None
     oldest_running_s: float | None = None
+    by_queue: dict[str, int] = field(default_factory=dict)  # pending jobs that were given a queue
 
     @property
     def pending(self) -> int:
@@ -43,11 +44,18 @@ class HandlerStatus:
     unretried_failures: int
     last_hour: Finished
     last_ten_minutes: Finished = field(default_factory=Finished)
+    unserved_queues: list[str | None] = field(default_factory=list)  # None stands for its own.
 
     @property
     def unserved(self) -> bool:
         """Whether it has pending jobs that no running daemon can take."""
-        return bool(self.backlog.pending) and not self.queues
+        return bool(self.unserved_queues) or (bool(self.backlog.pending) and not self.queues)
+
+    @property
+    def unserved_name(self) -> str:
+        """How a message names what is unserved."""
+        queues = " or ".join(filter(None, self.unserved_queues))
+        return f"{self.name} in the queue {queues}" if queues else self.name
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,16 +82,21 @@ def status() -> Operation[Status]:
     served = {name for daemon in known if daemon.alive for name in daemon.handlers}
     handlers = []
     for name in sorted({*live, *failures, *finished, *served}):
-        queues = queues_of(name, known)
+        backlog = live.get(name, Backlog())
+        served_in = {each: queues_of(name, each, known) for each in (None, *backlog.by_queue)}
+        queues = sorted({queue for each in served_in.values() for queue in each})
+        if backlog.pending == sum(backlog.by_queue.values()):
+            del served_in[None]
         handlers.append(
             HandlerStatus(
                 name,
                 queues,
                 is_paused(name, queues, paused),
-                live.get(name, Backlog()),
+                backlog,
                 failures.get(name, 0),
                 finished.get(name, Finished()),
                 latest.get(name, Finished()),
+                [queue for queue, served in served_in.items() if not served],
             )
         )
     unserved = [each.name for each in handlers if each.unserved]
@@ -103,15 +116,23 @@ def backlogs() -> Operation[dict[str, Backlog]]:
         select name, coalesce(due, 0), coalesce(scheduled, 0), coalesce(blocked, 0),
             coalesce(running, 0), coalesce(prefetched, 0),
             date_part('epoch', clock_timestamp() - oldest_due_at),
-            date_part('epoch', clock_timestamp() - oldest_started_at)
-        from queued.pending_counts full join (
+            date_part('epoch', clock_timestamp() - oldest_started_at), coalesce(by_queue, '{}')
+        from (
+            select name, sum(due) as due, sum(scheduled) as scheduled, sum(blocked) as blocked,
+                min(oldest_due_at) filter (where queue is null or queue in (
+                    select jsonb_object_keys(queues) from queued.daemon
+                    except select name from queued.pause where kind = 'queue')) as oldest_due_at,
+                jsonb_object_agg(queue, due + scheduled + blocked)
+                    filter (where queue is not null) as by_queue
+            from queued.pending_counts group by name
+        ) pending full join (
             select name, sum(running) as running, sum(prefetched) as prefetched,
                 min(started_at) filter (where running > 0) as oldest_started_at
             from queued.claim_counts group by name
         ) claimed using (name)""")
     return {
-        name: Backlog(int(due), int(later), int(blocked), int(running), int(prefetched), *ages)
-        for name, due, later, blocked, running, prefetched, *ages in rows
+        name: Backlog(int(due), int(later), int(blocked), int(running), int(prefetched), *rest)
+        for name, due, later, blocked, running, prefetched, *rest in rows
     }
 
 

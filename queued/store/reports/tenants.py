@@ -60,9 +60,10 @@ def by_tenant(limit: int | None, only: str | None = None) -> Operation[TenantRep
 def oldest_unpaused_due_s() -> Operation[dict[str, float]]:
     """For each handler, how long its oldest due job has waited, leaving out paused tenants."""
     rows = yield from execute(
-        f"""select name, date_part('epoch', clock_timestamp() - min(due_at)) from queued.pending
+        f"""select queued.handler_of(name), date_part('epoch', clock_timestamp() - min(due_at))
+        from queued.pending
         where {_IS_DUE} and tenant not in (select name from queued.pause where kind = 'tenant')
-        group by name"""
+        group by 1"""
     )
     return {name: float(waited_s) for name, waited_s in rows}
 

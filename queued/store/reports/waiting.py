@@ -13,7 +13,7 @@ from queued.model.units import format_duration, format_seconds
 from queued.protocol.steps import CHILDREN, SIGNAL
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.pauses import Kind, pauses
-from queued.store.reports.daemons import broken_handlers, daemons, queues_of
+from queued.store.reports.daemons import broken_handlers, daemons, queues_of, serving
 from queued.store.reports.tenant_limits import reached_limits
 from queued.system.printable import first_few
 
@@ -70,20 +70,20 @@ def waits_for(job_id: int) -> Operation[list[WaitCause]]:
             has_its_key, first_in_line,
             serial_key, schedule, is_limited, debounce_key, debounce_until - now(),
             expires_at <= now(), (select tenant from queued.job where id = %(id)s),
-            (select run_if from queued.job where id = %(id)s), step
+            (select run_if from queued.job where id = %(id)s), step, queue
         from queued.pending_waits where id = %(id)s""",
         id=job_id,
     )
     if not rows:
         return []
     name, due_in_s, parents, with_key, first, key, schedule, limited = rows[0][:8]
-    debounce_key, max_delay_left, has_expired, tenant, run_if, step = rows[0][8:]
+    debounce_key, max_delay_left, has_expired, tenant, run_if, step, queue = rows[0][8:]
     if has_expired:
         return [
             WaitCause(Reason.EXPIRED, "a daemon to cancel it: it has expired, and will not start")
         ]
-    serving = [each for each in (yield from daemons()) if each.alive and name in each.handlers]
-    queues = queues_of(name, serving)
+    able = serving(name, queue, (yield from daemons()))
+    queues = queues_of(name, queue, able)
     waits = []
     if step is not None and due_in_s > 0:
         waits.append((yield from _suspension(job_id, step, due_in_s)))
@@ -119,9 +119,11 @@ def waits_for(job_id: int) -> Operation[list[WaitCause]]:
     reached = yield from reached_limits(name, tenant)
     waits += [WaitCause(Reason.TENANT_LIMIT, words) for words in reached]
     if not queues:
-        waits.append(WaitCause(Reason.UNSERVED, f'a daemon: none that is running serves "{name}"'))
-    if all(name in daemon.broken for daemon in serving):
-        broken = [each for each in broken_handlers(serving) if each.name == name]
+        where = f' in the queue "{queue}"' if queue else ""
+        words = f'a daemon: none that is running serves "{name}"{where}'
+        waits.append(WaitCause(Reason.UNSERVED, words))
+    if all(name in daemon.broken for daemon in able):
+        broken = [each for each in broken_handlers(able) if each.name == name]
         waits += [WaitCause(Reason.BROKEN, f"a working handler: {each}") for each in broken]
     limit = ", within the handler's max_running or rate_limit" if limited else ""
     return waits or [WaitCause(Reason.TURN, f"its turn in the queue {' or '.join(queues)}{limit}")]

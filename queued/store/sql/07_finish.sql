@@ -17,20 +17,18 @@ end $$;
 
 -- Records that these undated jobs of a claim had started by this time, for its rate limits.
 create function queued.date_starts(
-    handler text, has_rate boolean, has_tenant_rate boolean, job_ids bigint[], started_by timestamptz
+    rated text[], tenant_rated text[], job_ids bigint[], started_by timestamptz
 ) returns void language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
 begin
-    if has_rate then
-        insert into queued.permit (name, started_by, starts)
-        values (handler, started_by, cardinality(job_ids));
-    end if;
-    if has_tenant_rate and isfinite(started_by) then
+    insert into queued.permit (name, started_by, starts)
+    select unnest(rated), started_by, cardinality(job_ids);
+    if cardinality(tenant_rated) > 0 and isfinite(started_by) then
         insert into queued.tenant_permit (name, started_by, tenant, starts)
-        select handler, started_by,
-            coalesce((select tenant from queued.job where id = job_id), ''), count(*)
-        from unnest(job_ids) job_id group by 3;
+        select unnest(tenant_rated), started_by, tenant, starts from (
+            select coalesce((select tenant from queued.job where id = job_id), ''), count(*)
+            from unnest(job_ids) job_id group by 1) counted(tenant, starts);
     end if;
 end $$;
 
@@ -52,7 +50,7 @@ begin
     end if;
     -- A slice is a flat array. The variable itself might be flattened again for each element.
     with claim as materialized (
-        select token, name, cardinality(ids) as held, undated, has_rate, has_tenant_rate,
+        select token, name, cardinality(ids) as held, undated, rated, tenant_rated,
             array(select id from unnest(ids) id
                   where id is distinct from job_ids[width_bucket(id, (select job_ids[:]))]) as kept,
             case when undated is not null then
@@ -67,7 +65,7 @@ begin
             and cardinality(kept) between 1 and held - 1
     )
     select coalesce(sum(held - cardinality(kept)), 0),
-        count(queued.date_starts(name, has_rate, has_tenant_rate,
+        count(queued.date_starts(rated, tenant_rated,
             array(select unnest(undated) except select unnest(kept_undated)),
             case when have_started then statement_timestamp() else '-infinity' end)
         ) filter (where cardinality(undated) > cardinality(kept_undated))

@@ -1,5 +1,18 @@
 -- Stores new jobs, whoever asks: a producer, a retry, a schedule or a failure.
 
+-- A line has the pending jobs of one handler in one queue. In the handler's own queue it has the
+-- handler's name. A queue's name cannot hold the separator, so no two lines share a name.
+create function queued.line_of(handler text, queue text) returns text language sql immutable
+    return case when queue is null and not starts_with(handler, chr(31)) then handler
+        else chr(31) || coalesce(queue, '') || chr(31) || handler end;
+
+create function queued.handler_of(line text) returns text language sql immutable
+    return case when starts_with(line, chr(31))
+        then substr(line, strpos(substr(line, 2), chr(31)) + 2) else line end;
+
+create function queued.queue_of(line text) returns text language sql immutable
+    return case when starts_with(line, chr(31)) then split_part(line, chr(31), 2) end;
+
 create function queued.wait_state_at(due_at timestamptz) returns queued.wait_state
 language sql stable
     return case when due_at <= statement_timestamp() then 'ready'::queued.wait_state
@@ -54,12 +67,12 @@ begin
         insert into queued.job (id, created_at, run_at, retry_of, priority, max_attempts, name,
             owner, unique_key, serial_key, after, schedule_key, meta, tenant, expires_at,
             debounce_key, debounce_until, debounce_version, has_own_keys, group_key, has_own_group,
-            run_if, failure_of, parent_id, payload, payload_bytes)
+            run_if, failure_of, parent_id, queue, payload, payload_bytes)
         select id, statement_timestamp(), new.run_at, new.retry_of, new.priority, new.max_attempts,
             new.name, new.owner, new.unique_key, new.serial_key, new.after, new.schedule_key,
             new.meta, coalesce(new.tenant, new.owner), new.expires_at, new.debounce_key,
             new.debounce_until, new.debounce_version, new.has_own_keys, new.group_key,
-            new.has_own_group, new.run_if, new.failure_of, new.parent_id, body::json, bytes
+            new.has_own_group, new.run_if, new.failure_of, new.parent_id, new.queue, body::json, bytes
         from (select coalesce(new.id, nextval('queued.job_id')) as id, body,
                   queued.payload_bytes(body) as bytes
               from (select unnest(payloads) as body) given) checked
@@ -70,7 +83,8 @@ begin
         select id, greatest(coalesce(due, new.run_at), statement_timestamp()),
             case when is_blocked then 'blocked'
                 else queued.wait_state_at(coalesce(due, new.run_at)) end,
-            -new.priority, payload_bytes, new.max_attempts is distinct from 1, new.name,
+            -new.priority, payload_bytes, new.max_attempts is distinct from 1,
+            queued.line_of(new.name, new.queue),
             coalesce(new.tenant, new.owner, ''), true, new.expires_at, new.expires_at is not null,
             coalesce(new.owner, '')
         from stored
@@ -79,6 +93,6 @@ begin
     if is_blocked and cardinality(ids) > 0 then
         perform queued.block(ids, coalesce(new.serial_key, new.schedule_key), new.after, new.run_if);
     end if;
-    perform queued.wake(new.name);
+    perform queued.wake(case when new.queue is null then new.name else '' end);
     return ids;
 end $$;

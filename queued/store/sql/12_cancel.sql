@@ -150,7 +150,7 @@ begin
     end if;
     with cancelled as (
         insert into queued.outcome (id, finished_at, state, counts_attempt, name, message)
-        select id, clock_timestamp(), 'cancelled', false, name,
+        select id, clock_timestamp(), 'cancelled', false, queued.handler_of(name),
             case when (select started_at from queued.job_state where id = p.id) is null
                 then 'The job expired before it could start.'
                 else 'The job expired while it waited for another attempt.' end

@@ -74,7 +74,7 @@ begin
     perform queued.check_text(field, value, 200) from (values
         ('owner', new.owner), ('tenant', new.tenant), ('unique_key', new.unique_key),
         ('serial_key', new.serial_key), ('debounce_key', new.debounce_key),
-        ('group_key', new.group_key)) given(field, value)
+        ('group_key', new.group_key), ('queue', new.queue)) given(field, value)
     where value is not null;
 end $$;
 
@@ -87,7 +87,8 @@ create function queued.store_jobs(
     confined boolean default false, caller bigint default null, meta jsonb default null,
     tenant text default null, debounce_key text default null, max_delay interval default null,
     expires interval default null, expires_at timestamptz default null,
-    group_key text default null, run_if text default null, parent_id bigint default null
+    group_key text default null, run_if text default null, queue text default null,
+    parent_id bigint default null
 ) returns bigint[] language plpgsql as $$
 declare
     new queued.job;
@@ -105,16 +106,16 @@ begin
     -- PL/pgSQL sets each expression up again in each transaction, so a plain job skips the rest.
     if new.priority = 0 and confined is not true and num_nonnulls(max_attempts, run_at, delay,
         owner, unique_key, serial_key, after, meta, tenant, debounce_key, max_delay, expires,
-        expires_at, group_key, run_if) = 0
+        expires_at, group_key, run_if, queue) = 0
     then
         return queued.insert_jobs(new, payloads);
     elsif run_at is not null and delay is not null then
         perform queued.refuse('delay', 'Give run_at or delay, not both.');
     end if;
     select max_attempts, owner, tenant, unique_key, serial_key, debounce_key, group_key, after,
-        coalesce(cardinality(payloads), 0)
+        queue, coalesce(cardinality(payloads), 0)
     into new.max_attempts, new.owner, new.tenant, new.unique_key, new.serial_key, new.debounce_key,
-        new.group_key, new.after, jobs;
+        new.group_key, new.after, new.queue, jobs;
     perform queued.check_options(new, jobs, max_delay);
     if confined or owner is not null and caller is not null
         and queued.inherits_own_keys(caller, owner)

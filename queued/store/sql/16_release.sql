@@ -31,7 +31,7 @@ begin
         insert into queued.outcome (id, finished_at, cancelled_by_parent, state, counts_attempt,
             name, message)
         select job, clock_timestamp(), parent, 'cancelled', false,
-            (select name from queued.pending where id = job),
+            (select queued.handler_of(name) from queued.pending where id = job),
             case when parent is null
                 then 'None of the jobs that this job waited for failed, so it was not needed.'
             else format('Job %s, which this job waited for, %s.', parent, coalesce(

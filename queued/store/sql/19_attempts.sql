@@ -154,8 +154,8 @@ begin
     select j.id, due_at, queued.wait_state_at(due_at), -j.priority,
         queued.bytes_to_claim(j.payload_bytes, j.after),
         j.max_attempts is distinct from 1 and s.isolated is not true,
-        s.id is not null or j.expires_at is not null or has_steps, j.name, coalesce(j.tenant, ''),
-        true, case when not has_steps then j.expires_at end, coalesce(j.owner, '')
+        s.id is not null or j.expires_at is not null or has_steps, queued.line_of(j.name, j.queue),
+        coalesce(j.tenant, ''), true, case when not has_steps then j.expires_at end, coalesce(j.owner, '')
     from unnest(results) r
     cross join lateral (
         select (select true from queued.step where job_id = r.id limit 1) is not null offset 0

@@ -50,7 +50,7 @@ def health_messages(health: Health) -> list[HealthMessage]:
         found.append(
             HealthMessage("warn", "A daemon is silent", f"No heartbeat from {first_few(silent)}.")
         )
-    if unserved := [each.name for each in health.unserved]:
+    if unserved := [each.unserved_name for each in health.unserved]:
         found.append(
             HealthMessage("warn", "Not served", f"No running daemon serves {first_few(unserved)}.")
         )

@@ -44,8 +44,8 @@ class StepStore(Protocol):
     def jobs(self, ids: Sequence[int]) -> list[dict[str, Any]]:
         """Those of the jobs that are still kept, as `Job.to_dict` gives them."""
 
-    def shares_queue(self, batch: int, handlers: Sequence[str]) -> bool:
-        """Whether one of the handlers is in the queue of the asking job."""
+    def shares_queue(self, batch: int, lines: Sequence[tuple[str, str | None]]) -> bool:
+        """Whether one of the lines is in the queue of the asking job."""
 
 
 class DaemonStepStore:
@@ -104,5 +104,5 @@ class DaemonStepStore:
             job for part in parts for job in self._ask(self._messages.ReadJobs(list(part))).jobs
         ]
 
-    def shares_queue(self, batch: int, handlers: Sequence[str]) -> bool:
-        return bool(self._ask(self._messages.CompareQueues(batch, list(handlers))).is_shared)
+    def shares_queue(self, batch: int, lines: Sequence[tuple[str, str | None]]) -> bool:
+        return bool(self._ask(self._messages.CompareQueues(batch, list(lines))).is_shared)

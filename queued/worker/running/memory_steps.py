@@ -87,7 +87,7 @@ class MemoryStepStore:
             kept |= {c.id: _as_job(c) for c in children if c.id in wanted and c.fields}
         return [kept[job_id] for job_id in ids if job_id in kept]
 
-    def shares_queue(self, batch: int, handlers: Sequence[str]) -> bool:
+    def shares_queue(self, batch: int, lines: Sequence[tuple[str, str | None]]) -> bool:
         return False
 
     def _refusal(self, problem: str) -> InvalidValue:

@@ -19,6 +19,7 @@ OPTIONS = {
     "run_if": ["any_failed", "all_finished"],
     "owner": ["ana", "bo"],
     "tenant": ["acme", "globex"],
+    "queue": ["default"],  # The job is then in a second line of its handler.
 }
 _DURATIONS = ("delay", "expires", "max_delay")
 

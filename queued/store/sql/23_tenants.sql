@@ -154,7 +154,7 @@ set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan set enable_nestloop = off as $$
 declare
     limited constant text[] := array(
-        select name from unnest(lines) where max_running is not null or rate is not null order by 1);
+        select name from unnest(lines) where limits is not null order by 1);
     sweep record;
     names text[];
     count integer;

@@ -44,13 +44,13 @@ end $$;
 -- The order is that of the ids `in_order`, or without them by priority and place in line.
 create function queued.take(
     chosen tid[], in_order bigint[], lines queued.line[], started bigint[], token bigint,
-    daemon bigint, host text,
+    daemon bigint, host text, queue text,
     out ids bigint[], out names text[], out run_ats float8[], out payloads text, out details text
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan set lock_timeout = '1s' as $$
 declare
-    handlers text[] collate "C" := array(select name from unnest(lines));
+    line_names text[] collate "C" := array(select name from unnest(lines));
     sorted_ids bigint[];
     places integer[];
 begin
@@ -66,28 +66,34 @@ begin
         returning id, name, rank, due_at, bytes, has_state
     ), held as (
         insert into queued.claimed (token, daemon_id, started_at, mean_wait_ms, max_attempts,
-            at_most_once, name, host, ids, started, undated, has_rate, has_tenant_rate, on_failure)
+            at_most_once, name, host, queue, ids, started, undated, rated, tenant_rated, on_failure)
         select token, daemon, statement_timestamp(),
             (date_part('epoch', statement_timestamp()) - due_s) * 1000, (line).max_attempts,
-            (line).at_most_once, name, host, job_ids, started,
-            case when coalesce((line).rate, (line).tenant_rate) is not null then job_ids end,
-            (line).rate is not null, (line).tenant_rate is not null, (line).on_failure
+            (line).at_most_once, handler, host, queue, job_ids, started,
+            case when cardinality(rated || tenant_rated) > 0 then job_ids end, rated, tenant_rated,
+            (line).on_failure
         from (
-            select name, lines[array_position(handlers, name)] as line, array_agg(id) as job_ids,
+            select queued.handler_of(name) as handler, array_agg(id) as job_ids,
+                lines[array_position(line_names, min(name))] as line,
                 avg(date_part('epoch', least(due_at, statement_timestamp()))) as due_s
-            from taken group by name
-        ) grouped
-        returning name, case when has_rate then cardinality(undated) end as permits
+            from taken group by 1
+        ) grouped, lateral (
+            select array(select name from unnest((line).limits) where rate is not null),
+                array(select name from unnest((line).tenant_limits) where rate is not null) offset 0
+        ) rates(rated, tenant_rated)
+        returning rated, cardinality(undated) as permits
     ), counted as (
-        update queued.throttle t set permits = t.permits + held.permits
-        from held where t.name = held.name and held.permits > 0
+        update queued.throttle t set permits = t.permits + used.permits
+        from (select unnest(rated) as name, sum(permits) as permits from held group by 1) used
+        where t.name = used.name
     )
-    select array_agg(t.id), array_agg(t.name), array_agg(date_part('epoch', run_at)),
+    select array_agg(t.id), array_agg(queued.handler_of(t.name)),
+        array_agg(date_part('epoch', run_at)),
         string_agg(case when payload_bytes <= 2000 then payload::text else '' end, chr(31)),
         string_agg(case
             when has_state or after is not null then queued.job_details(t.id, max_attempts,
-                lines[array_position(handlers, t.name)].max_attempts, owner, after, bytes, has_state,
-                meta, j.tenant, group_key)
+                lines[array_position(line_names, t.name)].max_attempts, owner, after, bytes,
+                has_state, meta, j.tenant, group_key)
             when owner is null and max_attempts is null and meta is null and group_key is null
                 then coalesce('{"tenant":' || to_json(j.tenant)::text || '}', 'null')
             else json_build_object('owner', owner, 'max_attempts', max_attempts, 'meta', meta,
@@ -100,8 +106,8 @@ begin
                      group_key from queued.job where id = t.id offset 0) j;
 end $$;
 
--- Claims the next jobs of one queue. `quotas` must be in name order, so that limited handlers are
--- locked in one order everywhere. A NULL token says that the daemon's epoch is over. With
+-- Claims the next jobs of one queue. A NULL token says that the daemon's epoch is over.
+-- `routed` has the lines that enqueues have sent to this queue, for the next claim's `quotas`. With
 -- `wants_heads`, it also returns where each line began, for a later claim to resume from.
 -- `cursors` and `last_served` carry the tenants' turns from one claim to the next.
 create function queued.claim(
@@ -109,7 +115,7 @@ create function queued.claim(
     wants_heads boolean, cursors jsonb,
     out token bigint, out more boolean, out scan_ms float8, out heads text,
     out for_free_slots bigint[], out ids bigint[], out names text[], out run_ats float8[],
-    out payloads text, out details text, out last_served text[]
+    out payloads text, out details text, out last_served text[], out routed text
 ) language plpgsql as $$
 declare
     ready record := queued.ready_lines(queue, room, quotas);
@@ -122,6 +128,7 @@ begin
     token := 0;
     more := false;
     scan_ms := ready.scan_ms;
+    routed := queued.routed_lines(queue);
     if lines is null then
         return;
     end if;
@@ -149,12 +156,14 @@ begin
     into claimer_host, token from queued.daemon
     where id = claimer and epoch = claimer_epoch and condemned is null for key share;
     if found then
-        taken := queued.take(chosen, in_order, lines, for_free_slots, token, claimer, claimer_host);
+        taken := queued.take(
+            chosen, in_order, lines, for_free_slots, token, claimer, claimer_host, queue);
         ids := taken.ids;
         names := taken.names;
         run_ats := taken.run_ats;
         payloads := taken.payloads;
         details := taken.details;
-        more := more or cardinality(ids) < cardinality(chosen);  -- Others had locked some.
+        more := more or ready.is_divided is true
+            or cardinality(ids) < cardinality(chosen);  -- Others had locked some.
     end if;
 end $$;

@@ -1,6 +1,6 @@
 -- Finds which tenants may start a job, given their limits and pauses.
 
--- One tenant's ready jobs of one handler and one priority.
+-- One tenant's ready jobs of one line and one priority.
 create type queued.tenant_line as (
     name text collate "C", tenant text collate "C",
     has_wrapped boolean,  -- The sweep came to it after starting again from the first tenant.
@@ -9,9 +9,9 @@ create type queued.tenant_line as (
     allowance integer  -- how many of its jobs the limits let start
 );
 
--- What these tenants have used of a handler's limits per tenant. A job whose start is not dated
+-- What these tenants have used of a limit per tenant. A job whose start is not dated
 -- yet counts as a start. It is stable, so that one snapshot sees such a job in exactly one table.
-create function queued.tenant_usage(handler text, tenants text[], window_s float8)
+create function queued.tenant_usage(limit_name text, tenants text[], window_s float8)
 returns table (tenant text, running bigint, started bigint) language plpgsql stable
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
@@ -20,41 +20,47 @@ begin
     select used.tenant, sum(used.running)::bigint, sum(used.started)::bigint from (
         select coalesce((select j.tenant from queued.job j where j.id = held.id), '') as tenant,
             1 as running, 0 as started
-        from (select unnest(ids) as id from queued.claimed where name = handler) held
+        from (select unnest(ids) as id from queued.claims_under(limit_name)) held
         union all
         select coalesce((select j.tenant from queued.job j where j.id = held.id), ''), 0, 1
-        from (select unnest(undated) as id from queued.claimed where name = handler) held
+        from (select unnest(undated) as id from queued.claims_under(limit_name)) held
         where window_s is not null
         union all
         select wanted, 0, (
             select coalesce(sum(starts), 0) from queued.tenant_permit p
-            where p.tenant = wanted and name = handler
+            where p.tenant = wanted and name = limit_name
                 and started_by >= statement_timestamp() - make_interval(secs => window_s))
         from unnest(tenants) wanted where window_s is not null
     ) used group by used.tenant;
 end $$;
 
--- Lowers each allowance to what its tenant has left, and drops those with nothing left. The caller
--- holds the turns of the limited handlers.
+-- Lowers each allowance to its share of what its tenant has left, and drops those with none. The
+-- caller has the lock of within_limits. A tenant's lines come in any order, so that none starves.
 create function queued.within_tenant_limits(heads queued.tenant_line[], lines queued.line[])
 returns queued.tenant_line[] language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan set enable_nestloop = off as $$
 declare
-    line queued.line;
+    rule record;
 begin
-    foreach line in array lines loop
-        continue when line.tenant_max_running is null and line.tenant_rate is null;
+    for rule in select r.*, array_agg(l.name) as members
+        from unnest(lines) l, unnest(l.tenant_limits) r group by 1, 2, 3, 4 order by 1
+    loop
         heads := array(
-            select (name, h.tenant, has_wrapped, due_at, id, may_prefetch, remaining)
+            select h from unnest(heads) h where name <> all(rule.members)
+            union all
+            select (name, tenant, has_wrapped, due_at, id, may_prefetch, remaining)
                 ::queued.tenant_line
             from (
-                select h.*, case when name <> line.name then allowance else least(allowance,
-                    line.tenant_max_running - coalesce(running, 0),
-                    line.tenant_rate - coalesce(started, 0)) end as remaining
+                select h.*, least(allowance, queued.share(
+                    least(rule.max_running - coalesce(running, 0), rule.rate - coalesce(started, 0)),
+                    row_number() over (partition by h.tenant order by random()),
+                    count(*) over (partition by h.tenant))) as remaining
                 from unnest(heads) h left join queued.tenant_usage(
-                    line.name, array(select tenant from unnest(heads) where name = line.name),
-                    line.tenant_rate_window_s) used on used.tenant = h.tenant
+                    rule.name, array(
+                        select distinct tenant from unnest(heads) where name = any(rule.members)),
+                    rule.window_s) used on used.tenant = h.tenant
+                where name = any(rule.members)
             ) h where remaining > 0);
     end loop;
     return heads;
@@ -101,7 +107,7 @@ begin
         )
         select rank, tenant, first_open, tenants into from_rank, from_tenant, open_rank, candidates
         from step where first_open is not null;
-        exit when not found or coalesce(line.tenant_max_running, line.tenant_rate) is null;
+        exit when not found or line.tenant_limits is null;
         newly_at_limit := array(
             select unnest(candidates) except
             select tenant from unnest(queued.within_tenant_limits(array(

@@ -28,7 +28,7 @@ begin
             where (token, name) = (claim.token, claim.name);
         end if;
         if is_dated then
-            perform queued.date_starts(claim.name, claim.has_rate, claim.has_tenant_rate,
+            perform queued.date_starts(claim.rated, claim.tenant_rated,
                 array[u.id], clock_timestamp() - make_interval(secs => u.running_s));
         end if;
         if u.phase is not null or u.percent is not null then

@@ -24,15 +24,15 @@ create view queued.claim_counts as
 select daemon_id, name, started_at, running, jobs - running as prefetched
 from (
     select c.daemon_id, c.name, c.started_at, part.jobs, case
-        -- A reload has removed the handler.
+        -- A reload has removed the queue.
         when slots is null then part.jobs * part.has_started::integer
         else greatest(0, least(part.jobs, slots + part.jobs - sum(part.jobs) over (
-            partition by c.daemon_id, queue order by part.has_started desc, c.token, c.ids[1])))
+            partition by c.daemon_id, served.queue order by part.has_started desc, c.token, c.ids[1])))
     end as running
     from queued.claimed c
     left join queued.daemon d on d.id = c.daemon_id,
-    lateral (select d.handlers ->> c.name, (d.queues ->> (d.handlers ->> c.name))::integer)
-        served(queue, slots),
+    coalesce(c.queue, d.handlers ->> c.name) served(queue),
+    lateral (select (d.queues ->> served.queue)::integer) sized(slots),
     lateral (select count(*) from (select unnest(started) intersect select unnest(ids)) still_held
         ) known(started),
     lateral (values (true, known.started), (false, cardinality(ids) - known.started))
@@ -40,10 +40,10 @@ from (
     where part.jobs > 0
 ) counted;
 
--- Each handler's pending jobs, by what they wait for. A job whose time has come is due, whether or
+-- Each line's pending jobs, by what they wait for. A job whose time has come is due, whether or
 -- not a daemon has marked it ready.
 create view queued.pending_counts as
-select name,
+select queued.handler_of(name) as name, queued.queue_of(name) as queue,
     coalesce(sum(jobs) filter (where is_due), 0) as due,
     coalesce(sum(jobs) filter (where wait_state = 'scheduled' and not is_due), 0) as scheduled,
     coalesce(sum(jobs) filter (where wait_state = 'blocked'), 0) as blocked,
@@ -55,12 +55,12 @@ from (
         count(*) as jobs, min(due_at) as since
     from queued.pending group by 1, 2, 3
 ) grouped
-group by name;
+group by grouped.name;
 
 -- What each pending job waits for. A finished job stays in `serial_line` until `unblock` has seen it,
 -- and is left out here.
 create view queued.pending_waits as
-select p.id, p.name, p.due_at, queued.bare_key(j.serial_key) as serial_key,
+select p.id, j.name, j.queue, p.due_at, queued.bare_key(j.serial_key) as serial_key,
     split_part(j.schedule_key, chr(30), 1) as schedule,
     (select array_agg(distinct latest_id order by latest_id) from queued.parents(j.after)
      where state is null and p.wait_state = 'blocked') as parents,
@@ -76,7 +76,7 @@ select p.id, p.name, p.due_at, queued.bare_key(j.serial_key) as serial_key,
          order by key, place, job_id limit 1)) l
      where not own.has_turn and (select true from queued.outcome where id = l.job_id) is null
      limit 1) as first_in_line,
-    exists (select from queued.throttle where name = p.name) as is_limited,
+    exists (select from queued.throttle where name = j.name) as is_limited,
     queued.bare_key(j.debounce_key) as debounce_key, j.debounce_until, p.expires_at,
     (select waits_for from queued.job_state where id = p.id and p.wait_state = 'scheduled') as step
 from queued.pending p

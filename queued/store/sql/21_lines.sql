@@ -1,14 +1,4 @@
--- Chooses the jobs to claim when no tenants take turns. A line is one handler's ready jobs.
-
--- One handler's line of ready jobs, as a claim sees it. The daemon gives the settings.
-create type queued.line as (
-    name text collate "C", may_prefetch boolean, max_attempts integer, at_most_once boolean,
-    max_running integer, rate integer, rate_window_s float8,
-    tenant_max_running integer, tenant_rate integer, tenant_rate_window_s float8,
-    rank integer, due_at timestamptz, id bigint,  -- the place at which reading starts
-    reach integer,  -- how many jobs to read
-    on_failure text
-);
+-- Chooses the jobs to claim when no tenants take turns.
 
 -- The place of the `position`th job of a line. `weight` jobs lie after its mark before, up to this.
 create type queued.line_mark as (
@@ -16,42 +6,23 @@ create type queued.line_mark as (
     weight integer, reach integer
 );
 
--- How many jobs a limited handler may start now. It holds the handler's turn until the commit. If
--- the turn does not come, the pass fails, and the next one calls queued.evict.
-create function queued.allowance(line queued.line) returns integer language plpgsql
+-- The lines of the ready jobs that were enqueued with this queue, each with its handler.
+create function queued.routed_lines(queue text) returns text language plpgsql stable
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
-set plan_cache_mode = force_generic_plan set lock_timeout = '2s' as $$
+set plan_cache_mode = force_generic_plan set enable_sort = off as $$
 declare
-    used integer;
-    expired integer;
-    running integer;
+    prefix constant text collate "C" := queued.line_of('', queue);
+    line text collate "C" := prefix;
+    lines text[];
 begin
-    select permits into used from queued.throttle where name = line.name for update;
-    if not found then
-        insert into queued.throttle values (line.name) on conflict do nothing;
-        select permits into used from queued.throttle where name = line.name for update;
-    end if;
-    if line.rate is not null then
-        with gone as (
-            delete from queued.permit where name = line.name
-                and started_by < statement_timestamp() - make_interval(secs => line.rate_window_s)
-            returning starts
-        )
-        select sum(starts) into expired from gone;
-        if expired > 0 then
-            update queued.throttle set permits = permits - expired where name = line.name
-            returning permits into used;
-        end if;
-    end if;
-    if line.tenant_rate is not null then
-        delete from queued.tenant_permit where name = line.name and starts > 0
-            and started_by < statement_timestamp() - make_interval(secs => line.tenant_rate_window_s);
-    end if;
-    if line.max_running is not null then
-        select coalesce(sum(cardinality(ids)), 0) into running
-        from queued.claimed where name = line.name;
-    end if;
-    return least(line.reach, line.rate - used, line.max_running - running);
+    loop
+        line := (select name from queued.pending where wait_state = 'ready' and name > line
+                 and name < left(prefix, -1) || chr(32) order by name limit 1);
+        exit when line is null;
+        lines := lines || line;
+    end loop;
+    return case when lines is not null then
+        (select json_object_agg(name, queued.handler_of(name)) from unnest(lines) name) end;
 end $$;
 
 -- The lines that have a job to give, each at its first job that no other transaction has locked,
@@ -59,18 +30,17 @@ end $$;
 -- `has_tenants` says that tenants have to take turns, or have limits.
 create function queued.ready_lines(
     queue text, room integer, quotas json, out lines queued.line[], out scan_ms float8,
-    out is_limited boolean, out has_tenants boolean
+    out is_limited boolean, out has_tenants boolean, out is_divided boolean
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan set enable_sort = off as $$
 declare
     began timestamptz := clock_timestamp();
 begin
-    select array_agg((q.name, q.may_prefetch, q.max_attempts, q.at_most_once, q.max_running, q.rate,
-            q.rate_window_s, q.tenant_max_running, q.tenant_rate, q.tenant_rate_window_s,
-            head.rank, head.due_at, head.id, room, q.on_failure)::queued.line),
-        bool_or(coalesce(q.max_running, q.rate, q.tenant_max_running, q.tenant_rate) is not null),
-        bool_or(coalesce(q.tenant_max_running, q.tenant_rate) is not null or is_shared)
+    select array_agg((q.name, q.may_prefetch, q.max_attempts, q.at_most_once, q.limits,
+            q.tenant_limits, head.rank, head.due_at, head.id, room, q.on_failure)::queued.line),
+        bool_or(q.limits is not null or q.tenant_limits is not null),
+        bool_or(q.tenant_limits is not null or is_shared)
     into lines, is_limited, has_tenants
     from json_populate_recordset(null::queued.line, quotas) q, lateral (
         select rank, due_at, id, expires_at from queued.pending p
@@ -82,20 +52,13 @@ begin
                 where wait_state = 'ready' and tenant <> '' and p.name = q.name
                 order by due_at desc limit 1) is not null as is_shared offset 0
     ) tenants
-    where q.name <> all(array(select name from queued.pause where kind = 'handler'))
+    where queued.handler_of(q.name) <> all(array(select name from queued.pause where kind = 'handler'))
         and not exists (select from queued.pause where kind = 'queue' and name = queue)
         -- Expired jobs at the head of a line must not fill the claim, unless tenants take turns.
         and (is_shared or (head.expires_at <= statement_timestamp()) is not true);
     scan_ms := date_part('epoch', clock_timestamp() - began) * 1000;
     if is_limited then
-        for n in 1 .. cardinality(lines) loop
-            if coalesce(lines[n].max_running, lines[n].rate, lines[n].tenant_max_running,
-                lines[n].tenant_rate) is not null
-            then
-                lines[n].reach := queued.allowance(lines[n]);
-            end if;
-        end loop;
-        lines := (select array_agg(l) from unnest(lines) l where l.reach > 0);
+        select * into lines, is_divided from queued.within_limits(lines);
     end if;
 end $$;
 
@@ -139,9 +102,8 @@ begin
         marks := marks || open;
     end loop;
     return array(
-        select (name, may_prefetch, max_attempts, at_most_once, max_running, rate, rate_window_s,
-            tenant_max_running, tenant_rate, tenant_rate_window_s, rank, due_at, id, needed,
-            on_failure)::queued.line
+        select (name, may_prefetch, max_attempts, at_most_once, limits, tenant_limits, rank, due_at,
+            id, needed, on_failure)::queued.line
         from unnest(lines) full join (
             select name, max(reach) as needed from unnest(reaches) group by name) r using (name)
         where needed is not null or name is null);  -- A full join cannot be a nested loop.
