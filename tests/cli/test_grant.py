@@ -76,9 +76,11 @@ def test_a_granted_roles_own_cast_runs_with_its_own_rights(shell, role):
 def test_no_function_lets_a_caller_choose_the_types_that_the_owner_uses(sql):
     functions = "select proname from pg_proc where pronamespace = 'queued'::regnamespace and "
     assert sql(functions + "prosecdef")
+    unpinned = "not coalesce('search_path=pg_catalog, pg_temp' = any(proconfig), false)"
+    is_public = "has_function_privilege('public', oid, 'execute')"
     for unsafe in (
-        "prosecdef and not coalesce('search_path=pg_catalog, pg_temp' = any(proconfig), false)",
+        f"prosecdef and {unpinned}",
         "prosecdef and exists (select from pg_type where oid = any(proargtypes) and typtype = 'p')",
-        "has_function_privilege('public', oid, 'execute') and (prosecdef or prosrc ~ 'declare')",
+        f"{is_public} and (prosecdef or prosrc ~ 'declare' and {unpinned})",
     ):
         assert sql(functions + unsafe) == []

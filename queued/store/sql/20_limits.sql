@@ -15,9 +15,9 @@ create type queued.line as (
 );
 
 -- The claims that count against a limit. It is inlined, so it runs under its caller's settings.
-create function queued.claims_under(limit_name text) returns setof queued.claimed
+create function queued.claims_under(limit_name text) returns table (ids bigint[], undated bigint[])
 language sql stable as $$
-    select * from queued.claimed where name = limit_name
+    select ids, undated from queued.claimed where name = limit_name
 $$;
 
 -- The part of `total` that the `place`th of `parts` gets. The first ones get what is left over.
