@@ -23,7 +23,7 @@ test: postgresql lint build/django/installed
 	@.ci/install-missing $(SUITE_NEEDS)
 	$(BIN)/pytest $(SUITE) $(addprefix --ignore ,$(HEAVY)) $(ARGS)
 
-test-slow: postgresql
+test-slow: postgresql build/django/installed
 	@.ci/install-missing $(HEAVY_NEEDS)
 	$(BIN)/pytest -n 3 -m 'not slow' $(HEAVY) $(ARGS)
 	$(BIN)/pytest -m slow tests/store tests/daemon tests/chaos tests/acceptance tests/integrations $(ARGS)

@@ -50,10 +50,15 @@ def name_config(path: Path) -> None:
 
 
 def load_config(flags: Flags | None = None) -> Config:
+    from pathlib import Path
+
     from queued.config.load import load
     from queued.config.locate import SYSTEM_CONFIG, find_config
+    from queued.config.settings import Flags
 
     path = find_config(named_config())
+    if path is None and Flags().django:  # `manage.py queued` needs no file.
+        path = Path("queued.toml")
     if path is None:
         raise ConfigError(
             f"There is no config: write ./queued.toml or {SYSTEM_CONFIG}, or name one with "

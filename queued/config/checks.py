@@ -165,6 +165,12 @@ def module_names(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
+def settings_module(value: object) -> str:
+    if not re.fullmatch(_MODULE, name := text(value)) or name.endswith(".py"):
+        raise ValueError(f'{name!r} is not the name of a module, such as "mysite.settings".')
+    return name
+
+
 def exception_names(value: object) -> tuple[str, ...]:
     names = tuple(name.strip() for name in _texts(value, '["ConnectionError"]'))
     for name in names:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -47,6 +48,10 @@ class DatabaseTable:
     schema: str = DEFAULT_SCHEMA
 
 
+#: Returns the queue in the application's own settings. The Django app replaces it.
+framework_database: Callable[[], Database | None] = lambda: None  # noqa: E731
+
+
 def _absolute(path: str | Path) -> Path:
     """Makes a path absolute without resolving symlinks in the working directory.
 
@@ -83,11 +88,25 @@ def find_database(
 ) -> Database:
     """Chooses the database to use, without checking that it can be reached."""
     table = DatabaseTable()
+    if dsn is None and config is None and (found := framework_database()):
+        return Database(found.dsn, _schema_of(table, found.schema if schema is None else schema))
     if dsn is None:
         path = find_config(config)
         table = _read_table(path)
-        dsn = _dsn_of(table) or _unconfigured_dsn(path)
+        dsn = _dsn_of(table)
+        if not dsn and path and names_django(path):
+            from queued.config.django_database import ask_project
+
+            dsn, of_project = ask_project(path)
+            schema = of_project if schema is None else schema
+        dsn = dsn or _unconfigured_dsn(path)
     return Database(dsn, _schema_of(table, schema))
+
+
+def names_django(config: Path) -> bool:
+    """Whether the config has `daemon.django`. That project's database is then the default."""
+    daemon = read_toml(config).get("daemon")
+    return isinstance(daemon, dict) and "django" in daemon
 
 
 def configured_dsn(config: Path | None) -> str | None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -25,6 +25,9 @@ from queued.model.options import MAX_PRIORITY
 from queued.model.units import format_duration
 from queued.protocol.tasks import TaskReport
 
+# `manage.py queued` names its settings module and its import path in these.
+DJANGO_VARIABLE = "QUEUED_DJANGO"
+DJANGO_PATH_VARIABLE = "QUEUED_DJANGO_PATH"
 DEFAULT_QUEUE = "default"
 MAX_CONCURRENCY = 100_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -52,7 +55,7 @@ class Settings(BaseModel):
 
     @classmethod
     def file_keys(cls) -> list[str]:
-        return [name for name, field in cls.model_fields.items() if field.description]
+        return [name for name, each in cls.model_fields.items() if each.description]
 
 
 class DaemonSettings(Settings):
@@ -64,6 +67,11 @@ class DaemonSettings(Settings):
     )
     celery: Annotated[str | None, plain(checks.celery_app)] = _setting(
         None, 'A Celery application. Each of its tasks is a handler: `"proj.celery:app"`.'
+    )
+    django: Annotated[str | None, plain(checks.settings_module)] = _setting(
+        None,
+        'A Django project: `"mysite.settings"`. Each of its tasks is a handler, and its database '
+        "is the default for `[database]`.",
     )
     poll_interval: _Interval = _setting(
         "2s", "The longest wait between passes. A new job wakes the daemon at once."
@@ -93,12 +101,18 @@ class DaemonSettings(Settings):
     @property
     def finders(self) -> list[tuple[str, str]]:
         """The functions that report the tasks of other frameworks, each with its argument."""
-        return [("queued.celery.discovery:find", self.celery)] if self.celery else []
+        if not self.django:
+            return [("queued.celery.discovery:find", self.celery)] if self.celery else []
+        celery = "find_named_celery" if self.celery else "find_celery"
+        return [
+            ("queued.django.discovery:find", self.django),
+            (f"queued.django.discovery:{celery}", self.celery or self.django),
+        ]
 
     @property
     def task_sources(self) -> list[str]:
         """The keys that are set, of those that name tasks."""
-        return [key for key in ("tasks", "celery") if getattr(self, key)]
+        return [key for key in ("tasks", "django", "celery") if getattr(self, key)]
 
 
 class Log(Settings):
@@ -261,6 +275,11 @@ class Schedule(Settings):
         return f"{cron.in_words(str(self.cron))} ({self.timezone})"
 
 
+def _django_path() -> tuple[Path, ...]:
+    folders = os.environ.get(DJANGO_PATH_VARIABLE, "").split(os.pathsep)
+    return tuple(Path(each) for each in folders if each)
+
+
 @dataclass(frozen=True)
 class Flags:
     """What the command line adds to the config. If it names tasks, there need be no file."""
@@ -268,10 +287,12 @@ class Flags:
     tasks: tuple[str, ...] = ()
     concurrency: int | None = None  # of every queue
     celery: str | None = None
+    django: str | None = field(default_factory=lambda: os.environ.get(DJANGO_VARIABLE))
+    python_path: tuple[Path, ...] = field(default_factory=_django_path)
 
     @property
     def task_sources(self) -> tuple[str, ...]:
-        return (*self.tasks, *filter(None, [self.celery]))
+        return (*self.tasks, *filter(None, [self.django, self.celery]))
 
     def replace_file(self, path: Path) -> bool:
         """Whether these stand in for a config that does not exist."""
@@ -295,7 +316,7 @@ class Config:
     pending_tasks: (
         Callable[[TaskReport], tuple[dict[str, Handler], dict[str, QueueSettings]]] | None
     )
-    flags: Flags = Flags()
+    flags: Flags = field(default_factory=Flags)
     fires_schedules: bool = True  # False in a test's drain
     warnings: tuple[str, ...] = ()  # from the search for tasks
 

@@ -1,1 +1,1 @@
-"""A backend for `django.tasks`, which came with Django 6. `connections` needs only Django."""
+"""The Django app `queued.django`, and a backend for `django.tasks`."""

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from django.apps import apps
-from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections
-from django.tasks import DEFAULT_TASK_QUEUE_NAME, Task, TaskResult, TaskResultStatus
-from django.tasks.backends.base import BaseTaskBackend
-from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
-from django.tasks.signals import task_enqueued
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
 from queued.client import calls, enqueueing
 from queued.config.locate import find_database
-from queued.django import results
+from queued.django import project, results
+from queued.django.framework import (
+    BaseTaskBackend,
+    InvalidTask,
+    TaskResultDoesNotExist,
+    base,
+    signals,
+)
 from queued.errors import JobNotFound
 from queued.store.driver import adapters
 from queued.store.driver.session import drive
@@ -32,11 +34,18 @@ _HANDLER = "django"
 _OPTIONS = ("database", "schema", "packages")
 
 
-def handler_name(queue_name: str) -> str:
-    return _HANDLER if queue_name == DEFAULT_TASK_QUEUE_NAME else f"{_HANDLER}.{queue_name}"
+def shared_handler(queue_name: str) -> str:
+    """The handler of a queue's jobs whose payloads name their task."""
+    return _HANDLER if queue_name == base.DEFAULT_TASK_QUEUE_NAME else f"{_HANDLER}.{queue_name}"
+
+
+def _is_shared(name: str) -> bool:
+    return name.partition(".")[0] == _HANDLER
 
 
 class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
+    """The `BACKEND` of an entry in `TASKS`."""
+
     supports_defer = True
     supports_async_task = True
     supports_get_result = True
@@ -54,19 +63,24 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
             raise ImproperlyConfigured(f"{where}['packages'] must be a list of names.")
         self._database = find_database(dsn="", schema=self.options.get("schema"))
 
-    def enqueue(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TaskResult:
+    def enqueue(
+        self, task: base.Task, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> base.TaskResult:
         self.validate_task(task)
-        self.find_task(task.module_path)  # Fail now if a worker would refuse the task.
+        declared = self.find_task(task.module_path)  # Fail now if a worker would refuse the task.
         payload = {
-            "task": task.module_path,
             "args": results.as_json(args),
             "kwargs": results.as_json(kwargs),
             "backend": self.alias,
         }
+        name = task.module_path
+        # Without the app, no daemon looks for the tasks. A task's own handler has only one queue.
+        if not apps.is_installed(project.APP) or task.queue_name != declared.queue_name:
+            name, payload["task"] = shared_handler(task.queue_name), task.module_path
         job_id = self._perform(
             enqueueing.enqueue(
                 self,
-                handler_name(task.queue_name),
+                name,
                 payload,
                 priority=int(task.priority),
                 # Without USE_TZ, run_after may be naive and in the process's time zone.
@@ -74,12 +88,12 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
             )
         )
         result = results.make(
-            task, job_id, payload, TaskResultStatus.READY, enqueued_at=timezone.now()
+            task, job_id, payload, base.TaskResultStatus.READY, enqueued_at=timezone.now()
         )
-        task_enqueued.send(type(self), task_result=result)
+        signals.task_enqueued.send(type(self), task_result=result)
         return result
 
-    def get_result(self, result_id: str) -> TaskResult:
+    def get_result(self, result_id: str) -> base.TaskResult:
         try:
             job = self._perform(calls.get(self, int(result_id)))
             task = self.task_of(job.name, job.payload)
@@ -87,19 +101,23 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
             raise TaskResultDoesNotExist(result_id) from error
         return results.of_job(task, job)
 
-    def task_of(self, name: str, payload: object) -> Task:
+    def task_of(self, name: str, payload: object) -> base.Task:
         """Returns the task that a job names. The payload is untrusted: any producer can set it."""
-        match payload:
-            case {"task": str(path), "args": list(), "kwargs": dict()}:
-                queue_name = name.removeprefix(f"{_HANDLER}.")
-                if name != handler_name(queue_name):
-                    queue_name = DEFAULT_TASK_QUEUE_NAME
-                return replace(self.find_task(path), backend=self.alias, queue_name=queue_name)
-        raise InvalidTask('The payload needs a "task", a list of "args" and "kwargs".')
+        match {"args": [], "kwargs": {}, **payload} if isinstance(payload, dict) else None:
+            case {"task": str(path), "args": list(), "kwargs": dict()} if _is_shared(name):
+                task = self.find_task(path)
+                queue_name = name.partition(".")[2] or base.DEFAULT_TASK_QUEUE_NAME
+            case {"args": list(), "kwargs": dict()}:
+                task = self.find_task(name)
+                queue_name = task.queue_name
+            case _:
+                raise InvalidTask('The payload needs a list of "args" and an object of "kwargs".')
+        return replace(task, backend=self.alias, queue_name=queue_name)
 
-    def find_task(self, path: str) -> Task:
-        # Importing a module runs its code, so a job may name only the project's own modules.
-        if ".__main__." in path or not path.startswith(self._packages()):
+    def find_task(self, path: str) -> base.Task:
+        # Importing a module runs its code, so a job can have only the project's own imported.
+        is_loaded = path.rpartition(".")[0] in sys.modules
+        if "__main__" in path.split(".") or not (is_loaded or path.startswith(self._packages())):
             raise InvalidTask(
                 f"{path} is outside the project's package and INSTALLED_APPS. If it is a task, "
                 f"name its package in TASKS[{self.alias!r}]['OPTIONS']['packages']."
@@ -108,15 +126,13 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
             task = import_string(path)
         except ImportError as error:
             raise InvalidTask(f"{path} cannot be imported ({error}).") from error
-        if not isinstance(task, Task):
+        if not isinstance(task, base.Task):
             raise InvalidTask(f"{path} is not a task: only what @task has made can be run.")
         return task
 
     def _packages(self) -> tuple[str, ...]:
-        # Under override_settings(), SETTINGS_MODULE is None.
-        module = settings.SETTINGS_MODULE or os.environ.get("DJANGO_SETTINGS_MODULE", "")
         names = [app.name for app in apps.get_app_configs()]
-        names += [module.partition(".")[0], *self.options.get("packages", ())]
+        names += [project.settings_module().partition(".")[0], *self.options.get("packages", ())]
         return tuple(f"{name}." for name in names)
 
     def _perform(self, operation: Operation[T]) -> T:

@@ -10,21 +10,19 @@ from datetime import datetime
 from typing import Any
 
 from django.conf import settings
-from django.tasks import Task, TaskResult, TaskResultStatus
-from django.tasks.base import TASK_MAX_PRIORITY, TASK_MIN_PRIORITY, TaskError
 from django.utils import timezone
-from django.utils.json import normalize_json
 
+from queued.django.framework import base, normalize_json
 from queued.errors import JobCancelled, QueuedError
 from queued.model.job import Attempt, Job, State
 
 _STATUSES = {
-    State.PENDING: TaskResultStatus.READY,
-    State.RUNNING: TaskResultStatus.RUNNING,
-    State.CANCEL_REQUESTED: TaskResultStatus.RUNNING,
-    State.COMPLETED: TaskResultStatus.SUCCESSFUL,
-    State.FAILED: TaskResultStatus.FAILED,
-    State.CANCELLED: TaskResultStatus.FAILED,
+    State.PENDING: base.TaskResultStatus.READY,
+    State.RUNNING: base.TaskResultStatus.RUNNING,
+    State.CANCEL_REQUESTED: base.TaskResultStatus.RUNNING,
+    State.COMPLETED: base.TaskResultStatus.SUCCESSFUL,
+    State.FAILED: base.TaskResultStatus.FAILED,
+    State.CANCELLED: base.TaskResultStatus.FAILED,
 }
 _TIMES = ("enqueued_at", "started_at", "last_attempted_at", "finished_at")
 
@@ -35,30 +33,34 @@ def as_json(value: object) -> Any:
 
 
 def make(
-    task: Task, job_id: int, payload: Mapping[str, Any], status: TaskResultStatus, **known: Any
-) -> TaskResult:
-    return TaskResult(
+    task: base.Task,
+    job_id: int,
+    payload: Mapping[str, Any],
+    status: base.TaskResultStatus,
+    **known: Any,
+) -> base.TaskResult:
+    return base.TaskResult(
         task=task,
         id=str(job_id),
         status=status,
-        args=payload["args"],
-        kwargs=payload["kwargs"],
+        args=payload.get("args", []),
+        kwargs=payload.get("kwargs", {}),
         backend=task.backend,
         **{**dict.fromkeys(_TIMES), "errors": [], "worker_ids": [], **known},
     )
 
 
-def returning(result: TaskResult, value: object) -> TaskResult:
+def returning(result: base.TaskResult, value: object) -> base.TaskResult:
     object.__setattr__(result, "_return_value", value)  # as Django's own backends do
     return result
 
 
-def error(kind: type[BaseException], traceback: str) -> TaskError:
+def error(kind: type[BaseException], traceback: str) -> base.TaskError:
     path = f"{kind.__module__}.{kind.__qualname__}"
-    return TaskError(exception_class_path=path, traceback=traceback)
+    return base.TaskError(exception_class_path=path, traceback=traceback)
 
 
-def of_job(task: Task, job: Job) -> TaskResult:
+def of_job(task: base.Task, job: Job) -> base.TaskResult:
     history = job.history or []  # a role from `queued grant` may not read it
     errors = [_error_of(attempt) for attempt in history if attempt.error]
     if job.state is State.CANCELLED:
@@ -68,7 +70,7 @@ def of_job(task: Task, job: Job) -> TaskResult:
     hosts = {attempt.attempt: attempt.host for attempt in history}
     task = replace(
         task,
-        priority=max(TASK_MIN_PRIORITY, min(job.priority, TASK_MAX_PRIORITY)),
+        priority=max(base.TASK_MIN_PRIORITY, min(job.priority, base.TASK_MAX_PRIORITY)),
         run_after=_for_django(job.run_at) if job.run_at > job.created_at else None,
     )
     result = make(
@@ -91,11 +93,13 @@ def _for_django(moment: datetime | None) -> datetime | None:
     return moment if moment is None or settings.USE_TZ else timezone.make_naive(moment)
 
 
-def _error_of(attempt: Attempt) -> TaskError:
+def _error_of(attempt: Attempt) -> base.TaskError:
     """Takes the exception's class name from `attempt.error`, and its module from the traceback."""
     traceback = attempt.diagnostics or attempt.error or ""
     name = re.escape((attempt.error or "").partition(":")[0])
     modules = re.findall(rf"^(?:  \| )?((?:[\w<>]+\.)*){name}(?::|$)", traceback, re.MULTILINE)
     if not modules or "Traceback" not in traceback:  # a timeout, a crash or `queued.fail`
         return error(QueuedError, traceback)
-    return TaskError(exception_class_path=(modules[-1] or "builtins.") + name, traceback=traceback)
+    return base.TaskError(
+        exception_class_path=(modules[-1] or "builtins.") + name, traceback=traceback
+    )

@@ -1,4 +1,4 @@
-"""The handler that runs tasks: `call = "queued.django.worker:run_task"`."""
+"""The handler that runs the tasks of `django.tasks`."""
 
 from __future__ import annotations
 
@@ -7,33 +7,24 @@ from dataclasses import dataclass, replace
 from traceback import format_exception
 from typing import Any
 
-from django.tasks import (
-    DEFAULT_TASK_BACKEND_ALIAS,
-    Task,
-    TaskContext,
-    TaskResult,
-    TaskResultStatus,
-    task_backends,
-)
-from django.tasks.exceptions import InvalidTask
-from django.tasks.signals import task_finished, task_started
 from django.utils import timezone
 
-from queued.django import results
+from queued.django import project, results
 from queued.django.backend import QueuedBackend
-from queued.model.outcome import EarlyResponse, Kind, Outcome, Response, success
+from queued.django.framework import InvalidTask, base, signals, task_backends
+from queued.model.outcome import EarlyResponse, Kind, Outcome, Response, is_suspension, success
 from queued.worker import responses
 from queued.worker.context.job_context import JobContext
 
 _STATUSES = {
-    Kind.COMPLETED: TaskResultStatus.SUCCESSFUL,
-    Kind.FAILED: TaskResultStatus.FAILED,
-    Kind.WAITING: TaskResultStatus.READY,
+    Kind.COMPLETED: base.TaskResultStatus.SUCCESSFUL,
+    Kind.FAILED: base.TaskResultStatus.FAILED,
+    Kind.WAITING: base.TaskResultStatus.READY,
 }
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class QueuedContext(TaskContext):  # type: ignore[misc]
+class QueuedContext(base.TaskContext):  # type: ignore[misc]
     job: JobContext  # for progress and cancellation
 
 
@@ -44,12 +35,14 @@ def run_task(payload: Any, job: JobContext) -> Outcome:
     running = backend.get_result(str(job.id)) if task.takes_context else _brief(task, payload, job)
     context = [QueuedContext(task_result=running, job=job)] if task.takes_context else []
 
-    def finish(status: TaskResultStatus, value: object = None, **changes: Any) -> None:
+    def finish(status: base.TaskResultStatus, value: object = None, **changes: Any) -> None:
         ended = replace(running, status=status, finished_at=timezone.now(), **changes)
         # An exception in a signal receiver must not fail a task that has done its work.
-        task_finished.send_robust(type(backend), task_result=results.returning(ended, value))
+        signals.task_finished.send_robust(
+            type(backend), task_result=results.returning(ended, value)
+        )
 
-    task_started.send(type(backend), task_result=running)
+    signals.task_started.send(type(backend), task_result=running)
     try:
         value = task.call(*context, *running.args, **running.kwargs)
         # Wrap the value, so that a dict with the key "success" is not read as a response.
@@ -57,8 +50,11 @@ def run_task(payload: Any, job: JobContext) -> Outcome:
     except EarlyResponse as early:
         response = early.response
     except BaseException as error:
+        if is_suspension(error):
+            finish(base.TaskResultStatus.READY)
+            raise
         failure = results.error(type(error), "".join(format_exception(error)))
-        finish(TaskResultStatus.FAILED, errors=[*running.errors, failure])
+        finish(base.TaskResultStatus.FAILED, errors=[*running.errors, failure])
         raise
     outcome = responses.returned(response)  # It is a failure if the result cannot be stored.
     finish(_STATUSES[outcome.kind], response.data)
@@ -66,20 +62,21 @@ def run_task(payload: Any, job: JobContext) -> Outcome:
 
 
 def _backend_of(payload: object) -> QueuedBackend:
-    alias = payload.get("backend", DEFAULT_TASK_BACKEND_ALIAS) if isinstance(payload, dict) else ""
+    first = next(iter(project.backends()), "")
+    alias = payload.get("backend", first) if isinstance(payload, dict) else ""
     backend = task_backends[alias] if alias in list(task_backends) else None
     if not isinstance(backend, QueuedBackend):
         raise InvalidTask('The payload\'s "backend" must name an entry of TASKS that uses queued.')
     return backend
 
 
-def _brief(task: Task, payload: Any, job: JobContext) -> TaskResult:
+def _brief(task: base.Task, payload: Any, job: JobContext) -> base.TaskResult:
     now = timezone.now()
     return results.make(
         task,
         job.id,
         payload,
-        TaskResultStatus.RUNNING,
+        base.TaskResultStatus.RUNNING,
         started_at=now,
         last_attempted_at=now,
         worker_ids=[""] * (job.attempt - 1) + [socket.gethostname()],

@@ -28,6 +28,7 @@ def middleware(attempt: Attempt) -> Iterator[None]:
         scope.set_tag("queued.job_id", str(job.id))
         scope.set_tag("queued.attempt", str(job.attempt))
         scope.add_error_processor(_unless_suspension)
+        scope.add_event_processor(_unless_django_outcome)
         scope.add_event_processor(_without_payloads)
         try:
             yield
@@ -41,6 +42,14 @@ def middleware(attempt: Attempt) -> Iterator[None]:
 def _unless_suspension(event: Any, exc_info: Any) -> Any:
     """Other code may report one, as `asyncio.run` does through `logging` when it shuts down."""
     return None if is_suspension(exc_info[1]) else event
+
+
+def _unless_django_outcome(event: Any, hint: Any) -> Any:
+    """Django logs an error for each task that did not succeed, even with no exception to report."""
+    if event.get("logger") not in ("django.tasks", "django_tasks"):
+        return event
+    error = (hint.get("exc_info") or (None, None))[1]
+    return None if error is None or isinstance(error, (JobCancelled, EarlyResponse)) else event
 
 
 def _without_payloads(event: Any, _hint: object) -> Any:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import queued
-from queued.config.locate import SYSTEM_CONFIG, configured_dsn
+from queued.config.locate import SYSTEM_CONFIG, configured_dsn, names_django
 from queued.config.private import PORT
 from queued.config.state_dirs import SYSTEM_STATE_DIR
 from queued.errors import InvalidValue, QueuedError
@@ -111,8 +111,10 @@ def write_config() -> Iterator[str]:
 def create_database(user: str) -> Iterator[str]:
     """Creates the default database on this host. It never creates one that a DSN names."""
     unit = Unit.of(SYSTEM_CONFIG)
-    if configured_dsn(SYSTEM_CONFIG) or (
-        unit and (unit.dsn_credential() or "QUEUED_DSN" in unit.environment)
+    if (
+        configured_dsn(SYSTEM_CONFIG)
+        or names_django(SYSTEM_CONFIG)
+        or (unit and (unit.dsn_credential() or "QUEUED_DSN" in unit.environment))
     ):
         return
     fix = f"Start PostgreSQL, or set database.dsn in {SYSTEM_CONFIG}; then run `queued install`."

@@ -6,6 +6,7 @@ import copy
 import os
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Union
+from weakref import WeakSet
 
 if TYPE_CHECKING:
     from queued.client import AsyncClient, Client
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 AnyClient = Union["Client", "AsyncClient"]
 _LOCATING_VARIABLES = ("QUEUED_DSN", "QUEUED_SCHEMA", "QUEUED_CONFIG")
+_made: WeakSet[Any] = WeakSet()
 
 
 def sync_client(given: AnyClient | None) -> Client:
@@ -27,10 +29,20 @@ def async_client(given: AnyClient | None) -> AsyncClient:
     return given if isinstance(given, AsyncClient) else _like(given, AsyncClient)
 
 
+def close_shared() -> None:
+    """Closes the connections of the clients that were made here."""
+    _shared.cache_clear()
+    for client in list(_made):
+        client.session.close()
+
+
 def _like(given: AnyClient | None, kind: Any) -> Any:
     """A client of this kind, with the queue and the owner of the given one or the default one."""
     if given is None:
-        return _shared(kind, _default_database(*map(os.environ.get, _LOCATING_VARIABLES)))
+        from queued.config import locate
+
+        variables = map(os.environ.get, _LOCATING_VARIABLES)
+        return _shared(kind, locate.framework_database() or _default_database(*variables))
     client = copy.copy(_shared(kind, given.session.database))
     client.owner, client.tenant = given.owner, given.tenant
     return client
@@ -46,4 +58,5 @@ def _default_database(*_variables: str | None) -> Database:
 
 @lru_cache(maxsize=8)
 def _shared(kind: Any, database: Database) -> Any:
-    return kind(database.dsn, schema=database.schema)
+    _made.add(client := kind(database.dsn, schema=database.schema))
+    return client

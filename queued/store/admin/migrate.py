@@ -35,14 +35,19 @@ _BECOME_OWNER = (
 )
 
 
-def version(schema: str) -> Operation[int]:
-    """Zero where there is no schema yet."""
+def is_installed(schema: str) -> Operation[bool]:
+    """Any role may ask this."""
     [[exists]] = yield from execute(
         "select exists (select from pg_tables where schemaname = %(schema)s"
         " and tablename = 'migration')",
         schema=schema,
     )
-    if not exists:
+    return bool(exists)
+
+
+def version(schema: str) -> Operation[int]:
+    """Zero where there is no schema yet."""
+    if not (yield from is_installed(schema)):
         return 0
     [[found]] = yield from execute("select coalesce(max(version), 0) from queued.migration")
     return int(found)

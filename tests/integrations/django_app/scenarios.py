@@ -17,6 +17,7 @@ from django.utils import timezone
 from shop import tasks
 
 import queued
+from queued.django import testing
 
 client = queued.Client()
 raises = TestCase().assertRaisesRegex
@@ -44,6 +45,33 @@ def a_task_shares_the_fate_of_its_transaction():
         with raises(queued.JobNotFound, result.id):
             client.get(int(result.id))
     assert finished(result).return_value == "bo"
+
+
+def each_kind_of_task_is_found_and_has_its_own_name():
+    from shop import elsewhere
+
+    assert finished(elsewhere.of_django.enqueue()).return_value == "django"
+    assert elsewhere.of_queued.enqueue().result(30) == "queued"
+    assert elsewhere.of_celery.delay().get(30) == "celery"
+    names = [job.name for job in client.jobs(limit=3)]
+    assert names == [f"shop.elsewhere.of_{kind}" for kind in ("celery", "queued", "django")]
+
+
+def a_task_of_a_library_that_an_app_imports_needs_no_option():
+    from library import index
+
+    assert finished(index.enqueue()).return_value == "indexed"
+
+
+def other_producers_can_enqueue_a_task_by_its_name():
+    job = client.wait(client.enqueue("shop.tasks.echo", {"args": [1]}), 30)
+    assert tasks.echo.get_result(str(job.id)).return_value == [1]
+    assert "InvalidTask" in client.wait(client.enqueue("shop.tasks.echo", [1]), 30).last_error
+
+
+def the_real_queue_is_never_reset():
+    with raises(queued.ConfigError, "real database"):
+        testing.reset()
 
 
 def results_have_values_times_and_signals():
@@ -110,7 +138,7 @@ def only_tasks_can_be_named():
     payloads += [[], {"task": 1}, {"task": "shop.tasks.echo", "backend": ["default"]}]
     for job_id in client.enqueue_many("django", payloads):
         job = client.wait(job_id, 30)
-        assert (job.state, job.attempts, job.last_error[:12]) == ("failed", 1, "InvalidTask:"), job
+        assert (job.state, job.attempts, job.last_error[:11]) == ("failed", 1, "InvalidTask"), job
     assert not Path("trespassed").exists()
 
 
@@ -119,11 +147,11 @@ def settings_are_honoured():
         return override_settings(TASKS={"default": {"BACKEND": BACKEND, "OPTIONS": options}})
 
     Path("outside.py").write_text("from django.tasks import task\n@task\ndef far(): pass")
-    from outside import far
-
     with raises(InvalidTask, "packages"):
-        far.enqueue()
-    with backend(packages=["outside"]), transaction.atomic():
+        default_task_backend.find_task("outside.far")
+    with backend(packages=["outside"]):
+        far = default_task_backend.find_task("outside.far")
+    with transaction.atomic():
         assert far.get_result(far.enqueue().id).status == "READY"
         transaction.set_rollback(True)
     with backend(schema="absent"), raises(queued.SchemaError, "absent"):
@@ -160,9 +188,10 @@ def a_database_that_is_away_has_stored_nothing():
 
 
 def a_granted_role_reads_results_without_tracebacks():
+    role = connection.settings_dict["NAME"]
     with connection.cursor() as cursor:
-        cursor.execute("create role django_shop; select queued.grant_to('django_shop')")
-        cursor.execute("set role django_shop")
+        cursor.execute(f"create role {role}; select queued.grant_to('{role}')")
+        cursor.execute(f"set role {role}")
     result = finished(tasks.run.enqueue("raise KeyError"))
     assert (result.status, result.attempts) == ("FAILED", 1)
     assert result.errors[0].traceback == "The job failed."

@@ -59,3 +59,9 @@ def not_a_task():
 def note(sender, task_result, **_):
     with open(f"signals-{task_result.id}", "a") as file:
         print(task_result.status, file=file)
+
+
+@task(takes_context=True)
+def cancel_itself(context):
+    queued.Client().cancel(context.job.id)
+    until_cancelled.call(context)
