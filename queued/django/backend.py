@@ -73,15 +73,17 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
             "kwargs": results.as_json(kwargs),
             "backend": self.alias,
         }
-        name = task.module_path
-        # Without the app, no daemon looks for the tasks. A task's own handler has only one queue.
-        if not apps.is_installed(project.APP) or task.queue_name != declared.queue_name:
+        name, queue = task.module_path, None
+        if not apps.is_installed(project.APP):  # No daemon looks for this project's tasks.
             name, payload["task"] = shared_handler(task.queue_name), task.module_path
+        elif task.queue_name != declared.queue_name:  # Otherwise the config may move the task.
+            queue = payload["queue"] = task.queue_name
         job_id = self._perform(
             enqueueing.enqueue(
                 self,
                 name,
                 payload,
+                queue=queue,
                 priority=int(task.priority),
                 # Without USE_TZ, run_after may be naive and in the process's time zone.
                 run_at=task.run_after and task.run_after.astimezone(),
@@ -107,9 +109,9 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
             case {"task": str(path), "args": list(), "kwargs": dict()} if _is_shared(name):
                 task = self.find_task(path)
                 queue_name = name.partition(".")[2] or base.DEFAULT_TASK_QUEUE_NAME
-            case {"args": list(), "kwargs": dict()}:
+            case {"args": list(), "kwargs": dict(), **others}:
                 task = self.find_task(name)
-                queue_name = task.queue_name
+                queue_name = str(others.get("queue", task.queue_name))
             case _:
                 raise InvalidTask('The payload needs a list of "args" and an object of "kwargs".')
         return replace(task, backend=self.alias, queue_name=queue_name)

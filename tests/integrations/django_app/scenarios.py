@@ -126,6 +126,8 @@ def priorities_deferral_and_cancellation_hold():
     client.cancel(int(first.id))
     assert finished(first).errors[-1].exception_class is queued.JobCancelled
     assert finished(high).status == finished(low).status == "SUCCESSFUL"
+    job = client.get(int(deferred.id))
+    assert (job.name, job.queue) == ("shop.tasks.echo", "reports")
     found = echo.get_result(deferred.id)
     assert (found.status, found.task) == ("READY", echo.using(run_after=later, priority=100))
 
