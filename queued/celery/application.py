@@ -6,7 +6,7 @@ import atexit
 import logging
 import os
 import socket
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from celery import signals
@@ -14,10 +14,8 @@ from celery.app import trace
 from celery.app.utils import find_app
 from celery.concurrency.solo import TaskPool
 
-from queued.celery.database import NOTE_KEEP_S, client_for, perform
+from queued.celery.database import client_for, leave_note
 from queued.protocol import DAEMON_MARKER
-from queued.store.queue import stored_values
-from queued.store.queue.stored_values import Value
 
 APP_VARIABLE = "QUEUED_CELERY_APP"
 HOSTNAME = f"queued@{socket.gethostname()}"
@@ -75,8 +73,8 @@ def _set_up_logging(app: Any) -> None:
 
 
 def _is_first_of_its_daemon(app: Any) -> bool:
-    note = Value(f"celery-ready-{HOSTNAME}-{os.environ.get(DAEMON_MARKER)}", None, NOTE_KEEP_S)
-    return perform(client_for(app.conf.broker_transport_options), partial(stored_values.put, note))
+    key = f"celery-ready-{HOSTNAME}-{os.environ.get(DAEMON_MARKER)}"
+    return leave_note(client_for(app.conf.broker_transport_options), key)
 
 
 def _stop(worker: Any) -> None:

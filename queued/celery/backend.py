@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from celery import states
+from celery.app.task import Context
 from celery.backends.base import KeyValueStoreBackend
 from celery.exceptions import TimeoutError
 from kombu.utils.encoding import bytes_to_str, str_to_bytes
@@ -80,6 +81,8 @@ class Backend(KeyValueStoreBackend):  # type: ignore[misc]
     ) -> Any:
         self._ensure_not_eager()
         [(_, meta)] = self.get_many([result.id], **waiting)
+        if raise_for_parents := waiting.get("on_interval"):
+            raise_for_parents()  # As on Redis, a part's own error comes before its chord's.
         result._maybe_set_cache(meta)
         return result.maybe_throw(propagate=propagate, callback=callback)
 
@@ -116,8 +119,28 @@ class Backend(KeyValueStoreBackend):  # type: ignore[misc]
                 raise TimeoutError("The operation timed out.")
             time.sleep(min(_FIRST_PAUSE_S + waited / 5, interval or _LONGEST_PAUSE_S))
 
+    def mark_as_failure(
+        self,
+        task_id: str,
+        exc: Any,
+        traceback: Any = None,
+        request: Any = None,
+        *args: Any,
+        **options: Any,
+    ) -> None:
+        """Celery takes a later link that is revoked for one that has returned to its chord."""
+        links = [link.get("options", {}) for link in getattr(request, "chain", None) or []]
+        parts = [each for each in links if each.get("chord") and each.get("task_id")]
+        revoked = [each for each in parts if self.get_state(each["task_id"]) == states.REVOKED]
+        super().mark_as_failure(task_id, exc, traceback, request, *args, **options)
+        for each in revoked:
+            part = Context(each, id=each["task_id"], group=each.get("group_id"))
+            self.on_chord_part_return(part, states.REVOKED, exc)
+
     def apply_chord(self, header_result_args: Any, body: Any, **_: Any) -> None:
-        Chord(self, header_result_args[0]).note_shape(header_result_args[1])
+        chord = Chord(self, header_result_args[0])
+        chord.begin()
+        chord.note_shape(header_result_args[1])
 
     def set_chord_size(self, group_id: str, chord_size: int) -> None:
         Chord(self, group_id).set_size(chord_size)

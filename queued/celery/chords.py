@@ -15,7 +15,7 @@ from celery.exceptions import ChordError
 from celery.result import GroupResult, allow_join_result
 from kombu.utils.encoding import str_to_bytes
 
-from queued.celery.database import perform
+from queued.celery.database import leave_note, notes_among, perform, running_task
 from queued.celery.sending import sending_once
 from queued.store.driver.statement import Operation
 from queued.store.queue import stored_values
@@ -35,6 +35,19 @@ class Chord:
             f"celery-chord-{kind}-{group_id}"
             for kind in ("size", "count", "added", "parts", "done")
         )
+
+    def begin(self) -> None:
+        """A frozen chord keeps its id, and runs anew each time that it is applied.
+
+        A task that runs again does not send the parts again, so it begins no new run.
+        """
+        task = running_task.get()
+        note = task and task.next_key(self._done)
+        if note and notes_among(self._backend.queue, [note]):
+            return
+        self._perform(stored_values.delete, [self._done])
+        if note:
+            leave_note(self._backend.queue, note)
 
     def note_shape(self, results: Any) -> None:
         """Saves a header that has groups in it, since the body gets their results as lists.
@@ -58,7 +71,8 @@ class Chord:
         place = _LAST if request.group_index is None else request.group_index
         record = [place, request.id, state, self._backend.encode_result(result, state)]
         encoded = str_to_bytes(self._backend.encode(record))
-        part = Value(self._parts, encoded, member=request.id, rank=int(state == states.SUCCESS))
+        member = f"{request.id} {place}"  # One frozen signature can be in a header twice.
+        part = Value(self._parts, encoded, member=member, rank=int(state == states.SUCCESS))
         count = self._perform(stored_values.put_and_count, part, self._count, 1)
         known = {
             each.key: each.number

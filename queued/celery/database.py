@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from kombu.exceptions import OperationalError
@@ -14,6 +14,8 @@ from kombu.exceptions import OperationalError
 from queued.client import Client
 from queued.errors import CommitUnknown, DatabaseUnavailable
 from queued.store.driver.statement import Operation
+from queued.store.queue import stored_values
+from queued.store.queue.stored_values import Value
 from queued.tasks.clients import sync_client
 
 T = TypeVar("T")
@@ -68,3 +70,12 @@ def perform(client: Client, operation: Callable[[], Operation[T]], *, waits: boo
             if not waits or running_task.get() is None:
                 raise OperationalError(str(error)) from error
             time.sleep(_RETRY_DELAY_S)
+
+
+def leave_note(client: Client, key: str) -> bool:
+    """Records that something has happened. Returns whether the note is new."""
+    return perform(client, partial(stored_values.put, Value(key, None, NOTE_KEEP_S)))
+
+
+def notes_among(client: Client, keys: Sequence[str]) -> set[str]:
+    return {each.key for each in perform(client, partial(stored_values.get, keys))}

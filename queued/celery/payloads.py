@@ -12,7 +12,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from celery.utils.saferepr import saferepr
+from celery.worker.strategy import hybrid_to_proto2
 from kombu.message import Message
+from kombu.serialization import dumps, registry
 from kombu.utils import json as kombu_json
 from kombu.utils.encoding import str_to_bytes
 
@@ -27,6 +30,27 @@ _UNSET_HEADERS = dict.fromkeys(
     ("shadow", "eta", "expires", "group", "group_index", "parent_id", "stamped_headers")
 )
 _UNUSED_PROPERTIES = ("delivery_tag", "body_encoding")
+
+
+def in_protocol_2(message: dict[str, Any]) -> dict[str, Any] | None:
+    """A task's message in Celery's protocol 2, or None if the message is not a task."""
+    if "task" in message["headers"]:
+        return message
+    kind = message["content-type"]
+    old = Message(
+        message["body"],
+        content_type=kind,
+        content_encoding=message["content-encoding"],
+        headers=message["headers"],
+        accept={kind},
+    )
+    if not isinstance(fields := old.decode(), dict) or not fields.keys() >= {"task", "id"}:
+        return None
+    body, headers, *_ = hybrid_to_proto2(old, fields)
+    headers.pop("compression", None)
+    headers["group_index"] = fields.get("group_index")
+    headers["argsrepr"], headers["kwargsrepr"] = saferepr(body[0]), saferepr(body[1])
+    return message | {"body": dumps(body, registry.type_to_name[kind])[2], "headers": headers}
 
 
 def payload_of(message: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Stores Celery's messages as jobs, and revokes them."""
+"""Stores Celery's messages as jobs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from queued.model.new_job import JobGroup
 from queued.model.options import Options
 from queued.model.values import checked_text
 from queued.store.queue import stored_values
-from queued.store.queue.stored_values import Value
 
 _held: ContextVar[list[JobGroup] | None] = ContextVar("queued_celery_held", default=None)
 
@@ -46,19 +45,3 @@ def sending_once(client: Client, key: str) -> Iterator[None]:
     finally:
         _held.reset(token)
     perform(client, partial(stored_values.submit_once, key, NOTE_KEEP_S, jobs))
-
-
-def revoke(client: Client, task_id: str, *, terminate: bool) -> None:
-    """Cancels the task's job, and leaves a note for a job of a canvas that is not stored yet."""
-    perform(client, partial(stored_values.put, Value(_revoked_key(task_id), None, NOTE_KEEP_S)))
-    for job in client.jobs(group=task_id):
-        if not job.state.final and isinstance(job.payload, dict) and "celery" in job.payload:
-            client.cancel(job.id, force=terminate)
-
-
-def is_revoked(client: Client, task_id: str) -> bool:
-    return bool(perform(client, partial(stored_values.get, [_revoked_key(task_id)])))
-
-
-def _revoked_key(task_id: str) -> str:
-    return f"celery-revoked-{task_id}"

@@ -8,15 +8,13 @@ from typing import Any, NoReturn
 from celery import current_app
 from celery.app import app_or_default
 from celery.exceptions import ImproperlyConfigured
-from celery.utils.functional import maybe_list
 from celery.utils.time import maybe_iso8601, maybe_make_aware
-from kombu.serialization import loads
 from kombu.transport import virtual
 from kombu.transport.base import to_rabbitmq_queue_arguments
 
-from queued.celery import sending
+from queued.celery import control, sending
 from queued.celery.database import client_for
-from queued.celery.payloads import payload_of
+from queued.celery.payloads import in_protocol_2, payload_of
 from queued.celery.routing import own_queue, queue_named
 from queued.model.options import Options
 
@@ -33,15 +31,20 @@ class Channel(virtual.Channel):  # type: ignore[misc]
     def basic_publish(
         self, message: dict[str, Any], exchange: str, routing_key: str, **options: Any
     ) -> None:
-        if "task" not in message["headers"]:
-            self._control(message, exchange)
+        if exchange.endswith(".pidbox"):
+            control.carry_out(client_for(self.connection.client.transport_options), message)
+        elif (task := in_protocol_2(message)) is None:
+            _refuse("messages other than Celery's tasks, such as its events")
         elif exchange and self.typeof(exchange).type == "fanout":
             _refuse("Celery's broadcast queues")
         else:
-            super().basic_publish(message, exchange, routing_key, **options)
+            super().basic_publish(task, exchange, routing_key, **options)
 
-    def basic_consume(self, *_args: Any, **_options: Any) -> NoReturn:
-        _refuse("consumers, such as `celery worker`. Start `queued run --celery APP`")
+    def basic_consume(self, queue: str, no_ack: bool, callback: Any, *_: Any, **__: Any) -> None:
+        if not (queue.endswith(".pidbox") and ".reply." in queue):
+            _refuse("consumers, such as `celery worker`. Start `queued run --celery APP`")
+        reply = control.reply.get()
+        callback(reply | {"properties": {"delivery_tag": None}})
 
     def prepare_queue_arguments(self, arguments: Any, **options: Any) -> Any:
         return to_rabbitmq_queue_arguments(arguments, **options)
@@ -83,21 +86,12 @@ class Channel(virtual.Channel):  # type: ignore[misc]
             options["connection"] = connections[alias]
         sending.send(client_for(settings), headers, payload_of(message), options)
 
-    def _control(self, message: Mapping[str, Any], exchange: str) -> None:
-        if not exchange.endswith(".pidbox"):
-            _refuse("messages other than Celery's tasks of protocol 2, such as its events")
-        command = loads(message["body"], message["content-type"], message["content-encoding"])
-        if command["method"] != "revoke" or command.get("reply_to"):
-            _refuse(
-                f"replies from workers, or the command {command['method']}. Use `queued status`"
-            )
-        arguments = command["arguments"]
-        client = client_for(self.connection.client.transport_options)
-        for task_id in maybe_list(arguments["task_id"]):
-            sending.revoke(client, str(task_id), terminate=bool(arguments.get("terminate")))
-
     def _get(self, queue: str, timeout: float | None = None) -> NoReturn:
         _refuse("reading messages. Use `queued jobs`")
+
+    def _delete(self, queue: str, *_: Any, **__: Any) -> None:
+        if not queue.endswith(".pidbox"):
+            self._purge(queue)
 
     def _purge(self, queue: str) -> NoReturn:
         _refuse("purging a queue. Use `queued cancel`")
@@ -112,3 +106,7 @@ class Transport(virtual.Transport):  # type: ignore[misc]
     def __init__(self, client: Any, **options: Any) -> None:
         super().__init__(client, **options)
         self.highest_first: set[str] = set()  # the queues in which a higher priority starts first
+
+    def drain_events(self, connection: Any, timeout: float | None = None) -> NoReturn:
+        """Nothing more arrives after the one reply to a command."""
+        raise TimeoutError

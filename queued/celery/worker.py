@@ -15,7 +15,7 @@ from time import monotonic
 from typing import Any
 
 from billiard.einfo import ExceptionInfo, ExceptionWithTraceback
-from celery import signals, states
+from celery import VERSION, signals, states
 from celery.app.task import Context
 from celery.exceptions import (
     Ignore,
@@ -31,9 +31,9 @@ from celery.worker import state as worker_state
 from kombu.serialization import prepare_accept_content
 from kombu.utils.imports import symbol_by_name
 
-from queued.celery import application, sending
+from queued.celery import application, revocations
 from queued.celery.backend import Backend
-from queued.celery.database import RunningTask, client_for, running_task
+from queued.celery.database import RunningTask, client_for, leave_note, notes_among, running_task
 from queued.celery.payloads import message_of
 from queued.errors import InvalidValue
 from queued.model.job import Job, State
@@ -54,18 +54,27 @@ _request_class = cache(symbol_by_name)
 
 def run_task(payload: object, job: JobContext) -> Outcome | None:
     message = message_of(payload, job.name, job.id, _accept)
-    message.delivery_info["redelivered"] = job.attempt > 1
-    request = _request_for(message, job.id)
+    running_task.set(RunningTask(job.id, message.headers))
+    requeued = f"celery-requeued-{job.id}"  # To wait uses no attempt, so a note tells of it.
+    notes = notes_among(_client(), [requeued, *revocations.keys_of(message.headers)])
+    message.delivery_info["redelivered"] = job.attempt > 1 or requeued in notes
+    request = _request_for(message)
     signals.task_received.send(application.HOSTNAME, request=request)
     if request.maybe_expire():
-        return Outcome(Kind.CANCELLED, "The task expired.")
-    # Any other task had a job when it was revoked, and that job was cancelled.
-    if request.parent_id and sending.is_revoked(_client(), request.id):
-        return Outcome(Kind.CANCELLED, "The task was revoked.")
+        return _cancel(job, "The task expired.")
+    if notes - {requeued}:
+        return _cancel(job, "The task was revoked.")
     pool = _Pool(job)
     with denied_join_result():
         request.execute_using_pool(pool)
+    if pool.outcome is _REQUEUED:
+        leave_note(_client(), requeued)
     return pool.outcome
+
+
+def _cancel(job: JobContext, message: str) -> Outcome:
+    _client().cancel(job.id)  # A job can end as cancelled only if that was asked for.
+    return Outcome(Kind.CANCELLED, message)
 
 
 class _Pool:
@@ -86,7 +95,7 @@ class _Pool:
         **_: Any,
     ) -> None:
         if timeout:
-            self._job.set_timeout(timeout)  # type: ignore[attr-defined,unused-ignore]
+            self._job.set_timeout(timeout)
         accept_callback(os.getpid(), monotonic())
         with _soft_limit(soft_timeout) if soft_timeout else nullcontext():
             answer = trace(*args)
@@ -126,7 +135,8 @@ def _outcome_of(info: Any) -> Outcome | None:
         return _RETRIED
     if isinstance(error, Reject) and error.requeue:
         return _REQUEUED
-    message = None if isinstance(error, Reject) else _REPORTED
+    # Before 5.7, Celery leaves a rejected task pending, so `finish_task` must report it.
+    message = None if isinstance(error, Reject) and VERSION[:2] < (5, 7) else _REPORTED
     return responses.failure(responses.describe(error), info.traceback, message=message)
 
 
@@ -139,8 +149,9 @@ def finish_task(payload: dict[str, Any]) -> None:
         message = message_of(job.payload, job.name, job.id, _accept)
     except InvalidValue:
         message = message_of({}, job.name, job.id, _accept)
+    running_task.set(RunningTask(job.id, message.headers))
     try:
-        request = _request_for(message, job.id)
+        request = _request_for(message)
     except Exception as error:  # For example, `accept_content` does not allow its body.
         app.tasks[job.name].backend.mark_as_failure(message.headers["id"], error)
         return
@@ -156,7 +167,7 @@ def finish_task(payload: dict[str, Any]) -> None:
 
 
 def _report_revoked(job: Job, request: Any, context: Any) -> None:
-    if job.history and job.history[-1].outcome == Kind.CANCELLED and job.message is None:
+    if job.history and job.history[-1].outcome == Kind.CANCELLED and job.history[-1].error:
         request.on_failure(_info(Terminated(signal.SIGTERM)))
     else:
         worker_state.revoked.add(request.id)
@@ -188,9 +199,8 @@ def _report_lost(job: Job, request: Any, context: Any) -> None:
         request.on_failure(_info(error))
 
 
-def _request_for(message: Any, job_id: int) -> Any:
-    """Decodes the message, and makes its task the running one."""
-    running_task.set(RunningTask(job_id, message.headers))
+def _request_for(message: Any) -> Any:
+    """Decodes the message."""
     application.start(app, os.getpid())
     task = app.tasks[message.headers["task"]]
     return _request_class(task.Request)(

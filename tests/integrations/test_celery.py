@@ -11,6 +11,7 @@ import pytest
 from celery import Celery, chord, group
 from celery.exceptions import (
     ChordError,
+    Reject,
     TaskRevokedError,
     TimeLimitExceeded,
     WorkerLostError,
@@ -139,13 +140,11 @@ def test_an_interrupted_task_runs_again_only_with_acks_late(shop, name):
 
 
 def test_a_rejected_task_runs_again_or_fails(shop, name):
-    requeued, dropped = (
-        shop.task("reject", name, True).delay(),
-        shop.task("reject", f"2{name}", False).delay(),
-    )
-    assert requeued.get(30) is None
-    dropped.get(30, propagate=False)
-    assert dropped.state == "FAILURE"
+    assert shop.task("requeue").delay().get(30) == "redelivered"
+    dropped = shop.task("reject").on_error(shop.task("errback", name=name)).delay()
+    shop.settle()
+    assert isinstance(dropped.get(30, propagate=False), Reject)
+    assert shop.notes(name) == ["Reject"]
 
 
 def test_what_follows_runs_once_if_a_worker_dies_after_sending_it(shop, name):
@@ -216,6 +215,52 @@ def test_a_call_may_choose_another_queue_than_its_route(shop):
         in shop.app.cli("status", env={"QUEUED_DSN": shop.app.dsn}).stdout
     )
     lost.revoke()
+
+
+def test_a_chord_ends_if_a_link_fails_before_a_revoked_one(shop, name):
+    shop.celery.control.revoke(name)
+    links = shop.task("add", 1, "a") | shop.task("echo").set(task_id=name)
+    body = chord([links, shop.task("add", 2, 2)], shop.task("echo")).delay()
+    shop.app.until(lambda: body.state == "FAILURE")
+
+
+def test_a_task_that_is_revoked_before_it_is_sent_does_not_run(shop, name):
+    task = shop.task("follow", 1, name)
+    task.freeze().revoke()
+    assert shop.job(task.delay()).state == "cancelled"
+    assert not (shop.app.folder / f"note-{name}").exists()
+
+
+def test_tasks_are_revoked_by_their_stamps(shop, name):
+    def send(order, *call):
+        task = shop.task(*call)
+        task.stamp(order=order)
+        return task.delay()
+
+    running, other = send(name, "hang"), send("other", "hang")
+    shop.app.until(lambda: running.state == other.state == "HANGING")
+    assert shop.notes(f"received-{running.id}") == [name]
+    shop.celery.control.revoke_by_stamped_headers({"order": [name]}, terminate=True)
+    for result in (running, send(name, "add", 1, 1)):
+        with pytest.raises(TaskRevokedError):
+            result.get(30)
+    assert send("other", "add", 1, 1).get(30) == 2
+    assert shop.client.jobs(group=other.id)[0].state == "running"
+    other.revoke(terminate=True)
+
+
+def test_a_chord_can_have_one_frozen_signature_twice(shop):
+    part = shop.task("add", 1, 1)
+    part.freeze()
+    assert chord([part, part.clone()], shop.task("echo")).delay().get(30) == [2, 2]
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_a_message_of_protocol_1_runs(shop, compression):
+    old = producer(shop.app.dsn, task_protocol=1)
+    result = old.send_task("shop.add", [1], {"b": 2}, compression=compression)
+    assert result.get(30) == 3
+    assert shop.job(result).payload["kwargs"] == {"b": 2}
 
 
 def test_the_workers_signals_are_sent(shop):

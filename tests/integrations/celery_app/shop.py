@@ -37,6 +37,12 @@ def on_revoked(request, terminated, expired, **_):
     note(f"revoked-{request.id}", f"{terminated} {expired}")
 
 
+@signals.task_received.connect
+def on_received(request, **_):
+    if request.stamps and "order" in request.stamps:
+        note(f"received-{request.id}", request.stamps["order"])
+
+
 @signals.after_task_publish.connect
 def die_after_sending(headers, **_):
     if headers["task"] == "shop.follow" and note(f"sent-{headers['id']}") == 1:
@@ -100,9 +106,15 @@ def crash_once(name):
 
 
 @app.task(acks_late=True)
-def reject(name, requeue):
-    if note(name) == 1:
-        raise Reject("Not now", requeue=requeue)
+def reject():
+    raise Reject("Not this one", requeue=False)
+
+
+@app.task(bind=True, acks_late=True)
+def requeue(self):
+    if not self.request.delivery_info["redelivered"]:
+        raise Reject(requeue=True)
+    return "redelivered"
 
 
 @app.task(bind=True)
