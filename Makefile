@@ -11,10 +11,14 @@ HEAVY_NEEDS := pgbouncer faketime chromium node nginx openssl promtool
 CORE := -n 3 -m 'not slow' tests/store tests/daemon tests/chaos
 # Under root, PostgreSQL runs as another user, who must be able to read this folder.
 VERSIONS ?= $(CURDIR)/.versions
+CELERY_VERSION ?= 5.7.0
+CELERY := build/celery-$(CELERY_VERSION)
+# Older versions of Celery lack some of these files.
+CELERY_TESTS = $(shell ls $(CELERY)/suite/t/integration/test_*.py | grep -E '_(canvas|group_chains|tasks).py')
 # Tests start hundreds of interpreters, each of which would compile queued anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: dev test test-slow test-versions chaos test-system deb lint bench postgresql
+.PHONY: dev test test-slow test-celery test-versions chaos test-system deb lint bench postgresql
 
 dev: postgresql
 	@$(BIN)/queued dev $(ARGS)
@@ -27,6 +31,12 @@ test-slow: postgresql build/django/installed
 	@.ci/install-missing $(HEAVY_NEEDS)
 	$(BIN)/pytest -n 3 -m 'not slow' $(HEAVY) $(ARGS)
 	$(BIN)/pytest -m slow tests/store tests/daemon tests/chaos tests/acceptance tests/integrations $(ARGS)
+
+# Celery's own integration tests, with queued as broker, worker and result backend.
+test-celery: postgresql $(CELERY)/installed
+	@.ci/install-missing redis-server
+	PYTHONPATH=$(CURDIR):$(CURDIR)/$(CELERY)/suite $(CELERY)/bin/pytest -n 8 --dist worksteal \
+		-c tests/celery_suite/pytest.ini --rootdir $(CELERY)/suite $(CELERY_TESTS) $(ARGS)
 
 chaos: postgresql
 	$(BIN)/python -m tests.model $(MODEL_ARGS)
@@ -78,6 +88,10 @@ postgresql: .venv
 
 build/django/installed: pyproject.toml constraints.txt
 	@PYTHON=$(PYTHON) .ci/install-django
+	@touch $@
+
+build/celery-%/installed: pyproject.toml constraints.txt
+	@PYTHON=$(PYTHON) .ci/install-celery $(@D) $*
 	@touch $@
 
 .venv: .venv/installed
