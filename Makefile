@@ -3,7 +3,8 @@ BIN := .venv/bin
 # Debian puts pgbouncer where only root's PATH looks.
 export PATH := $(PATH):/usr/sbin
 
-SUITE := -n 3 -m 'not slow' --ignore tests/benchmarks --ignore tests/packaging
+SUITE := -n 3 -m 'not slow' --ignore tests/benchmarks --ignore tests/packaging \
+	--ignore tests/celery_packages
 SUITE_NEEDS := jq node perl ruby php php-pgsql pgbouncer
 # Left to `test-slow`, so that `test` stays under five minutes on two cores.
 HEAVY := tests/chaos tests/web/test_deployment.py $(wildcard tests/web/test_browser*.py)
@@ -41,6 +42,16 @@ test-celery: postgresql $(CELERY)/installed
 chaos: postgresql
 	$(BIN)/python -m tests.model $(MODEL_ARGS)
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+# Third-party packages for Celery and Django, in a virtual environment of their own.
+.PHONY: test-celery-packages
+test-celery-packages: postgresql build/celery-packages/installed
+	build/celery-packages/bin/pytest tests/celery_packages $(ARGS)
+
+build/celery-packages/installed: tests/celery_packages/requirements.txt pyproject.toml constraints.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e . -r $<
+	@touch $@
 
 # The oldest and newest PostgreSQL, the oldest Python for workers, and the newest for everything.
 test-versions: postgresql build/django/installed $(addsuffix /installed,$(addprefix $(VERSIONS)/,\
