@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
@@ -13,7 +14,7 @@ from celery.backends.base import KeyValueStoreBackend
 from celery.exceptions import TimeoutError
 from kombu.utils.encoding import bytes_to_str, str_to_bytes
 
-from queued.celery.chords import Chord
+from queued.celery.chords import Chord, successors
 from queued.celery.database import client_for, perform
 from queued.client import Client
 from queued.store.queue import stored_values
@@ -122,20 +123,34 @@ class Backend(KeyValueStoreBackend):  # type: ignore[misc]
     def mark_as_failure(
         self,
         task_id: str,
-        exc: Any,
+        exc: BaseException,
         traceback: Any = None,
         request: Any = None,
-        *args: Any,
-        **options: Any,
+        store_result: bool = True,
+        call_errbacks: bool = True,
+        state: str = states.FAILURE,
     ) -> None:
-        """Celery takes a later link that is revoked for one that has returned to its chord."""
-        links = [link.get("options", {}) for link in getattr(request, "chain", None) or []]
-        parts = [each for each in links if each.get("chord") and each.get("task_id")]
-        revoked = [each for each in parts if self.get_state(each["task_id"]) == states.REVOKED]
-        super().mark_as_failure(task_id, exc, traceback, request, *args, **options)
-        for each in revoked:
-            part = Context(each, id=each["task_id"], group=each.get("group_id"))
-            self.on_chord_part_return(part, states.REVOKED, exc)
+        super().mark_as_failure(
+            task_id, exc, traceback, request, store_result, call_errbacks, state
+        )
+        if state in states.PROPAGATE_STATES and isinstance(getattr(request, "chain", None), list):
+            self._fail_successors(request.chain, exc, state, store_result)
+
+    def chord_error_from_stack(self, callback: Any, exc: Any = None) -> Any:
+        info = super().chord_error_from_stack(callback, exc)
+        self._fail_successors([callback], exc or sys.exception(), states.FAILURE, True)
+        return info
+
+    def _fail_successors(self, signatures: Any, error: Any, state: str, stores: bool) -> None:
+        """Ends what will now never run, and tells the chords that wait for it.
+
+        Celery misses groups and outer chords, and skips a task that an interrupted run has marked.
+        """
+        for request in successors(signatures):
+            if stores and self.get_state(request.id) not in states.READY_STATES:
+                self.store_result(request.id, error, state, request=request)
+            if request.chord:
+                self.on_chord_part_return(request, state, error)
 
     def apply_chord(self, header_result_args: Any, body: Any, **_: Any) -> None:
         chord = Chord(self, header_result_args[0])

@@ -6,13 +6,15 @@ Every write is safe to repeat, because a task whose worker died may run again.
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
 from celery import maybe_signature, states
+from celery.app.task import Context
 from celery.exceptions import ChordError
 from celery.result import GroupResult, allow_join_result
+from celery.utils.functional import maybe_list
 from kombu.utils.encoding import str_to_bytes
 
 from queued.celery.database import leave_note, notes_among, perform, running_task
@@ -25,6 +27,19 @@ T = TypeVar("T")
 
 _LAST = 2**62  # the place of a part that was added to a running chord
 _log = logging.getLogger("celery.backends")
+
+
+def successors(signatures: Iterable[Mapping[str, Any]] | None) -> Iterator[Any]:
+    """A request for each task in these signatures, and after them, but not in a chord's header."""
+    for signature in signatures or ():
+        options, kind = signature.get("options", {}), signature.get("subtask_type")
+        if kind == "chord":
+            yield from successors(maybe_list(signature["kwargs"].get("body")))
+        elif kind in ("chain", "group"):
+            yield from successors(signature["kwargs"]["tasks"])
+        elif task_id := options.get("task_id"):
+            yield Context(signature, **options | {"id": task_id, "group": options.get("group_id")})
+        yield from successors(options.get("chain"))
 
 
 class Chord:
