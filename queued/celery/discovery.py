@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from celery import signals
+from celery.app.defaults import DEFAULTS
 from celery.app.task import Task
 from celery.utils.time import rate
 
@@ -25,6 +26,12 @@ _UNUSED_SETTINGS = {
     "worker_concurrency": "set `concurrency` in [queues.NAME]",
     "worker_max_tasks_per_child": "set daemon.max_jobs_per_worker",
     "worker_max_memory_per_child": "set `memory_limit` in [defaults]",
+    "worker_pool": "each slot is a process",
+    "worker_direct": "give each host a queue of its own",
+    "worker_state_db": "revocations are kept in the database",
+    "worker_prefetch_multiplier": "queued chooses how much to prefetch",
+    "worker_autoscaler": "set `concurrency` in [queues.NAME]",
+    "worker_consumer": "queued has no consumer to replace",
     "worker_send_task_events": "use queued's dashboard",
 }
 _UNSENT_SIGNALS = ("heartbeat_sent", "worker_shutting_down", "task_rejected", "task_unknown")
@@ -35,11 +42,11 @@ def find(path: str) -> Found:
     _check_settings(app)
     common = {"env": {application.APP_VARIABLE: path}}
     tasks = [_declared(task, common | _settings(app, task)) for task in app.tasks.values()]
-    retried = {"retry_on": ["Exception"], "max_attempts": 10}
+    retried = {"retry_on": ["Exception"], "max_attempts": 10, "recover": "retry"}
     finisher = DeclaredTask(
         _FINISHER, f"{_WORKER}:finish_task", _WORKER, __file__, common | retried, connects=True
     )
-    queues = [queue_named(name) for name in app.amqp.queues]
+    queues = [queue_named(name) for name in app.amqp.queues if name not in _broadcasts(app)]
     return Found([*tasks, finisher], queues, list(_warnings(app)))
 
 
@@ -57,7 +64,7 @@ def _settings(app: Any, task: Any) -> dict[str, Any]:
         "on_failure": _FINISHER,
         "on_cancel": _FINISHER,
     }
-    if rate(task.rate_limit):
+    if rate(task.rate_limit) and not app.conf.worker_disable_rate_limits:
         count, _, unit = str(task.rate_limit).partition("/")
         if float(count).is_integer():
             settings["rate_limit"] = f"{float(count):.0f}/{_PERIODS[unit or 's']}"
@@ -66,10 +73,20 @@ def _settings(app: Any, task: Any) -> dict[str, Any]:
     return settings
 
 
+def _broadcasts(app: Any) -> dict[str, str]:
+    """The exchange of each broadcast queue."""
+    return {
+        name: queue.exchange.name
+        for name, queue in app.amqp.queues.items()
+        if queue.exchange and queue.exchange.type == "fanout"
+    }
+
+
 def _check_settings(app: Any) -> None:
     if not isinstance(app.connection_for_write().transport, Transport):
         raise ConfigError(
-            'it sends its tasks to another broker. Set broker_transport = "queued.celery:Transport"'
+            "it sends its tasks to another broker. Remove broker_url, and set broker_transport = "
+            '"queued.celery:Transport"'
         )
     if app.conf.task_protocol != 2 or app.conf.task_send_sent_event:
         raise ConfigError("queued needs task_protocol = 2 and task_send_sent_event = False")
@@ -79,13 +96,15 @@ def _check_settings(app: Any) -> None:
 
 def _warnings(app: Any) -> Iterator[str]:
     for name, advice in _UNUSED_SETTINGS.items():
-        if app.conf.get(name):
+        if app.conf.get(name) not in (None, DEFAULTS[name]):
             yield f"Celery's {name} has no effect: {advice}."
     for name in app.conf.broker_transport_options.keys() - set(OPTIONS):
         yield f"Celery's transport option {name} has no effect: queued's are {', '.join(OPTIONS)}."
     for name in _UNSENT_SIGNALS:
         if getattr(signals, name).receivers:
             yield f"Celery's signal {name} has a receiver, and is never sent."
+    for exchange in _broadcasts(app).values():
+        yield f"Celery's broadcast to {exchange} is not supported: sending to it raises."
     if any(app.steps[kind] for kind in ("worker", "consumer")):
         yield "Celery's bootsteps are never started."
     for task in app.tasks.values():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from celery import current_app
 from celery.app import app_or_default
@@ -35,8 +35,6 @@ class Channel(virtual.Channel):  # type: ignore[misc]
             control.carry_out(client_for(self.connection.client.transport_options), message)
         elif (task := in_protocol_2(message)) is None:
             _refuse("messages other than Celery's tasks, such as its events")
-        elif exchange and self.typeof(exchange).type == "fanout":
-            _refuse("Celery's broadcast queues")
         else:
             super().basic_publish(task, exchange, routing_key, **options)
 
@@ -59,6 +57,8 @@ class Channel(virtual.Channel):  # type: ignore[misc]
             for queue in current_app.amqp.queues.values():
                 queue.bind(self).declare()
             found = super()._lookup(exchange, routing_key, default)
+        if exchange and self.typeof(exchange).type == "fanout":
+            _refuse("Celery's broadcast queues")
         if not found:
             raise ImproperlyConfigured(
                 f"No queue takes the routing key {routing_key!r} of the exchange {exchange!r}."
@@ -102,6 +102,8 @@ class Transport(virtual.Transport):  # type: ignore[misc]
 
     Channel = Channel
     driver_type = driver_name = "queued"
+    # With kombu's default host, every process would warn that no host was given.
+    default_connection_params: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, client: Any, **options: Any) -> None:
         super().__init__(client, **options)

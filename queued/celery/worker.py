@@ -24,6 +24,7 @@ from celery.exceptions import (
     SoftTimeLimitExceeded,
     TaskRevokedError,
     Terminated,
+    TimeLimitExceeded,
     WorkerLostError,
 )
 from celery.result import denied_join_result
@@ -184,7 +185,11 @@ def _report_revoked(job: Job, request: Any, context: Any) -> None:
 
 
 def _report_lost(job: Job, request: Any, context: Any) -> None:
-    error = WorkerLostError(job.last_error or job.message)
+    timed_out = job.history and job.history[-1].outcome == Kind.TIMEOUT
+    limit = request.time_limits[0] or request.task.time_limit
+    error = (
+        TimeLimitExceeded(limit) if timed_out else WorkerLostError(job.last_error or job.message)
+    )
 
     def fail_anyway(_logger: object, _errors: object, requeue: bool) -> None:
         if requeue:  # The job has no attempts left.
@@ -193,8 +198,8 @@ def _report_lost(job: Job, request: Any, context: Any) -> None:
             )
 
     request.on_reject = fail_anyway
-    if job.history and job.history[-1].outcome == Kind.TIMEOUT:
-        request.on_timeout(False, request.time_limits[0] or request.task.time_limit)
+    if timed_out:
+        request.on_timeout(False, limit)
     else:
         request.on_failure(_info(error))
 

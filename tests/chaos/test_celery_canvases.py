@@ -20,7 +20,7 @@ def celery(app):
     shutil.copy(Path(__file__).with_name("canvas_app.py"), app.folder)
     app.configure(
         daemon='celery = "canvas_app:app"\nstale_after = "5s"',
-        defaults='backoff = "1ms"\nmax_attempts = 50\npreload = true',
+        defaults='backoff = "1ms"\nmax_attempts = 50\nrecover = "fail"\npreload = true',
     )
     with Celery(broker_transport="queued.celery:Transport") as celery:
         celery.conf.result_backend = "queued.celery:Backend"
@@ -114,13 +114,15 @@ def test_a_lost_task_ends_all_that_waits_for_it(app, celery, sql):
 def test_a_chord_outlasts_the_results_of_its_parts_and_then_leaves_none(app, celery, client, sql):
     task = celery.signature
     app.cli("pause", "early").check_returncode()
-    body = chord([task("late", [0, 1]), task("early", [0, 2])], task("late", [4])).delay()
+    header = [task("late", [0, 1], task_id="first"), task("early", [0, 2])]
+    body = chord(header, task("late", [4])).delay()
     daemon = start(app, EXPIRES="0.05")
-    app.until(lambda: sql("select from queued.stored_value where expires_at < now()"))
+    daemon.wait_for("job.completed")
+    app.until(lambda: celery.AsyncResult("first").state == "PENDING")
     app.cli("resume", "early").check_returncode()
     settle(app, sql)
     assert [each["value"] for each in app.trace("started", task=body.id)] == [[1, 2]]
-    app.until(lambda: body.state == "PENDING")
+    app.until(lambda: celery.AsyncResult(body.id).state == "PENDING")
     daemon.kill()
     start(app)
     app.until(lambda: not sql("select key from queued.stored_value where value is not null"))
