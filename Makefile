@@ -19,7 +19,7 @@ CELERY_TESTS = $(shell ls $(CELERY)/suite/t/integration/test_*.py | grep -E '_(c
 # Tests start hundreds of interpreters, each of which would compile queued anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: dev test test-slow test-celery test-versions chaos test-system deb lint bench postgresql
+.PHONY: dev test test-slow test-celery test-celery-packages test-versions chaos test-system deb lint bench postgresql
 
 dev: postgresql
 	@$(BIN)/queued dev $(ARGS)
@@ -34,7 +34,7 @@ test-slow: postgresql build/django/installed
 	$(BIN)/pytest -m slow tests/store tests/daemon tests/chaos tests/acceptance tests/integrations $(ARGS)
 
 # Celery's own integration tests, with queued as broker, worker and result backend.
-test-celery: postgresql $(CELERY)/installed
+test-celery: test-celery-packages $(CELERY)/installed
 	@.ci/install-missing redis-server
 	PYTHONPATH=$(CURDIR):$(CURDIR)/$(CELERY)/suite $(CELERY)/bin/pytest -n 8 --dist worksteal \
 		-c tests/celery_suite/pytest.ini --rootdir $(CELERY)/suite $(CELERY_TESTS) $(ARGS)
@@ -44,9 +44,8 @@ chaos: postgresql
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 # Third-party packages for Celery and Django, in a virtual environment of their own.
-.PHONY: test-celery-packages
 test-celery-packages: postgresql build/celery-packages/installed
-	build/celery-packages/bin/pytest tests/celery_packages $(ARGS)
+	build/celery-packages/bin/pytest tests/celery_packages $(PACKAGES_ARGS)
 
 build/celery-packages/installed: tests/celery_packages/requirements.txt pyproject.toml constraints.txt
 	$(PYTHON) -m venv --clear $(@D)

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from celery import states
-from celery.app.task import Context
 from celery.backends.base import KeyValueStoreBackend
 from celery.exceptions import TimeoutError
 from kombu.utils.encoding import bytes_to_str, str_to_bytes
