@@ -137,6 +137,9 @@ class Backend(KeyValueStoreBackend):  # type: ignore[misc]
 
     def chord_error_from_stack(self, callback: Any, exc: Any = None) -> Any:
         info = super().chord_error_from_stack(callback, exc)
+        for request in successors([callback]):
+            if request.chord:
+                Chord(self, request.group).note_errbacks(request.id, callback)
         self._fail_successors([callback], exc or sys.exception(), states.FAILURE, True)
         return info
 

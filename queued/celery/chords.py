@@ -17,7 +17,7 @@ from celery.result import GroupResult, allow_join_result
 from celery.utils.functional import maybe_list
 from kombu.utils.encoding import str_to_bytes
 
-from queued.celery.database import leave_note, notes_among, perform, running_task
+from queued.celery.database import NOTE_KEEP_S, leave_note, notes_among, perform, running_task
 from queued.celery.sending import sending_once
 from queued.store.driver.statement import Operation
 from queued.store.queue import stored_values
@@ -42,10 +42,19 @@ def successors(signatures: Iterable[Mapping[str, Any]] | None) -> Iterator[Any]:
         yield from successors(options.get("chain"))
 
 
+def _errbacks(body: Any, option: str = "link_error") -> list[Any]:
+    return list(maybe_list(body.get("options", {}).get(option)) or [])
+
+
+def _call(errback: Any) -> list[Any]:
+    return [errback["task"], list(errback["args"]), errback["kwargs"]]
+
+
 class Chord:
     def __init__(self, backend: Any, group_id: str) -> None:
         self._backend = backend
         self._group_id = group_id
+        self._called = f"celery-chord-called-{group_id}"
         self._size, self._count, self._added, self._parts, self._done = (
             f"celery-chord-{kind}-{group_id}"
             for kind in ("size", "count", "added", "parts", "done")
@@ -60,9 +69,15 @@ class Chord:
         note = task and task.next_key(self._done)
         if note and notes_among(self._backend.queue, [note]):
             return
-        self._perform(stored_values.delete, [self._done])
+        self._perform(stored_values.delete, [self._done, self._called])
         if note:
             leave_note(self._backend.queue, note)
+
+    def note_errbacks(self, part_id: str, failed_body: Any) -> None:
+        """Celery also links this chord's errbacks to a chord in its header, which calls them."""
+        if called := _errbacks(failed_body) + _errbacks(failed_body, "called_errbacks"):
+            encoded = str_to_bytes(self._backend.encode(called))
+            self._perform(stored_values.put, Value(self._called, encoded, NOTE_KEEP_S, part_id))
 
     def note_shape(self, results: Any) -> None:
         """Saves a header that has groups in it, since the body gets their results as lists.
@@ -108,7 +123,14 @@ class Chord:
             failure = (
                 error if isinstance(error, ChordError) else ChordError(f"Join error: {error!r}")
             )
+            self._drop_called_errbacks(body)
             self._backend.chord_error_from_stack(body, failure)
+
+    def _drop_called_errbacks(self, body: Any) -> None:
+        notes = self._perform(stored_values.get, [self._called])
+        if called := [each for note in notes for each in self._backend.decode(note.value)]:
+            left = [each for each in _errbacks(body) if _call(each) not in map(_call, called)]
+            body.options.update(link_error=left, called_errbacks=called)
 
     def _results(self) -> list[Any]:
         backend = self._backend

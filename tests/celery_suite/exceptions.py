@@ -39,9 +39,6 @@ EXPECTED_FAILURES = {
     "test_chain::test_chord_header_id_duplicated_on_rabbitmq_msg_duplication": (
         "Celery expects it to fail on Redis too. It sends a property that JSON cannot hold."
     ),
-    "test_chord::test_error_propagates_from_chord": (
-        "Celery expects it to fail on Redis too. A group that follows a failure stays pending."
-    ),
 }
 if celery.VERSION[:2] == (5, 3):
     EXPECTED_FAILURES["test_group::test_nested_group_chord_body_chain"] = (

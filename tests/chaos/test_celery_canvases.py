@@ -163,3 +163,15 @@ def test_only_a_worker_that_accepts_pickles_unpickles(app, celery, client, sql, 
     assert unpickled.exists() == ("pickle" in accepted)
     assert result.state == ("SUCCESS" if "pickle" in accepted else "FAILURE")
     assert cancelled.ready()
+
+
+def test_an_errback_is_called_once_if_an_inner_chord_fails(app, celery, client, sql):
+    task = celery.signature
+    canvas = task("crash")
+    for _ in range(3):
+        canvas = chord([task("late", [0, 1]), canvas], task("late", [1]))
+    canvas.link_error(task("ignore", [None], immutable=True))
+    body = canvas.delay()
+    start(app)
+    settle(app, sql)
+    assert (body.state, len(client.jobs(name="ignore"))) == ("FAILURE", 1)
