@@ -35,7 +35,7 @@ COMMANDS = {
     "cancel": ("changes", "Cancel pending jobs, and ask running ones to stop."),
     "retry": ("changes", "Run failed or cancelled jobs again."),
     "purge": ("changes", "Delete finished jobs."),
-    "pause": ("pauses", "Stop starting the jobs of a handler, a queue or a tenant."),
+    "pause": ("pauses", "Pause a handler, a queue, a tenant, a limit or a schedule."),
     "resume": ("pauses", "End a pause."),
     "schedules": ("schedules", "Show when each schedule runs next; add, remove or run one."),
     "serve": ("serve", "Serve the HTTP API, the dashboard and metrics."),

@@ -15,7 +15,9 @@ from queued.errors import ConfigError, DatabaseError, InvalidValue
 from queued.model.job import State
 from queued.model.schedule import StoredSchedule
 from queued.model.values import checked_text
-from queued.store.queue import schedules
+from queued.store.queue import pauses, schedules
+
+_Key = tuple[str | None, str]  # a schedule's owner and name
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Entry:
     skipped: int = 0
     last_skipped_at: datetime | None = None
     problem: str | None = None
+    paused: bool = False
+    paused_until: datetime | None = None
 
 
 def gather(owner: str | None, limit: int, moment: datetime, count: int) -> list[Entry]:
@@ -48,17 +52,41 @@ def gather(owner: str | None, limit: int, moment: datetime, count: int) -> list[
         if not has_config:
             raise
         print_err(f"Only the config's schedules are shown. {error}")
-        stored = []
-    entries: dict[tuple[str | None, str], Entry] = {
-        (None, name): _entry(each, moment, count) for name, each in configured.items()
+        stored, paused = [], {}
+    else:
+        paused = _read_pauses()
+
+    def start(key: _Key) -> datetime:
+        """Slots before the end of a pause are skipped."""
+        return max(moment, paused.get(key) or moment)
+
+    entries: dict[_Key, Entry] = {
+        (None, name): _entry(each, start((None, name)), count) for name, each in configured.items()
     }
     for each in stored:
         key = (each.owner, each.name)
         if key in entries and each.in_config:
             entries[key] = _with_history(entries[key], each)
         else:  # One that is about to be replaced by the config's is shown beside it.
-            entries[each.owner or "", each.name] = from_stored(each, moment, count)
-    return list(entries.values())
+            entries[each.owner or "", each.name] = from_stored(each, start(key), count)
+    return [_with_pause(entry, paused) for entry in entries.values()]
+
+
+def _read_pauses() -> dict[_Key, datetime | None]:
+    """The end of each schedule's pause, if it has one."""
+    try:
+        found = connect().session.perform(pauses.pauses())
+    except DatabaseError as error:  # An application's role may read schedules, but not pauses.
+        print_err(f"Pauses are not shown. {error}")
+        return {}
+    return {(p.owner, p.name): p.ends_at for p in found if p.kind is pauses.Kind.SCHEDULE}
+
+
+def _with_pause(entry: Entry, paused: dict[_Key, datetime | None]) -> Entry:
+    if (key := (entry.owner, entry.name)) not in paused:
+        return entry
+    runs = entry.next_runs if paused[key] else []
+    return replace(entry, paused=True, paused_until=paused[key], next_runs=runs)
 
 
 def _read(owner: str | None, limit: int) -> list[StoredSchedule]:
@@ -82,8 +110,8 @@ def from_stored(stored: StoredSchedule, moment: datetime, count: int) -> Entry:
 
 
 def _with_history(entry: Entry, stored: StoredSchedule) -> Entry:
-    settings = ("name", "handler", "description", "timezone", "next_runs", "tenant")
-    names = [field.name for field in fields(Entry) if field.name not in settings]
+    in_both = {field.name for field in fields(Entry)} & {field.name for field in fields(stored)}
+    names = in_both - {"name", "handler", "timezone", "tenant"}
     return replace(entry, **{name: getattr(stored, name) for name in names})
 
 
@@ -117,6 +145,9 @@ def _show(entry: Entry, now: datetime | None) -> None:
     notes += [f"tenant {entry.tenant}"] if entry.tenant not in (None, entry.owner) else []
     heading = f"{entry.name}: runs {entry.handler or 'its handler'} {entry.description}"
     print_out("; ".join([heading, *notes]))
+    if entry.paused:
+        end = when(entry.paused_until) if entry.paused_until else "it is resumed"
+        print_out(f"    Paused until {end}")
     for run in entry.next_runs:
         print_out(f"    {when(run)}" + (f"  in {span((run - now).total_seconds())}" if now else ""))
     if entry.last_job_at:

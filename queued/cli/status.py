@@ -186,6 +186,6 @@ def _notes(current: Status) -> Iterator[str]:
     yield from map(describe_failing, health.failing)
     yield from map(describe_behind, health.behind)
     for paused in current.pauses:
-        yield f"{paused.subject} has been paused since {local_time(paused.paused_at)}."
+        yield paused.describe(local_time)
     if failures := sum(each.unretried_failures for each in current.handlers):
         yield f"{counted(failures)} failed, with no retry: see `queued jobs --by-error`."

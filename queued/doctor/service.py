@@ -44,8 +44,8 @@ def daemons(health: Health) -> Iterator[Finding]:
 
 def backlog(current: Status, health: Health) -> Iterator[Finding]:
     for paused in current.pauses:
-        summary = f"{paused.subject} has been paused since {paused.paused_at:%Y-%m-%d %H:%M %Z}."
-        fix = f"Run `{paused.resume_command}`."
+        summary = paused.describe(lambda moment: f"{moment:%Y-%m-%d %H:%M:%S %Z}")
+        fix = f"{'Wait, or run' if paused.ends_at else 'Run'} `{paused.resume_command}`."
         yield Finding("pauses", Severity.WARNING, summary, fix)
     for handler in health.failing:
         fix = f"Run `queued jobs --name {shlex.quote(handler.name)}`, and `queued show ID`."

@@ -28,8 +28,9 @@ const success = (message, data) => ({ success: true, message, data });
 /** Return this to fail with a message that the owner sees. `delay` replaces the backoff. */
 const fail = (message, { retry = true, delay } = {}) => ({ success: false, message, retry, delay });
 
-/** Return this to run again after `delay`, without using an attempt. */
-const wait = (message, delay = "5m") => ({ success: true, message, retry: true, delay });
+/** Return this to run again after `delay`, without using an attempt. With `pause`, other jobs wait too. */
+const wait = (message, delay = "5m", { pause = false } = {}) =>
+  ({ success: true, message, retry: true, delay, ...(pause && { pause: true }) });
 
 /** The running job. Its public properties are the fields of the job's line. */
 class Job {
@@ -193,6 +194,9 @@ async function answerOf(handlers, job, payload) {
       throw new Error(`The program has no handler "${job.name}". It has: ${known}`);
     }
     const value = await handlers[job.name](payload, job);
+    if (value?.success === true && value.retry === true && value.pause === true) {
+      return encode({ wait: value.delay, message: value.message, data: value.data, pause: true }, "The result");
+    }
     if (typeof value?.success === "boolean") {
       if (Object.keys(value).every((key) => RESPONSE.includes(key))) return encode(value, "The result");
       if (!value.success) return failure(new Error("The handler returned success: false", { cause: value }));

@@ -26,10 +26,11 @@ function fail(string $message, bool $retry = true, ?string $delay = null): array
     return ['success' => false, 'message' => $message, 'retry' => $retry, 'delay' => $delay];
 }
 
-/** Return this to run again after `$delay`, without using an attempt. */
-function wait(?string $message = null, string $delay = '5m'): array
+/** Return this to run again after `$delay`, without using an attempt. With `$pause`, other jobs wait too. */
+function wait(?string $message = null, string $delay = '5m', bool $pause = false): array
 {
-    return ['success' => true, 'message' => $message, 'retry' => true, 'delay' => $delay];
+    $answer = ['success' => true, 'message' => $message, 'retry' => true, 'delay' => $delay];
+    return $pause ? $answer + ['pause' => true] : $answer;
 }
 
 /** Runs jobs until queued sends no more. `$handlers` has a function for each handler's name. */
@@ -322,6 +323,9 @@ final class Runner
     {
         if (!is_array($value) || !is_bool($value['success'] ?? null)) {
             $value = success(null, $value);
+        } elseif ($value['success'] && ($value['retry'] ?? null) === true && ($value['pause'] ?? null) === true) {
+            $value = ['wait' => $value['delay'] ?? '5m', 'message' => $value['message'] ?? null,
+                'data' => $value['data'] ?? null, 'pause' => true];
         } elseif (array_diff(array_keys($value), self::RESPONSE)) {
             $value = $value['success']
                 ? success(null, $value)

@@ -41,6 +41,7 @@ class Outcome(NamedTuple):
     isolate: bool = False  # It has blocked a shared event loop, so its retry runs alone.
     waits_for: str | None = None  # the step that has suspended the job
     is_final: bool = False  # A timeout that the job set for itself is not retried.
+    pause: bool = False  # Its wait also holds back the jobs of its shared limit or its handler.
 
 
 class Response(NamedTuple):
@@ -51,6 +52,7 @@ class Response(NamedTuple):
     data: object = None
     retry: bool = False
     delay: timedelta | None = None
+    pause: bool = False
 
 
 def success(message: str | None = None, data: object = None) -> Response:
@@ -69,11 +71,19 @@ def fail(
 
 
 def wait(
-    message: str | None = None, delay: timedelta | str = "5m", data: object = None
+    message: str | None = None,
+    delay: timedelta | str = "5m",
+    data: object = None,
+    *,
+    pause: bool = False,
 ) -> Response:
-    """Return this from a handler to run the job again after `delay`, without using an attempt."""
+    """Return this from a handler to run the job again after `delay`, without using an attempt.
+
+    With `pause`, the other jobs under the handler's shared limit, or else of the handler, wait too.
+    """
     usable = usable_delay(delay)
-    return Response(Kind.WAITING, message, data, delay=_DEFAULT_WAIT if usable is None else usable)
+    delay = _DEFAULT_WAIT if usable is None else usable
+    return Response(Kind.WAITING, message, data, delay=delay, pause=pause)
 
 
 class EarlyResponse(Exception):
@@ -96,8 +106,10 @@ class Fail(EarlyResponse):
 class Wait(EarlyResponse):
     """Raise it at any depth of a handler, to do what returning `wait` does."""
 
-    def __init__(self, message: str | None = None, delay: timedelta | str = "5m") -> None:
-        super().__init__(wait(message, delay))
+    def __init__(
+        self, message: str | None = None, delay: timedelta | str = "5m", *, pause: bool = False
+    ) -> None:
+        super().__init__(wait(message, delay, pause=pause))
 
 
 class Suspended(BaseException):

@@ -39,6 +39,7 @@ class JobsClaimed(SupervisorEvent):
 class StatusChecked(SupervisorEvent):
     checks: list[StatusCheck]
     cancellations: Mapping[int, bool]  # By job id: whether the cancellation is forced.
+    paused: Collection[int] = ()  # These were about to start, and a pause has come meanwhile.
 
 
 class Tick(SupervisorEvent):

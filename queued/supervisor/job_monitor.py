@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from queued.errors import QueuedError
-from queued.store.queue import claims
+from queued.store.queue import claims, pauses
 from queued.supervisor.cluster.connection import SupervisorConnection
 from queued.supervisor.dispatcher import Dispatcher
 from queued.supervisor.events import StatusChecked
@@ -31,9 +31,11 @@ async def monitor_jobs(dispatcher: Dispatcher, connection: SupervisorConnection)
             if (status := check.new_status)
         ]
         job_ids = [job_id for check in checks for job_id in check.job_ids]
+        starting = [job_id for check in checks if check.confirms for job_id in check.job_ids]
         try:
             cancellations = await connection.perform(claims.exchange_status(job_ids, updates))
+            paused = await connection.perform(pauses.held_among(starting)) if starting else set()
         except QueuedError as error:
             await connection.back_off(error, "watching running jobs")
         else:
-            dispatcher.dispatch(StatusChecked(checks, cancellations))
+            dispatcher.dispatch(StatusChecked(checks, cancellations, paused))

@@ -107,7 +107,7 @@ class OutcomeWriter:
 
     @property
     def is_behind(self) -> bool:
-        """Claims should wait: for room, or so that they do not overtake jobs being returned."""
+        """Claims should wait: for room, or so as not to overtake a pause or jobs being returned."""
         results = self._results(AT_ONCE)  # One that is postponed must not hold up all others.
         entries = [*self._completions(), *results]
         return bool(entries) and (
@@ -115,6 +115,7 @@ class OutcomeWriter:
             or sum(entry.characters for entry in entries) > 5 * MAX_CHARACTERS_PER_WRITE
             or self.output.is_behind
             or not all(entry.result.outcome for entry in results)
+            or any(entry.result.pause for entry in results)
         )
 
     def take_for_claim(self) -> list[UnstoredCompletions]:

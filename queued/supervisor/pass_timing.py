@@ -66,6 +66,7 @@ class PassTiming:
         self.deadlines_due_at = self._deadlines_read_at = 0.0
         self._busy_until = self._window_ends = 0.0
         self._claimed_in_window = 0
+        self._last_pause_end: float | None = None
 
     def configure(self, config: Config, queues: list[str], served: Mapping[str, Handler]) -> None:
         self.poll_interval_s = config.daemon.poll_interval.total_seconds()
@@ -170,6 +171,7 @@ class PassTiming:
         self._promote.expect(deadlines.due_in_s, now)
         self._cancel_expired.expect(deadlines.expiry_in_s, now)
         self.runtime_schedules.expect(deadlines.slot_in_s, now)
+        self._follow_pauses(deadlines, now)
         for task, has_work in (
             (self._unblock, deadlines.unblocks),
             (self._apply_deferred, deadlines.has_deferred),
@@ -184,3 +186,11 @@ class PassTiming:
                     poller.poll_at = min(poller.poll_at, now + max(left_s, 0.005))
         if not busy and not deadlines.was_listening:  # Some commits may have sent no notification.
             self._expect_work(now, 0.005)
+
+    def _follow_pauses(self, deadlines: claims.Deadlines, now: float) -> None:
+        """Nobody sends a notification when a pause ends by itself."""
+        if deadlines.pause_ends_in_s is not None:
+            self.deadlines_due_at = min(self.deadlines_due_at, now + deadlines.pause_ends_in_s)
+        if deadlines.last_pause_end != self._last_pause_end:
+            self._last_pause_end = deadlines.last_pause_end
+            self.wake_all()

@@ -60,6 +60,7 @@ def returned(value: object) -> Outcome:
             bool(value.retry),
             None if value.delay is None else value.delay.total_seconds(),
             (message or "The handler reported a failure") if value.kind is Kind.FAILED else None,
+            pause=bool(value.pause),
         )
     except Exception as error:  # also from the value's own methods
         return failure(describe(error), message=UNSTORABLE)
@@ -106,11 +107,16 @@ def raised(error: BaseException, retry_on: Collection[str] = ()) -> Outcome:
     if all(isinstance(cause, JobCancelled) for cause in causes):
         return Outcome(Kind.CANCELLED)
     early = [cause.response for cause in causes if isinstance(cause, EarlyResponse)]
-    if len(early) == len(causes):  # Of several, a final failure counts first, and a wait last.
-        return returned(min(early, key=lambda each: (each.kind is Kind.WAITING, bool(each.retry))))
+    if len(early) == len(causes):
+        return returned(min(early, key=_precedence))
     retry = any(_is_named(each, retry_on) for each in (error, *causes))
     summary = describe(error) + ("" if causes[0] is error else f": {describe(causes[0])}")
     return failure(summary, explain(error), sandbox.for_exception(causes[0]), retry=retry)
+
+
+def _precedence(response: Response) -> tuple[bool, ...]:
+    """Of several, a final failure counts first, and a wait without a pause last."""
+    return response.kind is Kind.WAITING, bool(response.retry), not response.pause
 
 
 def _leaves(error: BaseException) -> list[BaseException]:

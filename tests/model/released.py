@@ -29,6 +29,7 @@ def compare():
 
     class ReleasedSystem(System):
         has_workflows = False
+        has_timed_pauses = False
         missing_options = ("queue",)
         bookkeeping = (*System.bookkeeping[:-5], "unique_lock", "dependant_retry")
         upkeep = (

@@ -31,6 +31,7 @@ _STEPS = {
     "retry_group": 2,
     "cancel_group": 1,
     "toggle_pause": 1,
+    "pause_for_a_time": 1,
     "sweep": 2,
     "purge": 1,
 }

@@ -31,6 +31,7 @@ _SINCE_SCHEMA_3 = "job_key job_identity latest_job step_children job_signal"
 class System:
     unchecked = ()  # what handlers see that is not compared with the model
     has_workflows = True
+    has_timed_pauses = True
     missing_options = ()
     bookkeeping = (*_BOOKKEEPING.split(), *_SINCE_SCHEMA_3.split())
     upkeep = (
@@ -55,7 +56,7 @@ class System:
             " join pg_attribute on attrelid = c.oid and atttypid = 'timestamptz'::regtype"
             " where relnamespace = 'queued'::regnamespace and relkind = 'r'"
             " and relname in ('job', 'job_state', 'pending', 'claimed', 'outcome', 'step',"
-            " 'job_signal') group by 1"
+            " 'job_signal', 'pause') group by 1"
         ).fetchall()
 
     def close(self):
@@ -162,9 +163,10 @@ class System:
         token, job = self._running.pop(job_id)
         if how == "complete":
             return self.complete(job_id, token)
-        kind = attempts.Kind.WAITING if how in ("wait", "suspend") else attempts.Kind.FAILED
+        kind = attempts.Kind.FAILED if how in ("fail", "give up") else attempts.Kind.WAITING
         outcome = attempts.Outcome(kind, retry=how == "fail", delay_s=delay * 3600)
         outcome = outcome._replace(waits_for=waits_for) if how == "suspend" else outcome
+        outcome = outcome._replace(pause=True) if how == "wait and pause" else outcome
         rules = attempts.lifecycle.Rules(job.attempt, job.max_attempts, False, False)
         result = attempts.AttemptResult.of(job_id, token, rules, outcome, 1)
         assert self._perform(attempts.record([result]))[job_id] not in ("busy", "refused")
@@ -180,8 +182,10 @@ class System:
         return [each.retried_as for each in self._perform(retry_many(ids, None, [0] * len(ids)))]
 
     def set_paused(self, name, is_paused):
-        kind = pauses.Kind.HANDLER if name in HANDLERS else pauses.Kind.TENANT
-        self._perform((pauses.pause if is_paused else pauses.resume)(name, kind))
+        self._perform((pauses.pause if is_paused else pauses.resume)(name, _kind_of(name)))
+
+    def pause_for(self, name, hours):
+        self._perform(pauses.pause(name, _kind_of(name), duration=hours * HOUR))
 
     def purge(self, ids):
         self._perform(bulk.purge(ids))
@@ -192,6 +196,10 @@ class System:
     def leftovers(self):
         """The tables that still have rows."""
         return [t for t in self.bookkeeping if self._sql(f"select from queued.{t}").rowcount]
+
+
+def _kind_of(name):
+    return pauses.Kind.HANDLER if name in HANDLERS else pauses.Kind.TENANT
 
 
 def _as_text(new_jobs):

@@ -79,6 +79,7 @@ class AttemptResult(Struct, omit_defaults=True):
     phase: str | None = None
     percent: float | None = None
     waits_for: str | None = None  # the step that has suspended it
+    pause: bool = False  # Other jobs wait for the delay too.
     # The store fails a cancelled job with these words if nobody had asked for the cancellation.
     unasked_message: str | None = None
     unasked_error: str | None = None
@@ -103,6 +104,7 @@ class AttemptResult(Struct, omit_defaults=True):
             error=outcome.error,
             diagnostics=outcome.diagnostics or outcome.error,
             waits_for=outcome.waits_for,
+            pause=outcome.pause,
             unasked_message=unasked.message if unasked else None,
             unasked_error=unasked.error if unasked else None,
         )

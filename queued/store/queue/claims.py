@@ -213,6 +213,8 @@ class Deadlines(NamedTuple):
     expiry_in_s: float | None  # until the next pending job expires
     has_deferred: bool  # Some enqueues were left for a daemon.
     has_retried: bool  # The dependants of some retried jobs have yet to follow.
+    pause_ends_in_s: float | None  # until the next pause ends by itself
+    last_pause_end: float | None  # It changes whenever one has.
 
 
 def next_deadlines(
@@ -221,7 +223,7 @@ def next_deadlines(
     """With `listen_s`, it also asks producers to send notifications for that long."""
     [row] = yield from call(
         "select due_in_s, slot_in_s, unblocks, stale_in_s, oldest_permits_s, was_listening,"
-        " expiry_in_s, has_deferred, has_retried"
+        " expiry_in_s, has_deferred, has_retried, pause_ends_in_s, last_pause_end"
         " from queued.next_deadlines(%(daemon)s, %(listen)s, %(rated)s::text[],"
         " %(rated_per_tenant)s::text[])",
         daemon=daemon_id,

@@ -1,11 +1,11 @@
-"""Pauses of a handler, a queue or a tenant. Claims read them, so they hold on every host."""
+"""Pauses, with or without an end. They are read in the database, so they hold on every host."""
 
 from __future__ import annotations
 
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
 from queued.config.files import suggest
@@ -21,6 +21,7 @@ class Kind(StrEnum):
     HANDLER = "handler"
     QUEUE = "queue"
     TENANT = "tenant"
+    SCHEDULE = "schedule"
 
 
 Configured = Mapping[Kind, Collection[str]]  # the names in a config
@@ -28,6 +29,7 @@ _NO_CONFIG: Configured = {}
 
 # The queries for each kind's names. The last one reads the whole backlog.
 _NAMES = (
+    (Kind.SCHEDULE, "select name from queued.schedule where owner = %(owner)s and not is_removed"),
     (Kind.QUEUE, "select jsonb_object_keys(queues) from queued.daemon"),
     (
         Kind.HANDLER,
@@ -43,28 +45,39 @@ _NAMES = (
 
 @dataclass(frozen=True, slots=True)
 class Paused:
-    """A paused handler, queue or tenant."""
+    """A pause that holds now."""
 
     name: str
     paused_at: datetime
     kind: Kind | None
+    ends_at: datetime | None = None  # None if it lasts until it is resumed
+    owner: str | None = None  # of a schedule
 
     def holds(self, kind: Kind) -> bool:
         return kind in _kinds(self.kind)
 
+    def overlaps(self, kind: Kind | None) -> bool:
+        return any(map(self.holds, _kinds(kind)))
+
     @property
     def subject(self) -> str:
-        return subject(self.name, self.kind)
+        return subject(self.name, self.kind, self.owner)
 
     @property
     def resume_command(self) -> str:
         flag = f"--{self.kind} " if self.kind else "-- " if self.name.startswith("-") else ""
-        return f"queued resume {flag}{shlex.quote(self.name)}"
+        owner = f" --owner {shlex.quote(self.owner)}" if self.owner else ""
+        return f"queued resume {flag}{shlex.quote(self.name)}{owner}"
+
+    def describe(self, show_time: Callable[[datetime], str]) -> str:
+        """A sentence that says since when it holds, and until when."""
+        end = f", until {show_time(self.ends_at)}" if self.ends_at else ""
+        return f"{self.subject} has been paused since {show_time(self.paused_at)}{end}."
 
 
-def subject(name: str, kind: Kind | None) -> str:
+def subject(name: str, kind: Kind | None, owner: str | None = None) -> str:
     """How a message names what is paused."""
-    return f"{kind} {name}" if kind else name
+    return (f"{kind} {name}" if kind else name) + (f" of {owner}" if owner else "")
 
 
 def names(paused: Collection[Paused], kind: Kind) -> set[str]:
@@ -73,40 +86,79 @@ def names(paused: Collection[Paused], kind: Kind) -> set[str]:
 
 
 def pauses() -> Operation[list[Paused]]:
-    """Lists the pauses. Those of a handler and a queue with one name are listed as one."""
+    """Lists the pauses. Those of a handler and a queue with one name and end are listed as one."""
     rows = yield from execute(
-        "select name, min(paused_at), case when count(*) = 1 then min(kind) end from queued.pause"
-        " group by kind = 'tenant', name order by kind = 'tenant', name"
+        """select name, min(paused_at), case when count(*) = 1 then min(kind) end,
+            nullif(ends_at, 'infinity'), nullif(owner, '')
+        from queued.pause, lateral (
+            select case when kind in ('handler', 'queue') then '' else kind end) apart(section)
+        where ends_at > statement_timestamp()
+        group by section, name, owner, ends_at order by section, name, owner, ends_at"""
     )
-    return [Paused(name, at.astimezone(UTC), kind and Kind(kind)) for name, at, kind in rows]
+    return [
+        Paused(name, at.astimezone(UTC), kind and Kind(kind), end and end.astimezone(UTC), owner)
+        for name, at, kind, end, owner in rows
+    ]
 
 
 def pause(
-    name: str, kind: Kind | None = None, configured: Configured = _NO_CONFIG
+    name: str,
+    kind: Kind | None = None,
+    configured: Configured = _NO_CONFIG,
+    owner: str | None = None,
+    duration: timedelta | None = None,
 ) -> Operation[bool]:
-    """Returns False if it was already paused."""
-    yield from _require_known(name, kind, configured)
-    rows = yield from execute(
-        "insert into queued.pause (kind, name) select unnest(%(kinds)s::text[]), %(name)s"
-        " on conflict do nothing returning name",
+    """Never shortens a pause. Returns False if there was one that lasts as long already."""
+    yield from _require_known(name, kind, configured, owner)
+    yield from _delete_ended()
+    [[changed]] = yield from execute(
+        "select bool_or(queued.pause_until(kind, %(name)s, %(owner)s,"
+        " coalesce(statement_timestamp() + make_interval(secs => %(seconds)s), 'infinity')))"
+        " from unnest(%(kinds)s::text[]) kind",
         kinds=[each.value for each in _kinds(kind)],
         name=name,
+        owner=owner or "",
+        seconds=None if duration is None else duration.total_seconds(),
     )
-    return bool(rows)
+    return bool(changed)
 
 
 def resume(
-    name: str, kind: Kind | None = None, configured: Configured = _NO_CONFIG
+    name: str,
+    kind: Kind | None = None,
+    configured: Configured = _NO_CONFIG,
+    owner: str | None = None,
 ) -> Operation[bool]:
-    """Lifts a pause. Returns False if there was none."""
-    yield from _require_known(name, kind, configured)
+    """Ends a pause now. Returns False if there was none."""
+    yield from _require_known(name, kind, configured, owner)
     rows = yield from execute(
-        "delete from queued.pause where kind = any(%(kinds)s::text[]) and name = %(name)s"
-        " returning queued.wake('')::text",
+        "update queued.pause set ends_at = statement_timestamp()"
+        " where kind = any(%(kinds)s::text[]) and name = %(name)s and owner = %(owner)s"
+        " and ends_at > statement_timestamp() returning queued.wake('')::text",
         kinds=[each.value for each in _kinds(kind)],
         name=name,
+        owner=owner or "",
     )
+    yield from _delete_ended()
     return bool(rows)
+
+
+def _delete_ended() -> Operation[None]:
+    yield from execute("select queued.delete_ended_pauses()::text")
+
+
+def held_among(job_ids: list[int]) -> Operation[set[int]]:
+    """Those of these claimed jobs that a pause holds back."""
+    rows = yield from execute(
+        """select id from queued.claimed c, unnest(ids) held(id)
+        where id = any(%(ids)s::bigint[]) and (
+            c.name in (select name from queued.paused('handler'))
+            or c.queue in (select name from queued.paused('queue'))
+            or (select tenant from queued.job j where j.id = held.id)
+                in (select name from queued.paused('tenant')))""",
+        ids=job_ids,
+    )
+    return {job_id for [job_id] in rows}
 
 
 def is_unambiguous(name: str) -> Operation[bool]:
@@ -122,7 +174,9 @@ def _kinds(kind: Kind | None) -> list[Kind]:
     return [kind] if kind else [Kind.HANDLER, Kind.QUEUE]
 
 
-def _require_known(name: str, kind: Kind | None, configured: Configured) -> Operation[None]:
+def _require_known(
+    name: str, kind: Kind | None, configured: Configured, owner: str | None
+) -> Operation[None]:
     """Refuses an unknown name, because pausing a misspelled one would stop nothing.
 
     Tenants are not declared, so one may be paused before it has any job.
@@ -131,14 +185,18 @@ def _require_known(name: str, kind: Kind | None, configured: Configured) -> Oper
         as_text({"tenant": name})
         return
     checked_text(name, kind or "name")
-    paused = yield from pauses()
+    if owner is not None:
+        checked_text(owner, "owner")
+        configured = _NO_CONFIG
+    paused = [each for each in (yield from pauses()) if each.owner == owner]
     known: set[str] = set()
     for each in _kinds(kind):
         known.update(configured.get(each, ()), names(paused, each))
     for of_kind, sql in _NAMES:
         if name not in known and of_kind in _kinds(kind):
-            known.update(found for [found] in (yield from execute(sql)))
+            known.update(found for [found] in (yield from execute(sql, owner=owner or "")))
     if name not in known:
-        fix = suggest(name, sorted(known), "`queued status` lists them.")
+        listing = "schedules" if kind is Kind.SCHEDULE else "status"
+        fix = suggest(name, sorted(known), f"`queued {listing}` lists them.")
         what = kind or "handler, queue or job"
         raise InvalidValue(f'No {what} is named "{name}": {fix}', kind or "name")

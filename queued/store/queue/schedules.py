@@ -159,7 +159,7 @@ class Firing(NamedTuple):
     """What became of a slot."""
 
     place: int  # in the batch, from 1
-    answer: str  # fired, overlap, or done if it had been dealt with
+    answer: str  # fired, overlap, paused, or done if it had been dealt with
     job_id: int | None
 
 

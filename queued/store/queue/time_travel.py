@@ -8,10 +8,11 @@ from queued.store.driver.statement import Operation, execute
 
 
 def next_due_in() -> Operation[timedelta | None]:
-    """How long it is until the next pending job is due or expires, if any will."""
+    """How long it is until the next pending job is due or expires, or a pause ends."""
     [[wait]] = yield from execute(
         "select least(min(due_at) filter (where wait_state = 'scheduled' and isfinite(due_at)),"
-        " min(expires_at))"
+        " min(expires_at), (select min(ends_at) from queued.pause"
+        "  where ends_at > statement_timestamp() and isfinite(ends_at)))"
         " - statement_timestamp() from queued.pending"
     )
     return None if wait is None else max(wait, timedelta(0))
@@ -20,8 +21,9 @@ def next_due_in() -> Operation[timedelta | None]:
 def advance(by: timedelta) -> Operation[None]:
     """Brings every job that is not due yet this much closer to its time, and to its expiry.
 
-    Signals move with the timeouts, so that one that came in time still has.
+    Signals move with the timeouts, so that one that came in time still has. Pauses move too.
     """
+    yield from execute("update queued.pause set ends_at = ends_at - %(by)s returning name", by=by)
     yield from execute(
         "with signals as (update queued.job_signal set sent_at = sent_at - %(by)s)"
         " update queued.step set wake_at = wake_at - %(by)s where wake_at is not null"

@@ -121,7 +121,7 @@ def backlogs() -> Operation[dict[str, Backlog]]:
             select name, sum(due) as due, sum(scheduled) as scheduled, sum(blocked) as blocked,
                 min(oldest_due_at) filter (where queue is null or queue in (
                     select jsonb_object_keys(queues) from queued.daemon
-                    except select name from queued.pause where kind = 'queue')) as oldest_due_at,
+                    except select name from queued.paused('queue'))) as oldest_due_at,
                 jsonb_object_agg(queue, due + scheduled + blocked)
                     filter (where queue is not null) as by_queue
             from queued.pending_counts group by name

@@ -47,7 +47,7 @@ def by_tenant(limit: int | None, only: str | None = None) -> Operation[TenantRep
                 count(*) as running
             from (select unnest(ids) as id from queued.claimed) held group by 1
         ) claimed using (tenant) full join (
-            select name as tenant, true as paused from queued.pause where kind = 'tenant'
+            select name as tenant, true as paused from queued.paused('tenant')
         ) pauses using (tenant)
         where {chosen}
         order by pending desc nulls last, running desc nulls last, tenant limit %(limit)s""",
@@ -62,7 +62,7 @@ def oldest_unpaused_due_s() -> Operation[dict[str, float]]:
     rows = yield from execute(
         f"""select queued.handler_of(name), date_part('epoch', clock_timestamp() - min(due_at))
         from queued.pending
-        where {_IS_DUE} and tenant not in (select name from queued.pause where kind = 'tenant')
+        where {_IS_DUE} and tenant not in (select name from queued.paused('tenant'))
         group by 1"""
     )
     return {name: float(waited_s) for name, waited_s in rows}

@@ -47,6 +47,7 @@ create type queued.attempt_result as (
     id bigint, claim bigint, state queued.state, outcome text, refund boolean, isolate boolean,
     delay_s float8, duration_ms real, message text, result text, error text, diagnostics text,
     phase text, percent float8, unasked_message text, unasked_error text, waits_for text,
+    pause boolean,
 
     number integer, handler_max_attempts integer, name text collate "C", host text,
     started_at timestamptz, waited_ms real, on_failure text
@@ -74,7 +75,7 @@ begin
             when is_unasked then unasked_message else g.message end,
         result, case when is_unasked then unasked_error else error end,
         case when is_unasked then unasked_error else diagnostics end,
-        phase, percent, unasked_message, unasked_error, g.waits_for,
+        phase, percent, unasked_message, unasked_error, g.waits_for, g.pause,
         coalesce(attempts, 0) + 1, c.max_attempts, c.name, c.host, c.started_at, c.mean_wait_ms,
         c.on_failure
     from unnest(given) g
@@ -221,6 +222,9 @@ begin
 
     perform queued.requeue(array_agg(r)) from unnest(held) r where state = 'pending'
     having count(*) > 0;
+
+    perform queued.pause_until('handler', name, '', statement_timestamp() + make_interval(secs => delay_s))
+    from (select name, max(delay_s) as delay_s from unnest(held) where pause group by 1 order by 1) asked;
 
     return query select id, state::text from unnest(held);
     return query

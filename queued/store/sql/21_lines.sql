@@ -52,8 +52,8 @@ begin
                 where wait_state = 'ready' and tenant <> '' and p.name = q.name
                 order by due_at desc limit 1) is not null as is_shared offset 0
     ) tenants
-    where queued.handler_of(q.name) <> all(array(select name from queued.pause where kind = 'handler'))
-        and not exists (select from queued.pause where kind = 'queue' and name = queue)
+    where queued.handler_of(q.name) <> all(array(select name from queued.paused('handler')))
+        and not exists (select from queued.paused('queue') where name = queue)
         -- Expired jobs at the head of a line must not fill the claim, unless tenants take turns.
         and (is_shared or (head.expires_at <= statement_timestamp()) is not true);
     scan_ms := date_part('epoch', clock_timestamp() - began) * 1000;

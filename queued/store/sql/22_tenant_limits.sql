@@ -97,7 +97,7 @@ begin
                     array_agg(tenant) filter (where is_open) as open_tenants
                 from (
                     select rank, tenant, tenant not in (
-                        select name from queued.pause where kind = 'tenant'
+                        select name from queued.paused('tenant')
                         union all select unnest(at_limit)) as is_open
                     from queued.pending
                     where wait_state = 'ready' and name = line.name

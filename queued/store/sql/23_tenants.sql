@@ -30,7 +30,7 @@ begin
     select up_to, array(
         select (name, tenant, stop is not null, due_at, id, may_prefetch, reach)::queued.tenant_line
         from step where number > 0 and (up_to is null or tenant <= up_to)
-            and tenant not in (select p.name from queued.pause p where kind = 'tenant'))
+            and tenant not in (select p.name from queued.paused('tenant') p))
     into horizon, heads from complete;
 end $$;
 

@@ -46,7 +46,8 @@ create function queued.next_deadlines(
     asker bigint, listen_s float8, rated text[], rated_per_tenant text[],
     out due_in_s float8, out slot_in_s float8, out unblocks boolean, out stale_in_s float8,
     out oldest_permits_s float8[], out was_listening boolean, out expiry_in_s float8,
-    out has_deferred boolean, out has_retried boolean
+    out has_deferred boolean, out has_retried boolean,
+    out pause_ends_in_s float8, out last_pause_end float8
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$
@@ -64,6 +65,9 @@ begin
     slot_in_s := date_part('epoch', (
         select next_slot from queued.schedule where definition is null order by next_slot limit 1
     )) - now_s;
+    select min(end_s) filter (where end_s > now_s) - now_s, max(end_s) filter (where end_s <= now_s)
+    into pause_ends_in_s, last_pause_end
+    from queued.pause, date_part('epoch', ends_at) end_s where isfinite(ends_at);
     unblocks := exists (select from queued.recheck where kind in ('awaited', 'pending'));
     has_retried := exists (select from queued.recheck where kind in ('retried', 'dependant'));
     has_deferred := (select true from queued.deferred_enqueue order by job_id limit 1) is not null;

@@ -22,6 +22,8 @@ begin
         new_name := format('%s (run time %s)', left(old_name, 180), number);
     end loop;
     update queued.schedule set name = new_name where owner = '' and name = old_name;
+    perform queued.pause_until(kind, new_name, owner, ends_at) from queued.pause
+    where (kind, name, owner) = ('schedule', old_name, '');
 end $$;
 
 -- Stores a schedule's settings in its row, which the caller has locked. With `starts_now`, or with
@@ -223,12 +225,17 @@ begin
         place := slot.ordinality;
         answer := 'done';
         job_id := null;
-        if slot.due > known.last_slot then
+        if slot.due > known.last_slot and exists (
+            select from queued.pause p where (p.kind, p.name, p.owner)
+                = ('schedule', known.name, known.owner) and p.ends_at > slot.due)
+        then
+            answer := 'paused';
+        elsif slot.due > known.last_slot then
             select * into job_id, is_new from queued.enqueue_scheduled(known, slot.due);
             answer := case when is_new then 'fired' else 'overlap' end;
             bytes := bytes + known.payload_bytes;
         end if;
-        skips := slot.missed + (answer = 'overlap')::integer;
+        skips := slot.missed + (answer in ('overlap', 'paused'))::integer;
         update queued.schedule set last_slot = greatest(last_slot, slot.due),
             next_slot = slot.next, problem = null, skipped = skipped + skips,
             last_skipped_at = case when skips > 0 then statement_timestamp() else last_skipped_at end,

@@ -53,6 +53,8 @@ begin
     delete from queued.schedule s where s.owner = coalesce(owner, '') and s.name = name
         and (s.definition is null or s.is_removed);
     if found then
+        delete from queued.pause p
+        where p.kind = 'schedule' and p.name = name and p.owner = coalesce(owner, '');
         return true;
     elsif owner is null then
         perform queued.refuse_config_name(name);

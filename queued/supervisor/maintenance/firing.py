@@ -106,5 +106,7 @@ def _log(schedule: DueSchedule, slot: Slot, firing: Firing) -> None:
     if firing.answer == "overlap":
         reason = f"job {firing.job_id} of an earlier slot is still live"
         log.warning("schedule.skipped", **fields, count=1, reason=reason)
+    elif firing.answer == "paused":
+        log.info("schedule.paused", **fields)
     elif firing.answer == "fired":
         log.info("schedule.fired", **fields, job_id=firing.job_id)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from queued.config.settings import Handler
 from queued.model.outcome import Outcome
 from queued.protocol.jobs import JobList
 from queued.supervisor.claimed import Claim, ClaimedJob, JobStatus, Progress, Route, StatusCheck
@@ -64,6 +65,10 @@ class Batch:
 
     def move_to(self, state: State, now: float) -> None:
         self.state, self.state_since = state, now
+
+    def is_held_by_pause_of(self, handler: Handler) -> bool:
+        """Whether it has a job that waits when a job of this handler asks for a pause."""
+        return handler.name in self.jobs.names[self.position :]
 
     @property
     def route(self) -> Route:

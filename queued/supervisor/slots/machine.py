@@ -104,6 +104,7 @@ class Slots:
 
     def _on_status_checked(self, event: events.StatusChecked) -> Commands:
         cancelled = event.cancellations
+        unwanted = {*cancelled, *event.paused}
         if cancelled:
             yield from self._withdraw(lambda b: not b.prefetched and b.jobs.ids[0] in cancelled)
         batches = {batch.number: batch for batch in self.all_batches()}
@@ -112,7 +113,7 @@ class Slots:
             if not batch or not batch.jobs_left or batch.jobs.ids[batch.position] != job_id:
                 continue  # The job has ended meanwhile.
             batch.current.stored_status = check.new_status or batch.current.stored_status
-            if batch.state in UNSENT and not cancelled.keys().isdisjoint(check.job_ids):
+            if batch.state in UNSENT and not unwanted.isdisjoint(check.job_ids):
                 yield from self._end(batch)
             elif job_id in cancelled:
                 batch.current.has_cancel_file = True
@@ -177,7 +178,10 @@ class Slots:
             assert batch.worker is not None
             outcome = batch.stop_reason
             yield from stopping.kill(batch.worker, [batch], outcome, self._now)
+        paused = batch.route.handler if outcome.pause else None
         yield from self._record(batch, outcome, event.duration_ns)
+        if paused:
+            yield from self._return_unsent(lambda each: each.is_held_by_pause_of(paused))
 
     def _record(self, batch: Batch, outcome: Outcome, duration_ns: int | None = None) -> Commands:
         if duration_ns is None:
@@ -227,10 +231,11 @@ class Slots:
                 yield commands.ReturnJobs(batch.claim, batch.jobs.slice(batch.position))
                 yield commands.ClaimMore()
 
-    def _return_unsent(self) -> Commands:
-        yield from self._withdraw(lambda _: True)  # Otherwise they would take the freed slots.
+    def _return_unsent(self, is_unwanted: Callable[[Batch], bool] = lambda _: True) -> Commands:
+        yield from self._withdraw(is_unwanted)  # Otherwise they would take the freed slots.
         for batch in [batch for batch in self.batches.values() if batch.state in UNSENT]:
-            yield from self._end(batch)
+            if is_unwanted(batch):
+                yield from self._end(batch)
 
     def _on_tick(self, event: events.Tick) -> Commands:
         def is_overdue(batch: Batch) -> bool:

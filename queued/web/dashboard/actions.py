@@ -41,7 +41,8 @@ async def pause(form: OwnForm, operator: SignedIn, services: Shared) -> Response
 async def resume(form: OwnForm, operator: SignedIn, services: Shared) -> Response:
     name, kind = form.get("name", ""), _kind(form)
     # `queued pause NAME` pauses both kinds. The kind that does not exist must not stay paused.
-    both = kind is not pauses.Kind.TENANT and await services.perform(pauses.is_unambiguous(name))
+    may_be_both = kind in (None, pauses.Kind.HANDLER, pauses.Kind.QUEUE)
+    both = may_be_both and await services.perform(pauses.is_unambiguous(name))
     if await services.perform(pauses.resume(name, None if both else kind)):
         log.info("web.resumed", by=operator.name, name=form["name"], kind=kind)
     return go_to(form.get("next"))

@@ -57,7 +57,7 @@ def _describe_own(error: BaseException) -> dict[str, Any]:
     if isinstance(error, JobFailed):
         return {"job": error.job.to_dict() | {"payload": None, "result": None, "history": []}}
     if isinstance(error, EarlyResponse):
-        kind, message, _, retry, delay = error.response
+        kind, message, _, retry, delay, _ = error.response  # A repeat asks for no new pause.
         delay_s = None if delay is None else delay.total_seconds()
         return {"response": [kind.value, message and str(message), bool(retry), delay_s]}
     return {}

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from queued.errors import InvalidValue, WaitTimeout, WrongState
-from queued.model.outcome import Kind, Outcome, Response
+from queued.model.outcome import Kind, Outcome, wait
 from queued.model.values import MAX_BYTES, checked_text
 from queued.worker import responses
 from queued.worker.context.job_context import JobContext
@@ -89,10 +89,8 @@ class Answers:
         keys = answer.keys()
         if isinstance(answer.get("success"), bool):
             self._end(_response(answer))
-        elif "wait" in keys and keys <= {"wait", "message", "data"}:
-            delay = responses.delay_from(answer["wait"])
-            waiting = Response(Kind.WAITING, answer.get("message"), answer.get("data"), delay=delay)
-            self._end(responses.returned(waiting))
+        elif "wait" in keys and keys <= {"wait", "message", "data", "pause"}:
+            self._end(_wait(answer))
         elif keys == {"sleep", "duration"}:
             self._end_with_wait(self._job.sleep, answer["sleep"], answer["duration"])
         elif "wait_signal" in keys and keys <= {"wait_signal", "timeout"}:
@@ -126,6 +124,13 @@ class Answers:
         except WaitTimeout:
             if earlier and earlier.error:  # The program was told, and has not handled it.
                 raise
+
+
+def _wait(answer: dict[str, Any]) -> Outcome:
+    if not isinstance(pause := answer.get("pause", False), bool):
+        raise InvalidValue("pause must be true or false")
+    delay = responses.delay_from(answer["wait"])
+    return responses.returned(wait(answer.get("message"), delay, answer.get("data"), pause=pause))
 
 
 def _response(answer: dict[str, Any]) -> Outcome:

@@ -56,6 +56,7 @@ class BatchRun:
         self._worker = worker
         self._order = order
         self._last_report: list[JobEnded] = []
+        self._is_paused = False
         self._region = None if order.region is None else worker.shared.region(order.region)
 
     def __iter__(self) -> Iterator[tuple[LoadedHandler, Execution]]:
@@ -70,6 +71,8 @@ class BatchRun:
             now_ns = monotonic_ns()
             for position, handler in enumerate(map(worker.handlers.__getitem__, jobs.names)):
                 yield handler, Execution(batch, jobs, position, now_ns)
+                if self._is_paused:
+                    break
                 if program and not (position + 1 < len(jobs) and program.is_ready(may_wait=False)):
                     break
                 if (now_ns := monotonic_ns()) >= deadline_ns or cells[HALTED_UP_TO] >= batch:
@@ -85,6 +88,7 @@ class BatchRun:
         if worker.capture.partial_lines:
             worker.capture.flush(execution)
         if outcome or region is None:
+            self._is_paused = bool(outcome and outcome.pause)
             ended = JobEnded(execution.batch, position, duration_ns, outcome or _COMPLETED)
             if position + 1 == len(execution.jobs):
                 self._last_report.append(ended)  # One write then carries the batch's end too.

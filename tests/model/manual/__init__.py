@@ -21,7 +21,7 @@ class Model(Enqueueing, Running, Workflows, Retrying, Deleting):
         self.jobs = {}
         self.now = 0
         self.signals = []
-        self.paused = set()
+        self.pause_ends = {}  # by handler or tenant
         self.open = Transaction()
 
     def kept(self, *states):

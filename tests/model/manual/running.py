@@ -4,6 +4,16 @@ from operator import attrgetter
 
 
 class Running:
+    @property
+    def paused(self):
+        return {name for name, end in self.pause_ends.items() if end > self.now}
+
+    def pause(self, name, hours):
+        self.pause_ends[name] = max(self.pause_ends.get(name, 0), self.now + hours)
+
+    def resume(self, name):
+        del self.pause_ends[name]
+
     def obstacle(self, job):
         """Why the job must not start now, if it must not."""
         others = [other for other in self.live() if other is not job]
@@ -50,7 +60,9 @@ class Running:
         }
 
     def end_attempt(self, job, how, delay):
-        job.attempts -= how in ("wait", "suspend")
+        if how == "wait and pause":
+            self.pause(job.name, delay)
+        job.attempts -= how in ("wait", "wait and pause", "suspend")
         job.waits_for = job.waits_for if how == "suspend" else None
         if how == "complete":
             self._finish(job, "completed")

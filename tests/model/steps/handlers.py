@@ -45,6 +45,8 @@ class Handlers:
 
     def end_attempt(self):
         how = self._chance.choice(["complete", "complete", "give up", "give up", "fail", "wait"])
+        if how == "wait" and self.system.has_timed_pauses and self._chance.random() < 0.4:
+            how = "wait and pause"
         for job in self._pick(self.model.kept("running", "cancel_requested"), 1):
             # A failure stands for a crash before the suspension is stored.
             how = "suspend" if job.waits_for and how != "fail" else how
@@ -52,7 +54,7 @@ class Handlers:
 
     def _end(self, job, how, delay):
         self._do(
-            f"job {job.id}: {how}" + (f", {delay} h" if how in ("fail", "wait") else ""),
+            f"job {job.id}: {how}" + (f", {delay} h" if how.startswith(("fail", "wait")) else ""),
             partial(self.system.end_attempt, job.id, how, delay, job.waits_for),
             lambda _: self.model.end_attempt(job, how, delay),
         )

@@ -1,6 +1,7 @@
 """What operators do. None of these steps is taken if it would wait for the open transaction."""
 
 from functools import partial
+from math import inf
 
 from tests.model.job import REFUSED, UNSUCCESSFUL
 
@@ -76,8 +77,19 @@ class Operators:
         self._do(
             f"{'pause' if pauses else 'resume'} {name}",
             partial(self.system.set_paused, name, pauses),
-            lambda _: self.model.paused.symmetric_difference_update([name]),
+            lambda _: self.model.pause(name, inf) if pauses else self.model.resume(name),
         )
+
+    def pause_for_a_time(self):
+        """It may meet a longer or a shorter pause, or one without an end."""
+        if self.system.has_timed_pauses:
+            name = self._chance.choice([*self._names, "acme", "ana"])
+            hours = self._chance.choice([1, 2, 3])
+            self._do(
+                f"pause {name} for {hours} h",
+                partial(self.system.pause_for, name, hours),
+                lambda _: self.model.pause(name, hours),
+            )
 
     def advance(self, hours=None):
         if not self._is_in_transaction():  # Moving the times would wait for its locks.
