@@ -88,8 +88,8 @@ def _check_settings(app: Any) -> None:
             "it sends its tasks to another broker. Remove broker_url, and set broker_transport = "
             '"queued.celery:Transport"'
         )
-    if app.conf.task_protocol != 2 or app.conf.task_send_sent_event:
-        raise ConfigError("queued needs task_protocol = 2 and task_send_sent_event = False")
+    if app.conf.task_send_sent_event:
+        raise ConfigError("queued needs task_send_sent_event = False")
     if str(app.conf.result_backend).startswith("rpc"):
         raise ConfigError('the result backend "rpc" needs AMQP. Use "queued.celery:Backend"')
 
