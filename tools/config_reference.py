@@ -12,6 +12,7 @@ from queued.config.locate import DATABASE_SETTINGS
 from queued.config.settings import (
     DaemonSettings,
     Handler,
+    Limit,
     Log,
     QueueSettings,
     Retention,
@@ -40,7 +41,7 @@ Run `queued check` to test it. It reports every mistake, including unknown keys,
 key and the fix.
 
 queued reads the first of `--config FILE`, `$QUEUED_CONFIG`, `./queued.toml` and
-`/etc/queued/queued.toml`. Files in `conf.d/*.toml` beside it can add queues, handlers and
+`/etc/queued/queued.toml`. Files in `conf.d/*.toml` beside it can add queues, limits, handlers and
 schedules. Each name may be defined only once.
 
 ## Values
@@ -102,6 +103,12 @@ _SECTIONS: tuple[tuple[str, type[Settings], str], ...] = (
         "[queues.NAME]",
         QueueSettings,
         "A queue is a pool of slots, each of which runs one job. `default` always exists.\n",
+    ),
+    (
+        "[limits.NAME]",
+        Limit,
+        "The handlers that name it as their `limit` share these numbers. "
+        "See [Limits](ordering.md#max_running-and-rate_limit).\n",
     ),
     ("[handlers.NAME]", Handler, _HANDLERS),
     (

@@ -28,8 +28,9 @@ from queued.store.reports import status as store
 from queued.store.reports import tenants
 from queued.store.reports.daemons import DaemonState, DaemonStatus
 from queued.store.reports.health import assess, describe_behind, describe_failing
+from queued.store.reports.limits import LimitUse
 from queued.store.reports.status import HandlerStatus, Status
-from queued.system.printable import visible
+from queued.system.printable import first_few, visible
 
 T = TypeVar("T")
 _WATCH_INTERVAL_S = 2
@@ -94,6 +95,7 @@ def _show(current: Status) -> None:
     parts = [
         _backlog(current.handlers) if current.handlers else "There are no jobs to report.",
         _last_hour([each for each in current.handlers if each.last_hour.histogram]),
+        _limits(current.limits),
         _daemons(current.daemons),
         "\n".join(map(visible, _notes(current))),
     ]
@@ -156,6 +158,14 @@ def _last_hour(handlers: list[HandlerStatus]) -> str:
         for each in handlers
     ]
     return table(("LAST HOUR", *figures), rows, right=figures) if rows else ""
+
+
+def _limits(limits: list[LimitUse]) -> str:
+    rows = [
+        (each.limit.name, f"{each}{' (reached)' * each.is_reached}", first_few(each.limit.handlers))
+        for each in limits
+    ]
+    return table(("LIMIT", "IN USE", "HANDLERS"), rows) if rows else ""
 
 
 def _daemons(daemons: list[DaemonStatus]) -> str:

@@ -18,7 +18,17 @@ from queued.system.printable import visible
 Table = Mapping[str, Any]
 Key = tuple[str, ...]
 
-TABLES = ("database", "daemon", "log", "retention", "queues", "defaults", "handlers", "schedules")
+TABLES = (
+    "database",
+    "daemon",
+    "log",
+    "retention",
+    "queues",
+    "limits",
+    "defaults",
+    "handlers",
+    "schedules",
+)
 _MAX_FILE_SIZE = 4 * 1024 * 1024
 
 

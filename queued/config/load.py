@@ -20,6 +20,7 @@ from queued.config.settings import (
     DaemonSettings,
     Flags,
     Handler,
+    Limit,
     Log,
     QueueSettings,
     Retention,
@@ -40,6 +41,7 @@ class _Loader(Sections):
         super().__init__(path, has_file=not flags.replace_file(path))
         self.flags = flags
         self.awaits_tasks = False
+        self.limits: dict[str, Limit] = {}
         self.handler_uses: list[tuple[str, Section, str]] = []
         self.overrides: dict[str, Section] = {}  # the [handlers] tables that are for tasks
 
@@ -53,6 +55,7 @@ class _Loader(Sections):
         log = self.validate(Log, self.section("log"))
         retention = self.validate(Retention, self.section("retention"))
         queues = self._queues(daemon)
+        self.limits = {name: self._limit(each) for name, each in self.named["limits"].items()}
         defaults = self._defaults(daemon)
         self.awaits_tasks = bool(daemon.task_sources)
         handlers = {}
@@ -77,6 +80,7 @@ class _Loader(Sections):
             log,
             retention,
             queues,
+            self.limits,
             handlers,
             schedules,
             modified_at,
@@ -99,6 +103,12 @@ class _Loader(Sections):
             ).model_copy(update=override)
             for name, section in self.named["queues"].items()
         }
+
+    def _limit(self, section: Section) -> Limit:
+        if not section.table:
+            fix = 'limits nothing: add a line such as rate_limit = "100/1m".'
+            self.mistakes.add(section.file, section.key, fix)
+        return self.validate(Limit, section)
 
     def _tasks(
         self,
@@ -208,11 +218,14 @@ class _Loader(Sections):
             self.mistakes.add(section.file, (*section.key, "persistent"), fix)
         middleware = () if own.command else (*defaults.handler.middleware, *own_middleware)
         merged |= {"middleware": tuple(dict.fromkeys(middleware)), "env": from_file | env}
+        merged["shared_limit"] = self.limits.get(str(merged.get("limit") or ""))
         return own.model_copy(update=merged)
 
     def _handler_settings(self, name: str, section: Section) -> Handler:
         handler = self.validate(Handler, section, name=name, source=section.file)
         self.require_defined("queues", handler.queue, section, "queue")
+        if handler.limit:
+            self.require_defined("limits", handler.limit, section, "limit")
         for key in ("on_failure", "on_cancel"):
             if other := getattr(handler, key):
                 self.handler_uses.append((other, section, key))

@@ -14,7 +14,7 @@ from queued.config.files import TABLES, Key, Mistakes, Table, read_toml, spell, 
 from queued.config.settings import Settings
 from queued.errors import ConfigError
 
-_NAMED_TABLES = ("queues", "handlers", "schedules")
+_NAMED_TABLES = ("queues", "limits", "handlers", "schedules")
 _MAX_NAME_LENGTH = 200
 
 S = TypeVar("S", bound=Settings)
@@ -65,7 +65,10 @@ class Sections:
                 continue
             for table in document:
                 if table not in _NAMED_TABLES:
-                    fix = f"conf.d adds queues, handlers and schedules: move it to {self.path}."
+                    fix = (
+                        "conf.d adds queues, limits, handlers and schedules: "
+                        f"move it to {self.path}."
+                    )
                     self.mistakes.add(file, (table,), fix)
             self.collect(file, document)
         return files

@@ -55,7 +55,9 @@ class Settings(BaseModel):
 
     @classmethod
     def file_keys(cls) -> list[str]:
-        return [name for name, each in cls.model_fields.items() if each.description]
+        """The class's own come first."""
+        keys = [name for name, each in cls.model_fields.items() if each.description]
+        return sorted(keys, key=lambda name: name not in cls.__annotations__)
 
 
 class DaemonSettings(Settings):
@@ -147,7 +149,22 @@ class QueueSettings(Settings):
     )
 
 
-class Handler(Settings):
+class Limit(Settings):
+    """A [limits.NAME] table. A handler has the same keys, for a limit of its own."""
+
+    max_running: _Limit = _setting("none", "The most jobs running at once, across all hosts.")
+    rate_limit: Annotated[RateLimit | None, plain(checks.rate_limit, off="none")] = _setting(
+        "none", 'The most starts in a period, across all hosts: `"100/1m"`.'
+    )
+    max_running_per_tenant: _Limit = _setting(
+        "none", "The most jobs of one tenant running at once, across all hosts."
+    )
+    rate_limit_per_tenant: Annotated[RateLimit | None, plain(checks.rate_limit, off="none")] = (
+        _setting("none", 'The most starts for one tenant in a period, across all hosts: `"60/1m"`.')
+    )
+
+
+class Handler(Limit):
     """A [handlers.NAME] table."""
 
     name: str
@@ -201,16 +218,10 @@ class Handler(Settings):
         'Context managers around each attempt of a `call`: `["app.jobs:scope"]`. The first is '
         "outermost, and a handler's own come inside those of `[defaults]`.",
     )
-    max_running: _Limit = _setting("none", "The most jobs running at once, across all hosts.")
-    rate_limit: Annotated[RateLimit | None, plain(checks.rate_limit, off="none")] = _setting(
-        "none", 'The most starts in a period, across all hosts: `"100/1m"`.'
+    limit: Annotated[str | None, plain(checks.text, off="none")] = _setting(
+        "none", "The `[limits.NAME]` that it shares with other handlers. Its own apply as well."
     )
-    max_running_per_tenant: _Limit = _setting(
-        "none", "The most jobs of one tenant running at once, across all hosts."
-    )
-    rate_limit_per_tenant: Annotated[RateLimit | None, plain(checks.rate_limit, off="none")] = (
-        _setting("none", 'The most starts for one tenant in a period, across all hosts: `"60/1m"`.')
-    )
+    shared_limit: Limit | None = None  # the settings of `limit`
     directory: Annotated[Path, located(checks.folder)] = _derived(
         Path, "the config's folder", "The handler's working directory."
     )
@@ -222,14 +233,6 @@ class Handler(Settings):
     env_file: Annotated[Path | None, located(checks.path)] = _setting(
         None, "A file of `NAME=value` lines. `env` wins over it."
     )
-
-    @property
-    def has_tenant_limits(self) -> bool:
-        return bool(self.max_running_per_tenant or self.rate_limit_per_tenant)
-
-    @property
-    def is_limited(self) -> bool:
-        return bool(self.max_running or self.rate_limit) or self.has_tenant_limits
 
 
 class Schedule(Settings):
@@ -308,6 +311,7 @@ class Config:
     log: Log
     retention: Retention
     queues: dict[str, QueueSettings]
+    limits: dict[str, Limit]
     handlers: dict[str, Handler]
     schedules: dict[str, Schedule]
     modified_at: datetime

@@ -47,6 +47,14 @@ def backlog(current: Status, health: Health) -> Iterator[Finding]:
         summary = paused.describe(lambda moment: f"{moment:%Y-%m-%d %H:%M:%S %Z}")
         fix = f"{'Wait, or run' if paused.ends_at else 'Run'} `{paused.resume_command}`."
         yield Finding("pauses", Severity.WARNING, summary, fix)
+    behind = {handler.name for handler in health.behind}
+    for used in current.limits:
+        summary = f"Use of {used.limit.subject}: {used}"
+        if used.is_reached and not behind.isdisjoint(used.limit.handlers):
+            fix = "Jobs come faster than it lets them start. Raise it, or enqueue fewer."
+            yield Finding("limits", Severity.WARNING, f"{summary}.", fix)
+        else:
+            yield Finding("limits", Severity.OK, summary)
     for handler in health.failing:
         fix = f"Run `queued jobs --name {shlex.quote(handler.name)}`, and `queued show ID`."
         yield Finding("attempts", Severity.WARNING, describe_failing(handler), fix)

@@ -29,7 +29,7 @@ from queued.supervisor.maintenance.schedules import (
 from queued.supervisor.maintenance.tasks import Task
 from queued.supervisor.outcome_writer import OutcomeWriter
 from queued.supervisor.pass_timing import PassTiming
-from queued.supervisor.polling import PassEvent
+from queued.supervisor.polling import BUSY_POLL_S, PassEvent
 from queued.supervisor.quotas import lines_of, quotas_of
 from queued.supervisor.workers.pool import WorkerPool
 from queued.system.inbox import Inbox
@@ -212,6 +212,8 @@ class ClaimPass:
             pollers[request.queue].after_claim(
                 now, jobs=len(result.jobs), more=result.more, busy=busy
             )
+            if result.has_rivals:
+                pollers[request.queue].expect_work(now, BUSY_POLL_S)
             if result.has_new_lines:
                 pollers[request.queue].wake()
             self._guests.want(request.scan.routed.values())
@@ -229,5 +231,6 @@ class ClaimPass:
         unavailable = self._pool.unavailable()
         lines = lines_of(queue, self._timing.handlers, poller.scan)
         lines = {line: each for line, each in lines.items() if each.name not in unavailable}
-        poller.held_back = bool(unavailable) or any(each.is_limited for each in lines.values())
-        return ClaimRequest(queue, free, room, quotas_of(lines, policy.may_prefetch), poller.scan)
+        quotas = quotas_of(lines, policy.may_prefetch)
+        poller.held_back = bool(unavailable) or any(q.limits or q.tenant_limits for q in quotas)
+        return ClaimRequest(queue, free, room, quotas, poller.scan)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from queued.config.settings import Handler, RateLimit
-from queued.store.queue.claims import HandlerQuota, LimitRule, ScanState
+from msgspec.structs import asdict
+
+from queued.config.settings import Handler, Limit, RateLimit
+from queued.store.queue.claims import SHARED, HandlerQuota, LimitRule, ScanState
 
 
 def lines_of(queue: str, handlers: Mapping[str, Handler], scan: ScanState) -> dict[str, Handler]:
@@ -26,17 +29,30 @@ def quotas_of(
             limits=total_limits(handler) or None,
             tenant_limits=limits_per_tenant(handler) or None,
             on_failure=handler.on_failure,
+            shared_limit=handler.limit,
         )
         for line, handler in lines.items()
     ]
 
 
 def total_limits(handler: Handler) -> list[LimitRule]:
-    return _rule(handler.name, handler.max_running, handler.rate_limit)
+    return [
+        r for name, each in _limits(handler) for r in _rule(name, each.max_running, each.rate_limit)
+    ]
 
 
 def limits_per_tenant(handler: Handler) -> list[LimitRule]:
-    return _rule(handler.name, handler.max_running_per_tenant, handler.rate_limit_per_tenant)
+    return [
+        rule
+        for name, each in _limits(handler)
+        for rule in _rule(name, each.max_running_per_tenant, each.rate_limit_per_tenant)
+    ]
+
+
+def _limits(handler: Handler) -> Iterator[tuple[str, Limit]]:
+    yield handler.name, handler
+    if handler.shared_limit:
+        yield f"{SHARED}{handler.limit}", handler.shared_limit
 
 
 def _rule(name: str, max_running: int | None, rate: RateLimit | None) -> list[LimitRule]:
@@ -45,10 +61,14 @@ def _rule(name: str, max_running: int | None, rate: RateLimit | None) -> list[Li
     return [LimitRule(name, max_running)] if max_running else []
 
 
-def tenant_limits(handlers: Iterable[Handler]) -> dict[str, dict[str, float | None]]:
-    """What a daemon publishes, so that `queued show` can explain a wait."""
-    return {
-        rule.name: {"max_running": rule.max_running, "rate": rule.rate, "window_s": rule.window_s}
-        for handler in handlers
-        for rule in limits_per_tenant(handler)
-    }
+def published_limits(handlers: Iterable[Handler]) -> list[dict[str, object]]:
+    """What a daemon stores about its limits, so that reports can name them and their use."""
+    members = defaultdict(list)
+    for handler in handlers:
+        for is_per_tenant, rules in ((False, total_limits), (True, limits_per_tenant)):
+            for rule in rules(handler):
+                members[rule, is_per_tenant].append(handler.name)
+    return [
+        asdict(rule) | {"is_per_tenant": is_per_tenant, "handlers": names}
+        for (rule, is_per_tenant), names in members.items()
+    ]

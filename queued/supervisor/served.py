@@ -12,7 +12,7 @@ from queued.errors import ConfigError
 from queued.store.queue.leases import DaemonInfo
 from queued.store.queue.schedules import definition
 from queued.supervisor.maintenance.conflicts import handler_definition
-from queued.supervisor.quotas import tenant_limits
+from queued.supervisor.quotas import published_limits
 
 
 def own_handlers(config: Config, only_queues: Sequence[str]) -> dict[str, Handler]:
@@ -44,6 +44,6 @@ def daemon_info(
         broken=broken,
         on_cancel={name: each.on_cancel for name, each in config.handlers.items()},
         calls={name: handler_definition(each) for name, each in config.handlers.items()},
-        tenant_limits=tenant_limits(config.handlers.values()),
+        limits=published_limits(config.handlers.values()),
         stopping=stopping,
     )

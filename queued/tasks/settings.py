@@ -28,6 +28,7 @@ class TaskSettings(TypedDict, total=False):
     setup: Callable[[], object] | str | None
     preload: bool
     middleware: Sequence[Callable[[Any], object] | str]
+    limit: str | None
     max_running: int | None
     rate_limit: str | None
     max_running_per_tenant: int | None

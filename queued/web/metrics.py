@@ -64,6 +64,7 @@ class _QueueCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._backlog()
+        yield from self._limits()
         yield from self._finished()
         yield from self._daemons()
 
@@ -108,6 +109,25 @@ class _QueueCollector(Collector):
         yield GaugeMetricFamily(
             "queued_backlog_age_seconds", "The age of the gauges by handler.", self.status.age_s
         )
+
+    def _limits(self) -> Iterator[Metric]:
+        """Where the daemons' configs differ, it gives the numbers of one."""
+        labels = ["limit", "kind", "setting"]
+        most = GaugeMetricFamily("queued_limit_max", "What a limit allows.", labels=labels)
+        used = GaugeMetricFamily("queued_limit_used", "What is in use of it.", labels=labels)
+        limits = {
+            (each.limit.name, each.limit.is_shared): each for each in self.status.value.limits
+        }
+        for (name, is_shared), each in limits.items():
+            for setting, allowed, in_use in (
+                ("max_running", each.limit.max_running, each.running),
+                ("rate_limit", each.limit.rate, each.started),
+            ):
+                if allowed:
+                    values = [name, "shared" if is_shared else "handler", setting]
+                    most.add_metric(values, allowed)
+                    used.add_metric(values, in_use)
+        yield from (most, used)
 
     def _finished(self) -> Iterator[Metric]:
         outcomes = CounterMetricFamily(

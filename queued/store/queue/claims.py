@@ -20,12 +20,13 @@ _SCAN_MS_PER_HANDLER = 0.02
 _HEAD_SHARE = 1 / 15
 _MAX_CURSORS = 64
 _PAYLOAD_SEPARATOR = "\x1f"
+SHARED = "\x1f"
 
 
 class LimitRule(Struct, omit_defaults=True, frozen=True):
     """A limit, in total or for each tenant."""
 
-    name: str
+    name: str  # a handler's, or SHARED and the name of a shared limit
     max_running: int | None = None
     rate: int | None = None
     window_s: float | None = None
@@ -41,6 +42,7 @@ class HandlerQuota(Struct, omit_defaults=True):
     limits: list[LimitRule] | None = None
     tenant_limits: list[LimitRule] | None = None
     on_failure: str | None = None
+    shared_limit: str | None = None
     # The place in the handler's line from which to read. ScanState sets it.
     rank: int | None = None
     due_at: str | None = None
@@ -110,11 +112,12 @@ class ClaimResult(NamedTuple):
     for_free_slots: list[int]  # the ids of the jobs that are not prefetched
     more: bool  # Another claim may find more.
     has_new_lines: bool  # `ScanState.routed` has gained some.
+    has_rivals: bool  # Other lines share a limit with these, and may free room in it unnoticed.
 
 
 _CLAIM_COLUMNS = (
     "token, more, scan_ms, heads, for_free_slots, ids, names, run_ats, payloads, details,"
-    " last_served, routed"
+    " last_served, routed, has_rivals"
 )
 _CLAIM_CALL = (
     "json_to_recordset(%(requests)s::json)"
@@ -163,11 +166,11 @@ def claim(
         epoch=epoch,
         **(attempts.complete_parameters(completions) if completions else {}),
     )
-    completed = attempts.Completed.of(rows[0][12:]) if completions else None
+    completed = attempts.Completed.of(rows[0][13:]) if completions else None
     results = []
     for request, row in zip(requests, rows, strict=True):
         token, more, scan_ms, heads, for_free_slots = row[:5]
-        ids, names, run_ats, payloads, details, last_served, routed = row[5:12]
+        ids, names, run_ats, payloads, details, last_served, routed, has_rivals = row[5:13]
         if token is None:
             return None, completed
         request.scan.learn(scan_ms, heads, len(request.quotas))
@@ -186,7 +189,9 @@ def claim(
         request.scan.max_jobs = len(jobs) * 5 // 4 + 1 if is_full else None
         known, request.scan.routed = request.scan.routed, json.decode(routed or "{}")
         has_new_lines = not request.scan.routed.keys() <= known.keys()
-        results.append(ClaimResult(token, jobs, for_free_slots, bool(more), has_new_lines))
+        results.append(
+            ClaimResult(token, jobs, for_free_slots, bool(more), has_new_lines, has_rivals)
+        )
     return results, completed
 
 

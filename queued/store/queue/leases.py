@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -28,7 +28,7 @@ class DaemonInfo:
     schedules: Mapping[str, str]
     broken: Mapping[str, str]  # the handlers that it cannot load, and why
     calls: Mapping[str, str] = field(default_factory=dict)  # what each handler runs
-    tenant_limits: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)
+    limits: Sequence[Mapping[str, object]] = ()
     stopping: bool = False
     on_cancel: Mapping[str, str | None] = field(default_factory=dict)  # for each handler
 
@@ -80,7 +80,7 @@ def renew(daemon_id: int, changed: DaemonInfo | None) -> Operation[datetime | No
         " handlers = coalesce(%(handlers)s::jsonb, handlers),"
         " schedules = coalesce(%(schedules)s::jsonb, schedules),"
         " calls = coalesce(%(calls)s::jsonb, calls),"
-        " tenant_limits = coalesce(%(tenant_limits)s::jsonb, tenant_limits),"
+        " limits = coalesce(%(limits)s::jsonb, limits),"
         " on_cancel = coalesce(%(on_cancel)s::jsonb, on_cancel),"
         " defined_at = case when calls <> %(calls)s::jsonb or schedules <> %(schedules)s::jsonb"
         "  then now() else defined_at end,"
@@ -93,7 +93,7 @@ def renew(daemon_id: int, changed: DaemonInfo | None) -> Operation[datetime | No
         handlers=changed and json.dumps(changed.handlers),
         schedules=changed and json.dumps(changed.schedules),
         calls=changed and json.dumps(changed.calls),
-        tenant_limits=changed and json.dumps(changed.tenant_limits),
+        limits=changed and json.dumps(changed.limits),
         on_cancel=changed and json.dumps(changed.on_cancel),
         stopping=changed and changed.stopping,
         broken=changed and json.dumps(changed.broken),

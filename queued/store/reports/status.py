@@ -10,6 +10,7 @@ from queued.store.queue.pauses import Kind, Paused, names, pauses
 from queued.store.reports import tenants
 from queued.store.reports.daemons import DaemonStatus, daemons, queues_of
 from queued.store.reports.job_stats import Finished, totals
+from queued.store.reports.limits import LimitUse, total_use
 
 RECENT = timedelta(hours=1)
 HEALTH_WINDOW = timedelta(minutes=10)
@@ -66,6 +67,7 @@ class Status:
     daemons: list[DaemonStatus]
     pauses: list[Paused]
     unserved: list[str]  # names that have pending jobs and no living daemon
+    limits: list[LimitUse]
 
 
 def status() -> Operation[Status]:
@@ -100,7 +102,7 @@ def status() -> Operation[Status]:
             )
         )
     unserved = [each.name for each in handlers if each.unserved]
-    return Status(handlers, known, paused, unserved)
+    return Status(handlers, known, paused, unserved, (yield from total_use()))
 
 
 def is_paused(handler: str, queues: list[str], paused: list[Paused]) -> bool:

@@ -14,7 +14,7 @@ from queued.protocol.steps import CHILDREN, SIGNAL
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.pauses import Kind, pauses
 from queued.store.reports.daemons import broken_handlers, daemons, queues_of, serving
-from queued.store.reports.tenant_limits import reached_limits
+from queued.store.reports.limits import reached_by_tenant, total_use
 from queued.system.printable import first_few
 
 _MAX_NAMED = 10
@@ -33,6 +33,7 @@ class Reason(StrEnum):
     EXPIRED = "expired"
     SCHEDULE = "schedule"
     PAUSE = "pause"
+    LIMIT = "limit"
     TENANT_LIMIT = "tenant_limit"
     UNSERVED = "unserved"
     BROKEN = "broken"
@@ -68,7 +69,7 @@ def waits_for(job_id: int) -> Operation[list[WaitCause]]:
     rows = yield from execute(
         """select name, date_part('epoch', due_at) - date_part('epoch', now()), parents,
             has_its_key, first_in_line,
-            serial_key, schedule, is_limited, debounce_key, debounce_until - now(),
+            serial_key, schedule, debounce_key, debounce_until - now(),
             expires_at <= now(), (select tenant from queued.job where id = %(id)s),
             (select run_if from queued.job where id = %(id)s), step, queue
         from queued.pending_waits where id = %(id)s""",
@@ -76,8 +77,8 @@ def waits_for(job_id: int) -> Operation[list[WaitCause]]:
     )
     if not rows:
         return []
-    name, due_in_s, parents, with_key, first, key, schedule, limited = rows[0][:8]
-    debounce_key, max_delay_left, has_expired, tenant, run_if, step, queue = rows[0][8:]
+    name, due_in_s, parents, with_key, first, key, schedule = rows[0][:7]
+    debounce_key, max_delay_left, has_expired, tenant, run_if, step, queue = rows[0][7:]
     if has_expired:
         return [
             WaitCause(Reason.EXPIRED, "a daemon to cancel it: it has expired, and will not start")
@@ -118,8 +119,14 @@ def waits_for(job_id: int) -> Operation[list[WaitCause]]:
                 pause += f", at {paused.ends_at:%Y-%m-%d %H:%M:%S %Z} or after this command"
             words = f"the end of {pause}: `{paused.resume_command}`"
             waits.append(WaitCause(Reason.PAUSE, words))
-    reached = yield from reached_limits(name, tenant)
+    reached = yield from reached_by_tenant(name, tenant)
     waits += [WaitCause(Reason.TENANT_LIMIT, words) for words in reached]
+    limits = [each for each in (yield from total_use()) if name in each.limit.handlers]
+    waits += [
+        WaitCause(Reason.LIMIT, f"{each.limit.subject}: {each}")
+        for each in limits
+        if each.is_reached
+    ]
     if not queues:
         where = f' in the queue "{queue}"' if queue else ""
         words = f'a daemon: none that is running serves "{name}"{where}'
@@ -127,7 +134,7 @@ def waits_for(job_id: int) -> Operation[list[WaitCause]]:
     if all(name in daemon.broken for daemon in able):
         broken = [each for each in broken_handlers(able) if each.name == name]
         waits += [WaitCause(Reason.BROKEN, f"a working handler: {each}") for each in broken]
-    limit = ", within the handler's max_running or rate_limit" if limited else ""
+    limit = "".join(f", within {each.limit.subject} ({each})" for each in limits)
     return waits or [WaitCause(Reason.TURN, f"its turn in the queue {' or '.join(queues)}{limit}")]
 
 

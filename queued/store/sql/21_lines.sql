@@ -30,7 +30,8 @@ end $$;
 -- `has_tenants` says that tenants have to take turns, or have limits.
 create function queued.ready_lines(
     queue text, room integer, quotas json, out lines queued.line[], out scan_ms float8,
-    out is_limited boolean, out has_tenants boolean, out is_divided boolean
+    out is_limited boolean, out has_tenants boolean, out is_divided boolean,
+    out has_shared_limit boolean
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan set enable_sort = off as $$
@@ -38,10 +39,11 @@ declare
     began timestamptz := clock_timestamp();
 begin
     select array_agg((q.name, q.may_prefetch, q.max_attempts, q.at_most_once, q.limits,
-            q.tenant_limits, head.rank, head.due_at, head.id, room, q.on_failure)::queued.line),
+            q.tenant_limits, head.rank, head.due_at, head.id, room, q.on_failure, q.shared_limit
+        )::queued.line),
         bool_or(q.limits is not null or q.tenant_limits is not null),
-        bool_or(q.tenant_limits is not null or is_shared)
-    into lines, is_limited, has_tenants
+        bool_or(q.tenant_limits is not null or is_shared), bool_or(q.shared_limit is not null)
+    into lines, is_limited, has_tenants, has_shared_limit
     from json_populate_recordset(null::queued.line, quotas) q, lateral (
         select rank, due_at, id, expires_at from queued.pending p
         where wait_state = 'ready' and p.name = q.name and (rank, tenant, due_at, id) >= (
@@ -103,7 +105,7 @@ begin
     end loop;
     return array(
         select (name, may_prefetch, max_attempts, at_most_once, limits, tenant_limits, rank, due_at,
-            id, needed, on_failure)::queued.line
+            id, needed, on_failure, shared_limit)::queued.line
         from unnest(lines) full join (
             select name, max(reach) as needed from unnest(reaches) group by name) r using (name)
         where needed is not null or name is null);  -- A full join cannot be a nested loop.

@@ -35,33 +35,39 @@ begin
 end $$;
 
 -- Lowers each allowance to its share of what its tenant has left, and drops those with none. The
--- caller has the lock of within_limits. A tenant's lines come in any order, so that none starves.
-create function queued.within_tenant_limits(heads queued.tenant_line[], lines queued.line[])
-returns queued.tenant_line[] language plpgsql
+-- caller has the lock of within_limits. With `is_trial` no line gets or loses a turn. Nor does any
+-- under a handler's own limit, which spares a row for each tenant that has reached it.
+create function queued.within_tenant_limits(
+    heads queued.tenant_line[], lines queued.line[], is_trial boolean default false
+) returns queued.tenant_line[] language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan set enable_nestloop = off as $$
 declare
     rule record;
+    covered queued.tenant_line[];
+    requests queued.limit_request[];
+    shares integer[];
 begin
     for rule in select r.*, array_agg(l.name) as members
-        from unnest(lines) l, unnest(l.tenant_limits) r group by 1, 2, 3, 4 order by 1
+        from unnest(lines) l, unnest(l.tenant_limits) r group by 1, 2, 3, 4 order by 1 desc
     loop
+        select array_agg(h), array_agg(request) into covered, requests from (
+            select h, (h.tenant, h.name, least(rule.max_running - coalesce(running, 0),
+                rule.rate - coalesce(started, 0)))::queued.limit_request as request
+            from unnest(heads) h left join queued.tenant_usage(rule.name, array(
+                select distinct tenant from unnest(heads) where name = any(rule.members)
+            ), rule.window_s) used on used.tenant = h.tenant
+            where h.name = any(rule.members) order by h.due_at, h.id) oldest_first;
+        continue when covered is null;
+        shares := (queued.divide(
+            rule.name, requests, starts_with(rule.name, chr(31)) and not is_trial)).shares;
         heads := array(
             select h from unnest(heads) h where name <> all(rule.members)
             union all
-            select (name, tenant, has_wrapped, due_at, id, may_prefetch, remaining)
+            select (name, tenant, has_wrapped, due_at, id, may_prefetch, least(allowance, share))
                 ::queued.tenant_line
-            from (
-                select h.*, least(allowance, queued.share(
-                    least(rule.max_running - coalesce(running, 0), rule.rate - coalesce(started, 0)),
-                    row_number() over (partition by h.tenant order by random()),
-                    count(*) over (partition by h.tenant))) as remaining
-                from unnest(heads) h left join queued.tenant_usage(
-                    rule.name, array(
-                        select distinct tenant from unnest(heads) where name = any(rule.members)),
-                    rule.window_s) used on used.tenant = h.tenant
-                where name = any(rule.members)
-            ) h where remaining > 0);
+            from unnest(covered, shares) c(name, tenant, has_wrapped, due_at, id, may_prefetch,
+                allowance, share) where share > 0);
     end loop;
     return heads;
 end $$;
@@ -112,7 +118,7 @@ begin
             select unnest(candidates) except
             select tenant from unnest(queued.within_tenant_limits(array(
                 select (line.name, tenant, null, null, null, null, 1)::queued.tenant_line
-                from unnest(candidates) tenant group by tenant), array[line])));
+                from unnest(candidates) tenant group by tenant), array[line], true)));
         exit when newly_at_limit = '{}';
         at_limit := at_limit || newly_at_limit;
     end loop;

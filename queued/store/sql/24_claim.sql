@@ -66,12 +66,13 @@ begin
         returning id, name, rank, due_at, bytes, has_state
     ), held as (
         insert into queued.claimed (token, daemon_id, started_at, mean_wait_ms, max_attempts,
-            at_most_once, name, host, queue, ids, started, undated, rated, tenant_rated, on_failure)
+            at_most_once, name, host, queue, ids, started, undated, rated, tenant_rated, on_failure,
+            shared_limit)
         select token, daemon, statement_timestamp(),
             (date_part('epoch', statement_timestamp()) - due_s) * 1000, (line).max_attempts,
             (line).at_most_once, handler, host, queue, job_ids, started,
             case when cardinality(rated || tenant_rated) > 0 then job_ids end, rated, tenant_rated,
-            (line).on_failure
+            (line).on_failure, (line).shared_limit
         from (
             select queued.handler_of(name) as handler, array_agg(id) as job_ids,
                 lines[array_position(line_names, min(name))] as line,
@@ -115,7 +116,8 @@ create function queued.claim(
     wants_heads boolean, cursors jsonb,
     out token bigint, out more boolean, out scan_ms float8, out heads text,
     out for_free_slots bigint[], out ids bigint[], out names text[], out run_ats float8[],
-    out payloads text, out details text, out last_served text[], out routed text
+    out payloads text, out details text, out last_served text[], out routed text,
+    out has_rivals boolean
 ) language plpgsql as $$
 declare
     ready record := queued.ready_lines(queue, room, quotas);
@@ -128,6 +130,7 @@ begin
     token := 0;
     more := false;
     scan_ms := ready.scan_ms;
+    has_rivals := (ready.is_divided or ready.has_shared_limit) is true;
     routed := queued.routed_lines(queue);
     if lines is null then
         return;

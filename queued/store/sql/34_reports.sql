@@ -76,7 +76,6 @@ select p.id, j.name, j.queue, p.due_at, queued.bare_key(j.serial_key) as serial_
          order by key, place, job_id limit 1)) l
      where not own.has_turn and (select true from queued.outcome where id = l.job_id) is null
      limit 1) as first_in_line,
-    exists (select from queued.throttle where name = j.name) as is_limited,
     queued.bare_key(j.debounce_key) as debounce_key, j.debounce_until, p.expires_at,
     (select waits_for from queued.job_state where id = p.id and p.wait_state = 'scheduled') as step
 from queued.pending p

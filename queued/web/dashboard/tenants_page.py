@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from queued.model.options import as_text
 from queued.store.queue import pauses
-from queued.store.reports import tenant_limits
+from queued.store.reports import limits
 from queued.store.reports.tenants import TenantStatus
 from queued.web.dashboard.paging import page_of
 from queued.web.dashboard.rendering import render
@@ -38,8 +38,6 @@ async def list_tenants(
         total=len(found.keys() - {""}),
         paused=paused,
         age_s=reading.age_s,
-        limits=await services.perform(tenant_limits.limits()),
-        usage=await services.perform(
-            tenant_limits.usage([each.tenant or "" for each in shown.rows])
-        ),
+        limits=await services.perform(limits.tenant_limits()),
+        usage=await services.perform(limits.tenant_use([each.tenant or "" for each in shown.rows])),
     )
