@@ -71,6 +71,7 @@ def _facts(job: Job, waits: list[WaitCause]) -> Iterator[tuple[str, object]]:
     yield "Tenant", job.tenant
     yield "Group", job.group_key
     yield "Unique key", job.unique_key
+    yield "Key until", job.unique_until
     yield "Serial key", job.serial_key
     yield "Debounce", job.debounce_key
     yield "Queue", job.queue

@@ -83,6 +83,7 @@ class Job:
     failure_of: int | None = None  # the job that it reports, through on_failure or on_cancel
     parent_id: int | None = None  # the job that made it with `job.call` or `job.gather`
     queue: str | None = None  # the queue that its enqueue named, in place of its handler's
+    unique_until: datetime | None = None  # when its `unique_for` ends
     omitted_waits: int = 0  # how many attempts that ended in a wait `history` leaves out
     result_note: str | None = None  # for a task's handle: what the result's JSON cannot carry
     last_error: str | None = None  # this and `history` are for operators only
@@ -126,7 +127,9 @@ class Job:
 
 def _with_times(plain: dict[str, Any]) -> dict[str, Any]:
     times: dict[str, Any] = {
-        k: datetime.fromisoformat(v) for k, v in plain.items() if k.endswith("_at") and v
+        k: datetime.fromisoformat(v)
+        for k, v in plain.items()
+        if k.endswith(("_at", "_until")) and v
     }
     return plain | times
 

@@ -115,12 +115,17 @@ class BatchCheck:
         holder = (checked_text(name, "name"), checked_text(key, "unique_key"))
         for payload in encoded:
             first = self._first_payloads.setdefault(holder, payload)
-            if payload != first and _with_sorted_keys(payload) != _with_sorted_keys(first):
+            if not is_same_json(payload, first):
                 raise InvalidValue(
                     f"The unique_key {key!r} is given to different payloads of {name!r}, and only "
                     "one job can have it. Give each payload its own key. Nothing was stored.",
                     "unique_key",
                 )
+
+
+def is_same_json(one: str, other: str) -> bool:
+    """Whether two JSON texts have the same value. The order of an object's keys does not count."""
+    return one == other or _with_sorted_keys(one) == _with_sorted_keys(other)
 
 
 def _with_sorted_keys(encoded: str) -> str:

@@ -165,6 +165,10 @@ class JobOptions(TypedDict, total=False):
     unique_key: Annotated[
         Optional[str], Option(_KEY, "If a live job of this name has the key, return that job.")
     ]
+    unique_for: Annotated[
+        Union[timedelta, str, None],
+        Option(_DURATION, "Keep the unique key for this long, as 7d, even if the job completes."),
+    ]
     serial_key: Annotated[
         Optional[str], Option(_KEY, "Jobs that share it run one at a time, in order.")
     ]
@@ -260,6 +264,8 @@ def as_text(options: Mapping[str, object]) -> dict[str, str]:
             raise InvalidValue(f"Give {one} or {other}, not both.", other)
     if "max_delay" in texts and "debounce_key" not in texts:
         raise InvalidValue("max_delay needs a debounce_key.", "max_delay")
+    if "unique_for" in texts and "unique_key" not in texts:
+        raise InvalidValue("unique_for needs a unique_key.", "unique_for")
     if "run_if" in texts and "after" not in texts:
         raise InvalidValue("run_if needs after.", "run_if")
     return texts

@@ -13,13 +13,14 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from queued.client import calls, enqueueing
 from queued.client.caller import own
 from queued.client.signals import MAX_DATA_BYTES
-from queued.errors import InvalidValue, QueuedError, WrongState
+from queued.errors import CommitUnknown, InvalidValue, QueuedError, WrongState
 from queued.model.job import Job, State
 from queued.model.meta import checked_meta, with_trace
 from queued.model.options import Options
 from queued.model.values import MAX_BYTES, MAX_DEPTH, encode
 from queued.store.queue import jobs, retries
 from queued.store.reports import job_summaries, output
+from queued.web import idempotency
 from queued.web.access import Calling
 from queued.web.limits import read_body
 from queued.web.schemas import Error, Filters, NewJob, Signalled, Stored
@@ -60,15 +61,18 @@ def json_response(
     response_model=Job | Stored,
     responses=errors(400, 413, 429),
     openapi_extra={
+        "parameters": [idempotency.PARAMETER],
         "requestBody": {
             "required": True,
             "content": {"application/json": {"schema": NewJob.model_json_schema()}},
-        }
+        },
     },
 )
 async def enqueue(request: Request, caller: Calling, services: Shared) -> Response:
     """Stores a job. The answer is 202 only once it is committed."""
     new = _new_job(await read_body(request, MAX_BODY_BYTES), caller)
+    if keys := request.headers.getlist(idempotency.HEADER):
+        new |= idempotency.options(keys, caller.token.name, new)
     # Only this header, whose form is fixed, so that an owner cannot put text into `meta`.
     trace = {"traceparent": request.headers.get("traceparent", "")}
     new["meta"] = with_trace(new["meta"] or {}, trace) or None
@@ -80,10 +84,15 @@ async def enqueue(request: Request, caller: Calling, services: Shared) -> Respon
     async with services.backlog_turn(caller.token):
         [job_id] = await services.perform(submit)
     try:
-        job = (await caller.client.get(job_id)).to_dict()
-    except QueuedError:  # the job is stored; after an error the caller would resend it
-        job = {"id": job_id}
-    return json_response(job, 202, _location(job_id))
+        job = await caller.client.get(job_id)
+    except QueuedError as error:
+        if keys:  # The payloads cannot be compared, and the request is safe to send again.
+            raise CommitUnknown(str(error)) from error
+        # The job is stored, and after an error the caller would resend it.
+        return json_response({"id": job_id}, 202, _location(job_id))
+    if keys:
+        idempotency.require_same_payload(job, payload)
+    return json_response(job.to_dict(), 202, _location(job_id))
 
 
 def _parsed(body: bytes) -> object:

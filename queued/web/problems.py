@@ -90,7 +90,7 @@ def problem_of(error: Exception) -> Problem:
             return Problem(
                 503,
                 "The connection to the database broke, and the request may have been stored. "
-                "Look before you send it again, or use a unique_key.",
+                "Look before you send it again, unless it has an Idempotency-Key.",
                 {"maybe_stored": True},
             )
         case QueuedError():  # its text names hosts and roles, which only the log may have

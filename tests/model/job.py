@@ -28,6 +28,7 @@ class Job:
     expires: float = inf
     max_delay: float = inf
     unique_key: str | None = None
+    unique_for: float = -inf
     serial_key: str | None = None
     debounce_key: str | None = None
     group_key: str | None = None
@@ -55,6 +56,7 @@ class Job:
     due_at: float = 0
     expires_at: float = inf
     deadline: float = inf  # from max_delay
+    unique_until: float = -inf
     finished_at: float = inf
     may_come_back: bool = False  # A parent's failure cancelled it.
     may_jump_line: bool = False  # Another job has waited for it under an earlier id.

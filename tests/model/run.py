@@ -58,6 +58,7 @@ class Run(Producers, Handlers, Workflows, Operators):
         self.model = Model(self._id_of_retry)
         chance = random.Random(seed)
         self._odds = {option: chance.choice([0, 0, 0.25, 0.6]) for option in OPTIONS}
+        self._odds["unique_for"] = chance.choice([0, 0.5, 0.9])  # among jobs with a unique key
         self._odds |= dict.fromkeys(system.missing_options, 0)
         self._odds["after"] = chance.choice([0.1, 0.5, 0.7])
         has_workflows = system.has_workflows and chance.random() < 0.6
@@ -132,7 +133,9 @@ class Run(Producers, Handlers, Workflows, Operators):
                 self._end_a_wait(live)
         while kept := self.model.kept():
             self.sweep(0)
-            if kept == self.model.kept():
+            if any(map(self.model.key_lasts, self.model.kept("completed"))):
+                self.advance(4)
+            elif kept == self.model.kept():
                 raise Mismatch(f"Retention never deletes the jobs {[job.id for job in kept]}.")
         expect("The tables with rows at the end", self.system.leftovers(), [])
 

@@ -23,6 +23,7 @@ CASES = {
     "priority": (-3, "priority = -3"),
     "owner": ("user:42", "owner = 'user:42'"),
     "unique_key": ("it's ñ", "unique_key = 'it''s ñ'"),
+    "unique_for": ("90 minutes", "unique_until - created_at = '90 minutes'"),
     "serial_key": ("a,b", "serial_key = 'a,b'"),
     "after": (PARENT, "after = array(select id from queued.jobs where name = 'parent')"),
     "debounce_key": ("doc:ñ", "debounce_key = 'doc:ñ'"),
@@ -37,6 +38,7 @@ CASES = {
 }
 NEEDS = {
     "max_delay": {"debounce_key": "k", "delay": "1h"},
+    "unique_for": {"unique_key": "k"},
     "run_if": {"after": PARENT},
 }  # the options that it has no use without
 

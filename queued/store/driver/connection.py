@@ -242,7 +242,7 @@ def lost(reason: str, *, repeatable: bool) -> QueuedError:
         return DatabaseUnavailable(f"The connection to PostgreSQL was lost ({reason}).")
     return CommitUnknown(
         f"The connection to PostgreSQL was lost ({reason}) after the request was sent, so it "
-        "may have been committed. Look before you send it again, or enqueue with a unique_key."
+        "may have been committed. Look before you send it again, unless it has unique_for."
     )
 
 

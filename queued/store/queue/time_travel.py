@@ -21,13 +21,19 @@ def next_due_in() -> Operation[timedelta | None]:
 def advance(by: timedelta) -> Operation[None]:
     """Brings every job that is not due yet this much closer to its time, and to its expiry.
 
-    Signals move with the timeouts, so that one that came in time still has. Pauses move too.
+    Signals move with the timeouts, so that one that came in time still has. Pauses move too, and
+    so does the end of each `unique_for`, also for finished jobs.
     """
     yield from execute("update queued.pause set ends_at = ends_at - %(by)s returning name", by=by)
     yield from execute(
         "with signals as (update queued.job_signal set sent_at = sent_at - %(by)s)"
         " update queued.step set wake_at = wake_at - %(by)s where wake_at is not null"
         " returning job_id",
+        by=by,
+    )
+    yield from execute(
+        "update queued.job set unique_until = unique_until - %(by)s"
+        " where unique_until > statement_timestamp() returning id",
         by=by,
     )
     yield from execute(

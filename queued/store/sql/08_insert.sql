@@ -67,12 +67,13 @@ begin
         insert into queued.job (id, created_at, run_at, retry_of, priority, max_attempts, name,
             owner, unique_key, serial_key, after, schedule_key, meta, tenant, expires_at,
             debounce_key, debounce_until, debounce_version, has_own_keys, group_key, has_own_group,
-            run_if, failure_of, parent_id, queue, payload, payload_bytes)
+            run_if, failure_of, parent_id, queue, unique_until, payload, payload_bytes)
         select id, statement_timestamp(), new.run_at, new.retry_of, new.priority, new.max_attempts,
             new.name, new.owner, new.unique_key, new.serial_key, new.after, new.schedule_key,
             new.meta, coalesce(new.tenant, new.owner), new.expires_at, new.debounce_key,
             new.debounce_until, new.debounce_version, new.has_own_keys, new.group_key,
-            new.has_own_group, new.run_if, new.failure_of, new.parent_id, new.queue, body::json, bytes
+            new.has_own_group, new.run_if, new.failure_of, new.parent_id, new.queue,
+            new.unique_until, body::json, bytes
         from (select coalesce(new.id, nextval('queued.job_id')) as id, body,
                   queued.payload_bytes(body) as bytes
               from (select unnest(payloads) as body) given) checked

@@ -26,6 +26,17 @@ returns table (id bigint, wait_state queued.wait_state) language sql stable as $
         and (p.expires_at <= statement_timestamp()) is not true
 $$;
 
+-- The completed job that keeps a unique key, because its unique_for has not ended. Of several, it is
+-- the one whose time ends last. It is inlined too.
+create function queued.keeper_of_key(handler text, its_key text)
+returns table (id bigint) language sql stable as $$
+    select k.job_id from queued.job_key k,
+        lateral (select unique_until from queued.job j where j.id = k.job_id offset 0) j
+    where k.name = handler and k.key = its_key and j.unique_until > statement_timestamp()
+        and (select o.state = 'completed' from queued.outcome o where o.id = k.job_id)
+    order by j.unique_until desc, k.job_id desc limit 1
+$$;
+
 create function queued.holder_of(new record) returns bigint language plpgsql stable
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan as $$

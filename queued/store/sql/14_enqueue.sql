@@ -51,8 +51,9 @@ begin
 end $$;
 
 -- Refuses options that are out of range, or that do not go together.
-create function queued.check_options(new record, jobs integer, max_delay interval)
-returns void language plpgsql as $$
+create function queued.check_options(
+    new record, jobs integer, max_delay interval, unique_for interval
+) returns void language plpgsql as $$
 declare
     other_key text := case when new.unique_key is not null then 'unique_key'
         when new.serial_key is not null then 'serial_key' when new.after is not null then 'after' end;
@@ -68,9 +69,12 @@ begin
         perform queued.refuse('run_at', 'run_at must be between the years 1970 and 9000.');
     elsif new.debounce_key is null and max_delay is not null then
         perform queued.refuse('max_delay', 'max_delay needs a debounce_key.');
+    elsif new.unique_key is null and unique_for is not null then
+        perform queued.refuse('unique_for', 'unique_for needs a unique_key.');
     elsif new.debounce_key is not null and other_key is not null then
         perform queued.refuse(other_key, format('Give debounce_key or %s, not both.', other_key));
     end if;
+    perform queued.check_duration('unique_for', unique_for) where unique_for is not null;
     perform queued.check_text(field, value, 200) from (values
         ('owner', new.owner), ('tenant', new.tenant), ('unique_key', new.unique_key),
         ('serial_key', new.serial_key), ('debounce_key', new.debounce_key),
@@ -88,7 +92,7 @@ create function queued.store_jobs(
     tenant text default null, debounce_key text default null, max_delay interval default null,
     expires interval default null, expires_at timestamptz default null,
     group_key text default null, run_if text default null, queue text default null,
-    parent_id bigint default null
+    unique_for interval default null, parent_id bigint default null
 ) returns bigint[] language plpgsql as $$
 declare
     new queued.job;
@@ -106,7 +110,7 @@ begin
     -- PL/pgSQL sets each expression up again in each transaction, so a plain job skips the rest.
     if new.priority = 0 and confined is not true and num_nonnulls(max_attempts, run_at, delay,
         owner, unique_key, serial_key, after, meta, tenant, debounce_key, max_delay, expires,
-        expires_at, group_key, run_if, queue) = 0
+        expires_at, group_key, run_if, queue, unique_for) = 0
     then
         return queued.insert_jobs(new, payloads);
     elsif run_at is not null and delay is not null then
@@ -116,7 +120,7 @@ begin
         queue, coalesce(cardinality(payloads), 0)
     into new.max_attempts, new.owner, new.tenant, new.unique_key, new.serial_key, new.debounce_key,
         new.group_key, new.after, new.queue, jobs;
-    perform queued.check_options(new, jobs, max_delay);
+    perform queued.check_options(new, jobs, max_delay, unique_for);
     if confined or owner is not null and caller is not null
         and queued.inherits_own_keys(caller, owner)
     then
@@ -131,9 +135,10 @@ begin
             then new.has_own_keys or queued.inherits_own_group(caller, group_key) end,
         case when run_if is not null then queued.checked_run_if(run_if, after) end,
         case when num_nonnulls(expires, expires_at) > 0
-            then queued.checked_expiry(expires, expires_at) end
+            then queued.checked_expiry(expires, expires_at) end,
+        statement_timestamp() + unique_for
     into new.unique_key, new.serial_key, new.debounce_key, new.after, new.meta, new.has_own_group,
-        new.run_if, new.expires_at;
+        new.run_if, new.expires_at, new.unique_until;
     ids := case  -- With a key, all the payloads get one id.
         when jobs = 0 or unique_key is null and debounce_key is null
             then queued.insert_jobs(new, payloads)

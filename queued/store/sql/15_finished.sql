@@ -44,13 +44,21 @@ begin
 end $$;
 
 -- Deletes the rows in `job_key` of finished jobs, except that of each debounce key's newest run,
--- which stays although a newer job waits, since that may be cancelled.
--- A row that a producer has locked goes with its job.
+-- which stays although a newer job waits, since that may be cancelled, and that of the job that
+-- keeps a unique key. A row that a producer has locked goes with its job.
 create function queued.free_keys(final bigint[]) returns void language plpgsql as $$
 begin
     delete from queued.job_key where ctid = any(array(
         select ctid from queued.job_key where job_id = any(array(
-            select job_id from queued.job_key where job_id = any(final) and not is_debounce
+            select ended.job_id from (
+                select distinct name, key from queued.job_key
+                where job_id = any(final) and not is_debounce
+            ) own, lateral (
+                select job_id from queued.job_key k where name = own.name and key = own.key
+                    and (job_id in (select unnest(final))
+                        or (select state = 'completed' from queued.outcome where id = k.job_id))
+                except
+                select id from queued.keeper_of_key(own.name, own.key)) ended
             union all
             select ended.job_id from (
                 select distinct name, key from queued.job_key where job_id = any(final) and is_debounce

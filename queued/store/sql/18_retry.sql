@@ -104,7 +104,8 @@ begin
             else queued.copy_steps(target, new_job) end;
     elsif (select payload::text from queued.job where id = new_job) <> new.payload::text then
         problem := format('Job %s was not retried, because job %s has its unique key and another '
-            'payload. Retry it when that one has finished.', target, new_job);
+            'payload. Retry it when that one has finished, and any unique_for has ended.',
+            target, new_job);
         new_job := null;
         return;
     end if;

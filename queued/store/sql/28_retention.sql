@@ -1,5 +1,5 @@
 -- Deletes finished jobs, but nothing that an unfinished job needs. Retention also keeps what a
--- retry would need, which an operator's purge does not.
+-- retry would need, and completed jobs until their unique_for ends. An operator's purge does not.
 
 -- Those of these locked jobs that no dependant needs. An unfinished dependant needs its parents.
 -- With `keeps_retryable`, one that can still be retried needs those that completed. Either kind of job
@@ -148,6 +148,10 @@ begin
     ) seen;
     if (select created_at from queued.job where id = first_id) >= now() - kept then
         last_id := null;
+    end if;
+    if final_state = 'completed' then  -- This comes before `purge`, whose locks write to each row.
+        select array_agg(id) into expired from queued.job
+        where id = any(expired) and (unique_until > now()) is not true;
     end if;
     if expired is not null then
         perform queued.purge(expired, keeps_retryable => true);

@@ -64,7 +64,7 @@ select stage.id, j.name, stage.state, j.payload, j.priority, j.owner, counted.at
     case when j.after is not null or j.run_if is not null
         then coalesce(j.run_if, 'all_completed') end as run_if,
     j.failure_of, coalesce(s.omitted_waits, 0) as omitted_waits, stage.result_note, j.parent_id,
-    j.queue
+    j.queue, j.unique_until
 from (
     select id, state, claim, started_at, finished_at, duration_ms, host, handler_max_attempts,
         counts_attempt, message, result, result_note, retried_as, true as applies

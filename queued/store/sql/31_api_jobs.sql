@@ -12,14 +12,15 @@ create function queued.submit(
     confined boolean default false, caller bigint default null, meta jsonb default null,
     tenant text default null, debounce_key text default null, max_delay interval default null,
     expires interval default null, expires_at timestamptz default null,
-    group_key text default null, run_if text default null, queue text default null
+    group_key text default null, run_if text default null, queue text default null,
+    unique_for interval default null
 ) returns bigint[] language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     lock table queued.migration in access share mode;
     perform queued.require_grant('submit');
     return queued.store_jobs(name collate "default", payloads, max_attempts, run_at, delay, priority,
         owner, unique_key, serial_key, after, confined, caller, meta, tenant, debounce_key,
-        max_delay, expires, expires_at, group_key, run_if, queue);
+        max_delay, expires, expires_at, group_key, run_if, queue, unique_for);
 end $$;
 
 -- The payload may be json, jsonb or text. It is held to what the Python client lets through.
@@ -31,7 +32,8 @@ create function queued.enqueue(
     after bigint[] default null, meta jsonb default null, tenant text default null,
     debounce_key text default null, max_delay interval default null,
     expires interval default null, expires_at timestamptz default null,
-    group_key text default null, run_if text default null, queue text default null
+    group_key text default null, run_if text default null, queue text default null,
+    unique_for interval default null
 ) returns bigint language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     body text := coalesce(payload::text, '{}');
@@ -40,7 +42,7 @@ begin
     return (queued.submit(name, array[body], max_attempts, run_at, delay, priority, owner,
         unique_key, serial_key, after, meta => meta, tenant => tenant, debounce_key => debounce_key,
         max_delay => max_delay, expires => expires, expires_at => expires_at,
-        group_key => group_key, run_if => run_if, queue => queue))[1];
+        group_key => group_key, run_if => run_if, queue => queue, unique_for => unique_for))[1];
 end $$;
 
 -- Returns the ids of the jobs that a step has enqueued under this key. If there are none yet, it

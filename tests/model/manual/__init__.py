@@ -18,6 +18,7 @@ class Model(Enqueueing, Running, Workflows, Retrying, Deleting):
         self._id_of_retry = id_of_retry
         self._numbers = count(1)
         self._last_runs = {}  # by debounce key
+        self._keepers = {}  # by unique key
         self.jobs = {}
         self.now = 0
         self.signals = []

@@ -20,5 +20,7 @@ class Deleting:
         """Whether retention deletes a job that was not kept for a retry when it began."""
         if job.finished_at > self.now - kept or not self.may_purge(job):
             return False
+        if job.state == "completed" and self.key_lasts(job):
+            return False
         may_return = job.may_come_back and not job.retried_as
         return not may_return or any(each.state == "deleted" for each in self.parents(job))

@@ -28,6 +28,7 @@ class Enqueueing:
         new.version, new.created_at = next(self._numbers), self.now
         new.expires_at, new.deadline = self.now + new.expires, self.now + new.max_delay
         new.run_at = new.due_at = min(self.now + new.delay, new.deadline)
+        new.unique_until = self.now + new.unique_for
         other = self._taker(new, caller)
         if not other and new_id in self.jobs:
             return "a new job"
@@ -81,13 +82,28 @@ class Enqueueing:
 
     def _stand_in(self, new, caller=None, *, is_retry=False):
         def fits(job):
-            if is_retry:
-                return not new.after and not job.after
             ours, theirs = (sorted(p.id for p in self.parents(each)) for each in (new, job))
-            return not new.after or (ours, new.run_if) == (theirs, job.run_if)
+            is_alike = (ours, new.run_if) == (theirs, job.run_if)
+            if not is_retry:
+                return not new.after or is_alike or self.key_lasts(job)
+            is_repeat = self.key_lasts(job) and job.payload == new.payload
+            return not (new.after or job.after) or (is_repeat and (is_alike or not job.is_live))
 
         willing = [j for j in self.with_key(new.key) if j.state != "cancel_requested"]
+        keeper = self._keepers.get(new.key)
+        if keeper and keeper.state == "completed" and self.key_lasts(keeper):
+            is_successor = keeper.id < new.id if is_retry else caller and caller.key == new.key
+            willing = willing if is_successor else [keeper, *willing]
         return next((job for job in reversed(willing) if job is not caller and fits(job)), None)
+
+    def key_lasts(self, job):
+        return job.unique_until > self.now
+
+    def _keep_key(self, completed):
+        """Of the completed jobs of a key, the one whose unique_for ends last keeps it."""
+        jobs = [completed, self._keepers.get(completed.key, completed)]
+        kept = [job for job in jobs if job.state == "completed"]
+        self._keepers[completed.key] = max(kept, key=attrgetter("unique_until", "age"))
 
     # Debouncing
 

@@ -77,6 +77,8 @@ class Running:
 
     def _finish(self, job, state):
         job.state, job.finished_at = state, self.now
+        if job.unique_key and state == "completed":
+            self._keep_key(job)
         if job.debounce_key and state != "cancelled":
             last = self._last_runs.get(job.key, job)
             self._last_runs[job.key] = (

@@ -20,8 +20,9 @@ OPTIONS = {
     "owner": ["ana", "bo"],
     "tenant": ["acme", "globex"],
     "queue": ["default"],  # The job is then in a second line of its handler.
+    "unique_for": [1, 3, 8],
 }
-_DURATIONS = ("delay", "expires", "max_delay")
+_DURATIONS = ("delay", "expires", "max_delay", "unique_for")
 
 
 def describe(new, options):
@@ -45,6 +46,8 @@ class Producers:
         )
         if not options.get("after") or "after" in unfit:
             unfit += ["after", "run_if"]
+        if "unique_key" not in options or "unique_key" in unfit:
+            unfit += ["unique_for"]
         options = {name: value for name, value in options.items() if name not in unfit}
         payload = chance.choice("xxy") if "unique_key" in options else self._number
         is_confined = "owner" in options and chance.random() < 0.5
