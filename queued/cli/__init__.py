@@ -33,6 +33,7 @@ COMMANDS = {
     "logs": ("output", "Show what a job has printed and logged, by attempt."),
     "signal": ("signals", "Send a signal to a workflow, with optional data."),
     "cancel": ("changes", "Cancel pending jobs, and ask running ones to stop."),
+    "reschedule": ("rescheduling", "Change the time or the priority of a pending job."),
     "retry": ("changes", "Run failed or cancelled jobs again."),
     "purge": ("changes", "Delete finished jobs."),
     "pause": ("pauses", "Pause a handler, a queue, a tenant, a limit or a schedule."),

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
-from queued.client import calls, enqueueing, groups, schedules, signals
+from queued.client import calls, enqueueing, groups, rescheduling, schedules, signals
 from queued.client.caller import Caller, own, own_tenant
 from queued.config.locate import find_database
 from queued.model.values import checked_integer, checked_text
@@ -153,6 +153,7 @@ class Client(_Base[Session]):
     wait = _blocking(calls.wait)
     cancel = _blocking(calls.cancel)
     retry = _blocking(calls.retry)
+    reschedule = _blocking(rescheduling.reschedule)
     signal = _blocking(signals.signal)
 
     @property
@@ -191,6 +192,7 @@ class AsyncClient(_Base[AsyncSession]):
     wait = _awaiting(calls.wait)
     cancel = _awaiting(calls.cancel)
     retry = _awaiting(calls.retry)
+    reschedule = _awaiting(rescheduling.reschedule)
     signal = _awaiting(signals.signal)
 
     @property

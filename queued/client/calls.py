@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from math import isnan
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from queued.client.caller import Caller, own
 from queued.errors import (
@@ -29,8 +29,8 @@ from queued.model.values import (
     checked_text,
 )
 from queued.store.driver.statement import Operation, Pause
+from queued.store.queue import cancelling, retries
 from queued.store.queue import jobs as store
-from queued.store.queue import retries
 from queued.store.queue.jobs import Selection
 from queued.store.reports import output as job_output
 from queued.store.reports.waiting import visible_waits
@@ -40,8 +40,7 @@ T = TypeVar("T")
 
 def get(caller: Caller, job_id: int) -> Operation[Job]:
     """Returns the job, or raises JobNotFound."""
-    selection = Selection(ids=[checked_id(job_id)], owner=caller.owner)
-    for job in (yield from store.find(selection, 1, diagnostics=caller.owner is None)):
+    if job := (yield from store.read(checked_id(job_id), caller.owner)):
         return job
     raise not_found(job_id)
 
@@ -184,16 +183,25 @@ def poll(
 
 
 def cancel(
-    caller: Caller, job_id: int, by: str | None = None, *, force: bool = False
+    caller: Caller,
+    job_id: int,
+    by: str | None = None,
+    *,
+    force: bool = False,
+    connection: Any = None,
 ) -> Operation[Job]:
     """Cancels a pending job, or asks a running one to stop (`force` kills it).
 
-    Returns the job as it is afterwards. A job that has already finished does not change.
+    Returns the job as it is afterwards. A job that has already finished does not change. With
+    `connection`, the cancellation takes effect when that connection's transaction commits.
     """
     by = canceller(caller, by, force)
-    yield from _state(caller, job_id)
-    yield from store.cancel([job_id], by, force=force)
-    return (yield from get(caller, job_id))
+    job = yield from cancelling.cancel(
+        checked_id(job_id), caller.owner, by, force=force, connection=connection
+    )
+    if job is None:
+        raise not_found(job_id)
+    return job
 
 
 def canceller(caller: Caller, by: str | None, force: bool) -> str | None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from datetime import timedelta
-from typing import Generic, TypeVar
+from datetime import datetime, timedelta
+from typing import Any, Generic, TypeVar
 
 from queued.errors import JobFailed
 from queued.model.job import Job
@@ -44,13 +44,39 @@ class TaskHandle(Generic[T_co]):
         """`get` for async code."""
         return await clients.async_client(self._client).get(self.id)
 
-    def cancel(self, by: str | None = None, *, force: bool = False) -> Job:
+    def cancel(self, by: str | None = None, *, force: bool = False, connection: Any = None) -> Job:
         """Cancels the job as `Client.cancel` does, and returns it."""
-        return clients.sync_client(self._client).cancel(self.id, by, force=force)
+        client = clients.sync_client(self._client)
+        return client.cancel(self.id, by, force=force, connection=connection)
 
-    async def acancel(self, by: str | None = None, *, force: bool = False) -> Job:
+    async def acancel(
+        self, by: str | None = None, *, force: bool = False, connection: Any = None
+    ) -> Job:
         """`cancel` for async code."""
-        return await clients.async_client(self._client).cancel(self.id, by, force=force)
+        client = clients.async_client(self._client)
+        return await client.cancel(self.id, by, force=force, connection=connection)
+
+    def reschedule(
+        self,
+        *,
+        delay: timedelta | str | None = None,
+        run_at: datetime | None = None,
+        priority: int | None = None,
+    ) -> Job:
+        """Changes the pending job as `Client.reschedule` does, and returns it."""
+        client = clients.sync_client(self._client)
+        return client.reschedule(self.id, delay=delay, run_at=run_at, priority=priority)
+
+    async def areschedule(
+        self,
+        *,
+        delay: timedelta | str | None = None,
+        run_at: datetime | None = None,
+        priority: int | None = None,
+    ) -> Job:
+        """`reschedule` for async code."""
+        client = clients.async_client(self._client)
+        return await client.reschedule(self.id, delay=delay, run_at=run_at, priority=priority)
 
     def _result_of(self, job: Job) -> T_co:
         if job.state != "completed":

@@ -39,7 +39,7 @@ class ApiCaller:
     def require_handler(self, name: str) -> None:
         if not self.token.may_enqueue(name):
             allowed = ", ".join(self.token.handlers or ())
-            raise HTTPException(403, f"name: this token may enqueue and retry only {allowed}.")
+            raise HTTPException(403, f"name: this token may use only these handlers: {allowed}.")
 
     def require_signal(self, name: str) -> None:
         if not self.token.may_signal(name):

@@ -9,6 +9,7 @@ from itertools import accumulate
 from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
+from pydantic import BaseModel
 
 from queued.client import calls, enqueueing
 from queued.client.caller import own
@@ -23,10 +24,11 @@ from queued.store.reports import job_summaries, output
 from queued.web import idempotency
 from queued.web.access import Calling
 from queued.web.limits import read_body
-from queued.web.schemas import Error, Filters, NewJob, Signalled, Stored
+from queued.web.schemas import Changes, Error, Filters, NewJob, Signalled, Stored
 from queued.web.services import Shared
 
 MAX_BODY_BYTES = MAX_BYTES + 1024 * 1024
+_MAX_CHANGES_BYTES = 1024 * 1024
 _MEANINGS = {
     400: "The body is not JSON.",
     401: "The token is missing, unknown or revoked.",
@@ -54,19 +56,18 @@ def json_response(
     return Response(json.dumps(value), status, headers, "application/json")
 
 
+def _body_of(model: type[BaseModel]) -> dict[str, Any]:
+    content = {"application/json": {"schema": model.model_json_schema()}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
 # FastAPI would read the whole body before checking the token, so the route reads it itself.
 @router.post(
     "",
     status_code=202,
     response_model=Job | Stored,
     responses=errors(400, 413, 429),
-    openapi_extra={
-        "parameters": [idempotency.PARAMETER],
-        "requestBody": {
-            "required": True,
-            "content": {"application/json": {"schema": NewJob.model_json_schema()}},
-        },
-    },
+    openapi_extra={"parameters": [idempotency.PARAMETER], **_body_of(NewJob)},
 )
 async def enqueue(request: Request, caller: Calling, services: Shared) -> Response:
     """Stores a job. The answer is 202 only once it is committed."""
@@ -104,14 +105,19 @@ def _parsed(body: bytes) -> object:
         raise HTTPException(400, f"The body cannot be read as JSON: {error}.") from None
 
 
-def _new_job(body: bytes, caller: Calling) -> dict[str, Any]:
+def _fields(body: bytes, model: type[BaseModel], example: str) -> dict[str, Any]:
     parsed = _parsed(body)
     if not isinstance(parsed, dict):
-        raise InvalidValue('The body must be an object, as {"name": ..., "payload": ...}.', "body")
+        raise InvalidValue(f"The body must be an object, as {example}.", "body")
     for name in parsed:  # pydantic would build an error for every item
-        if name not in NewJob.model_fields:
-            known = ", ".join(NewJob.model_fields)
+        if name not in model.model_fields:
+            known = ", ".join(model.model_fields)
             raise InvalidValue(f"{name[:100]} is not a field. These are: {known}.", name[:100])
+    return parsed
+
+
+def _new_job(body: bytes, caller: Calling) -> dict[str, Any]:
+    parsed = _fields(body, NewJob, '{"name": ..., "payload": ...}')
     for name in ("meta", "tenant", "queue"):
         if parsed.get(name) is not None and caller.client.owner is not None:
             raise HTTPException(403, f"{name}: only operators can set it.")
@@ -188,6 +194,26 @@ async def retry_job(id: int, caller: Calling, services: Shared, fresh: bool = Fa
         )
     job = await caller.client.get(new_id)
     return json_response(job.to_dict(), 200, _location(job.id))
+
+
+@router.post(
+    "/{id}/reschedule",
+    response_model=Job,
+    responses=errors(400, 404, 409, 413),
+    openapi_extra=_body_of(Changes),
+)
+async def reschedule_job(id: int, request: Request, caller: Calling) -> Response:
+    """Changes the time or the priority of a pending job, or of its latest retry.
+
+    What the body leaves out stays as it is.
+    """
+    body = await read_body(request, _MAX_CHANGES_BYTES)
+    changes = dict(Changes.model_validate(_fields(body, Changes, '{"delay": "0s"}')))
+    if changes["priority"] is not None:
+        caller.priority(changes["priority"])
+    if caller.token.handlers is not None:
+        caller.require_handler((await caller.client.get(id)).name)
+    return json_response((await caller.client.reschedule(id, **changes)).to_dict())
 
 
 @router.post(

@@ -9,6 +9,7 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Fiel
 
 from queued.model.job import State
 from queued.model.options import MAX_ID, OPTIONS, Option
+from queued.store.queue.rescheduling import CHANGEABLE
 
 
 def _time(value: object) -> object:
@@ -44,6 +45,12 @@ NewJob: type[BaseModel] = create_model(
     name=(Label, Field(description="The handler that runs it.", examples=["send-welcome"])),
     payload=(Any, Field({}, description="Any JSON value, of at most 16 MiB and 200 levels.")),
     **{name: _option_field(option) for name, option in OPTIONS.items()},
+)
+
+Changes: type[BaseModel] = create_model(
+    "Changes",
+    __config__=ConfigDict(strict=True, extra="forbid"),
+    **{name: _option_field(OPTIONS[name]) for name in CHANGEABLE},
 )
 
 

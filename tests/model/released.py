@@ -31,6 +31,7 @@ def compare():
         has_workflows = False
         has_timed_pauses = False
         missing_options = ("queue", "unique_for")
+        missing_steps = ("reschedule", "cancel_in_transaction")
         bookkeeping = (*System.bookkeeping[:-5], "unique_lock", "dependant_retry")
         upkeep = (
             "select queued.cancel_expired(1000), queued.promote(1000), (queued.unblock(1000)).done"

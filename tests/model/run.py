@@ -22,6 +22,8 @@ _STEPS = {
     "end_attempt": 22,
     "retry": 12,
     "cancel": 5,
+    "reschedule": 6,
+    "cancel_in_transaction": 2,
     "advance": 4,
     "enqueue_in_transaction": 5,
     "end_transaction": 5,
@@ -67,6 +69,7 @@ class Run(Producers, Handlers, Workflows, Operators):
             step: weight * (1 if step in _ESSENTIAL else chance.choice([0, 1, 2]))
             for step, weight in {**_STEPS, **(_WORKFLOW_STEPS if has_workflows else {})}.items()
         }
+        self._weights |= dict.fromkeys(system.missing_steps, 0)
         # Such runs keep keys out of the transaction, which would hold up the children's retries.
         self._children_have_keys = has_workflows and chance.random() < 0.5
         self._names = chance.choice([HANDLERS[:1], HANDLERS])

@@ -14,7 +14,6 @@ from queued.store.queue import (
     claims,
     leases,
     maintenance,
-    new_jobs,
     pauses,
     steps,
 )
@@ -33,6 +32,7 @@ class System:
     has_workflows = True
     has_timed_pauses = True
     missing_options = ()
+    missing_steps = ()
     bookkeeping = (*_BOOKKEEPING.split(), *_SINCE_SCHEMA_3.split())
     upkeep = (
         "select (queued.apply_deferred(0)).done, queued.retry_dependants(false),"
@@ -99,7 +99,9 @@ class System:
 
     def enqueue_as(self, caller, new_job):
         """As `job.enqueue` does, which names its job."""
-        ids, params = new_jobs.submit_each(_as_text([new_job]), caller)
+        from queued.store.queue.new_jobs import submit_each  # Earlier releases do not have it.
+
+        ids, params = submit_each(_as_text([new_job]), caller)
         return int(self._sql(f"select {ids}", params).fetchone()[0])
 
     def _write(self, job_id, name, result, hours, kind):

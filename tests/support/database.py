@@ -21,6 +21,8 @@ API_CALLS = {
     "cancel_members": "queued.cancel_members('{2, 3}', one, false)",
     "submit_signal": "queued.submit_signal(1, one, '1', other)",
     "signal": "queued.signal(queued.enqueue(one), other)",
+    "submit_reschedule": "queued.submit_reschedule(1, null, null, 1, one)",
+    "reschedule": "queued.reschedule(queued.enqueue(one), priority => 1)",
     "put_schedule": """queued.put_schedule(one, other, '{"handler": "a", "every_s": 60,
         "timezone": "UTC", "priority": 0, "overlap": false, "next_slot": "2040-01-01"}', '1')""",
     "list_schedules": "array(select queued.list_schedules(one, other))",

@@ -1,15 +1,15 @@
-"""Selects, reads and cancels jobs."""
+"""Selects and reads jobs."""
 
 from __future__ import annotations
 
 import json
+from base64 import b64decode
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from queued.model.job import OPERATOR_FIELDS, Attempt, Job, State
-from queued.store.driver.giving_way import giving_way
 from queued.store.driver.statement import Operation, Rows, Statement, execute, number_array
 
 # Each key without its owner, exactly as it is indexed. A call of queued.bare_key has another
@@ -49,6 +49,11 @@ _MAX_IDS_FIRST = 1000  # PostgreSQL compares each of them with each claimed job.
 _FIELDS = [field.name for field in fields(Job)]
 _AS_TEXT = {"state", "payload", "result", "history", "meta"}
 _COLUMNS = [f"{name}::text" if name in _AS_TEXT else name for name in _FIELDS]
+# For any library's connection, on which every parameter is text. `one_job` has the parameters.
+ONE_JOB = (
+    "queued.jobs where id = %(id)s::text::bigint"
+    " and (%(owner)s::text = '' or owner = %(owner)s::text)"
+)
 
 
 @dataclass(frozen=True)
@@ -102,8 +107,39 @@ class Selection:
 
 def find(selection: Selection, limit: int, *, diagnostics: bool) -> Operation[list[Job]]:
     """Returns the matching jobs, newest first."""
-    columns = ", ".join(_COLUMNS if diagnostics else _COLUMNS[: -len(OPERATOR_FIELDS)])
-    return [_job(row) for row in (yield from newest(columns, selection, limit))]
+    return [_job(row) for row in (yield from newest(_columns(diagnostics), selection, limit))]
+
+
+def _columns(diagnostics: bool) -> str:
+    return ", ".join(_COLUMNS if diagnostics else _COLUMNS[: -len(OPERATOR_FIELDS)])
+
+
+def one_job(job_id: int, owner: str | None) -> dict[str, str]:
+    return {"id": str(job_id), "owner": owner or ""}
+
+
+def read(job_id: int, owner: str | None, connection: Any = None) -> Operation[Job | None]:
+    """Returns one job, as the transaction of `connection` sees it. An owner gets no diagnostics."""
+    if connection is None:
+        found = yield from find(Selection(ids=[job_id], owner=owner), 1, diagnostics=owner is None)
+        return found[0] if found else None
+    # One value in ASCII does not depend on the connection's encoding, or on its library's types.
+    [[encoded]] = yield Statement(
+        f"select (select encode(convert_to(json_build_array({_columns(owner is None)})::text,"
+        f" 'UTF8'), 'base64') from {ONE_JOB})",
+        one_job(job_id, owner),
+        repeatable=False,  # It follows a change, which autocommit may have stored.
+        connection=connection,
+    )
+    if encoded is None:
+        return None
+    return _job(list(map(_from_json, _FIELDS, json.loads(b64decode(encoded)))))
+
+
+def _from_json(field: str, value: Any) -> Any:
+    if value is not None and field.endswith("_at"):
+        return datetime.fromisoformat(value)
+    return float(value) if value is not None and field == "percent" else value
 
 
 def newest(columns: str, selection: Selection, limit: int) -> Operation[Rows]:
@@ -217,14 +253,3 @@ def state_of(job_id: int, owner: str | None) -> Operation[State | None]:
     where, params = Selection(ids=[job_id], owner=owner).where()
     rows = yield from execute(f"select state::text from queued.jobs where {where}", **params)
     return State(rows[0][0]) if rows else None
-
-
-def cancel(ids: Sequence[int], by: str | None, *, force: bool) -> Operation[list[int]]:
-    """Cancels the jobs, and returns those that had not finished."""
-    statement = Statement(
-        "select queued.cancel_many(%(ids)s::bigint[], %(by)s::text, %(force)s)",
-        {"ids": list(ids), "by": by, "force": force},
-        repeatable=False,
-    )
-    [[asked]] = yield from giving_way(statement)
-    return list(asked)

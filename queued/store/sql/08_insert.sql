@@ -18,6 +18,12 @@ language sql stable
     return case when due_at <= statement_timestamp() then 'ready'::queued.wait_state
         else 'scheduled' end;
 
+-- The due_at of a pending job that gets a new time. If it was due and still is, it keeps its place.
+create function queued.place_in_line(due_at timestamptz, new_time timestamptz) returns timestamptz
+language sql stable
+    return case when new_time > statement_timestamp() then new_time
+        else least(due_at, statement_timestamp()) end;
+
 -- The size of a job's payload and of its parents' results.
 create function queued.bytes_to_claim(payload_bytes integer, parents bigint[]) returns integer
 language plpgsql stable

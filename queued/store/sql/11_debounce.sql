@@ -71,6 +71,7 @@ begin
         update queued.job
         set debounce_until = least(debounce_until, deadline), run_at = least(run_at, deadline)
         where id = ids[1];
+        update queued.job_state set run_at = deadline where id = ids[1] and run_at > deadline;
         update queued.pending set due_at = least(due_at, deadline) where id = ids[1];
     end if;
     insert into queued.outcome (id, finished_at, state, counts_attempt, name, message)
@@ -116,13 +117,10 @@ begin
         debounce_until = new.debounce_until, debounce_version = new.debounce_version,
         expires_at = new.expires_at, meta = new.meta
     where id = waiting;
-    if old.retry_of is not null then  -- A retry has its time here.
-        update queued.job_state set run_at = null where id = waiting;
-    end if;
+    -- A job that is a retry, or was rescheduled, has its time here.
+    update queued.job_state set run_at = null where id = waiting;
     update queued.pending set
-        -- A job that was due and still is keeps its place in line.
-        due_at = case when due > statement_timestamp() then due
-            else least(due_at, statement_timestamp()) end,
+        due_at = queued.place_in_line(due_at, due),
         wait_state = case wait_state when 'blocked' then wait_state else queued.wait_state_at(due) end,
         bytes = octet_length(body), expires_at = new.expires_at,
         has_state = has_state or new.expires_at is not null

@@ -1,4 +1,4 @@
--- The API for enqueueing, cancelling and signalling.
+-- The API for enqueueing, cancelling, signalling and rescheduling.
 
 -- Stores jobs and returns their ids in order. The lock makes a call wait for a migration that is
 -- under way, and then use the new queued.store_jobs.
@@ -125,4 +125,32 @@ begin
             message = format('Job %s is %s, so it takes no more signals.', id, answer);
     end if;
     return answer = 'first';
+end $$;
+
+-- Reschedules a job, and answers as reschedule_job does.
+create function queued.submit_reschedule(
+    id bigint, run_at timestamptz, delay interval, priority integer, only_owner text,
+    out latest bigint, out problem text
+) language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    lock table queued.migration in access share mode;
+    perform queued.require_grant('submit_reschedule');
+    select * into latest, problem
+    from queued.reschedule_job(id, run_at, delay, priority, only_owner collate "default");
+end $$;
+
+-- Changes the time or the priority of a pending job. Returns its id, or that of its latest retry.
+create function queued.reschedule(
+    id bigint, run_at timestamptz default null, delay interval default null,
+    priority integer default null
+) returns bigint language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    answer record := queued.submit_reschedule(id, run_at, delay, priority, null);
+begin
+    if answer.latest is null then
+        raise no_data_found using message = format('There is no job %s.', id);
+    elsif answer.problem is not null then
+        raise object_not_in_prerequisite_state using message = answer.problem;
+    end if;
+    return answer.latest;
 end $$;

@@ -20,7 +20,7 @@ begin
     execute format('grant execute on function queued.step_enqueue_ids, queued.group_counts to %I',
         grantee);
     execute format('grant execute on function queued.signal, queued.submit_signal, '
-        'queued.cancel_members to %I', grantee);
+        'queued.cancel_members, queued.reschedule, queued.submit_reschedule to %I', grantee);
     execute format('grant execute on function queued.put_value, queued.add_to_value, '
         'queued.get_values, queued.delete_values to %I', grantee);
     -- PUBLIC has these, unless a restore or an administrator has taken them away.

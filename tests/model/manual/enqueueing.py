@@ -17,6 +17,7 @@ class Transaction:
     held: set = field(default_factory=set)  # pending jobs that cannot start or end
     keys: set = field(default_factory=set)
     signals: list = field(default_factory=list)
+    cancelled: list = field(default_factory=list)
 
 
 class Enqueueing:
@@ -67,6 +68,8 @@ class Enqueueing:
     def end_transaction(self, commits):
         ended, self.open = self.open, Transaction()
         self.signals += ended.signals if commits else []
+        for job in ended.cancelled if commits else ():
+            self.cancel(job)
         for job in ended.new_jobs if commits else ():
             self._store(job)
         for waiting, new in [*(ended.updates if commits else ()), *ended.deferred.items()]:

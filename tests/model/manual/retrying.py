@@ -15,6 +15,12 @@ class Retrying:
             else:
                 each.state = "cancel_requested"
 
+    def cancel_at_commit(self, job, tree):
+        """Returns the state that the transaction sees."""
+        self.open.cancelled.append(job)
+        self.open.held.update(each for each in tree if each.state == "pending")
+        return "cancelled" if job.state == "pending" else "cancel_requested"
+
     def retry(self, job, *, fresh=False):
         if job.state not in UNSUCCESSFUL:
             return REFUSED

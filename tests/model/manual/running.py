@@ -2,6 +2,8 @@
 
 from operator import attrgetter
 
+from tests.model.job import REFUSED
+
 
 class Running:
     @property
@@ -74,6 +76,22 @@ class Running:
             job.state, job.due_at, job.attempts = "pending", job.steps[job.waits_for].wake_at, 0
         else:
             job.state, job.due_at = "pending", self.now + delay
+
+    def reschedule(self, job, hours, priority, owner):
+        job = self.latest(job.id)
+        if job.state != "pending" or owner not in (None, job.owner):
+            return REFUSED
+        if hours is not None:
+            due, step = self.now + hours, job.steps.get(job.waits_for)
+            if step and (owner or step.is_signal or step.children):
+                return REFUSED
+            if job.expires_at <= due and not job.has_steps:
+                return REFUSED
+            job.due_at = due
+            if step:
+                step.wake_at = due
+        job.priority = job.priority if priority is None else priority
+        return job.id
 
     def _finish(self, job, state):
         job.state, job.finished_at = state, self.now

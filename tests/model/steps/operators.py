@@ -4,6 +4,7 @@ from functools import partial
 from math import inf
 
 from tests.model.job import REFUSED, UNSUCCESSFUL
+from tests.model.system import HOUR
 
 GROUPS = [("g", None), ("g", "ana")]  # key and owner
 
@@ -22,6 +23,35 @@ class Operators:
             lambda: self.system.client.cancel(job.id) and None,
             lambda _: self.model.cancel(job),
         )
+
+    def cancel_in_transaction(self):
+        """Only a claim comes before the transaction's end, since most steps would wait for it."""
+        if self._is_in_transaction():
+            return
+        for job in self._pick(self.model.live(), 1):
+            tree, transaction = self.model.tree(job), self.system.transaction
+            self._do(
+                f"in the transaction, cancel {job.id}",
+                lambda j=job, t=transaction: self.system.client.cancel(j.id, connection=t).state,
+                lambda _, job=job, tree=tree: self.model.cancel_at_commit(job, tree),
+            )
+            self.claim()
+            self.end_transaction()
+
+    def reschedule(self):
+        jobs = self.model.kept("pending") if self._chance.random() < 0.8 else self.model.kept()
+        if self._chance.random() < 0.5:
+            jobs = [job for job in jobs if job.has_started] or jobs
+        hours, priority = self._chance.choice([(0, None), (0, None), (2, None), (1, 1), (None, 2)])
+        owner = self._chance.choice([None, None, None, "ana"])
+        changes = {"delay": None if hours is None else hours * HOUR, "priority": priority}
+        for job in self._pick(jobs, 1):
+            if not (job.debounce_key and self._is_in_transaction()):  # It might wait for the end.
+                self._do(
+                    f"reschedule {job.id} as {owner}: {hours} h, priority {priority}",
+                    lambda job=job: self._client(owner).reschedule(job.id, **changes).id,
+                    lambda _, job=job: self.model.reschedule(job, hours, priority, owner),
+                )
 
     def cancel_group(self):
         key, owner = self._chance.choice(GROUPS)
