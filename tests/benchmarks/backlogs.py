@@ -35,6 +35,7 @@ class Backlog:
     limits: dict = field(default_factory=dict)  # of every handler; PgQueuer has only max_running
     # Only queued is measured with the rest.
     function: str = "noop"  # of every sync handler
+    is_shared: bool = False  # The handlers share `limits`.
     queues: int = 1
     priorities: int | None = 1  # None gives each run a priority of its own.
     async_share: float = 0
@@ -66,11 +67,15 @@ class Backlog:
         chance = random.Random(self.seed)
         queues = ["default", *(f"q{n}" for n in range(1, self.queues))]
         tables = [f"[queues.{queue}]\n" for queue in queues]
+        settings = self.limits
+        if self.is_shared:
+            tables.append(f"[limits.shared]\n{daemon.toml_lines(self.limits)}")
+            settings = {"limit": "shared"}
         for index, name in enumerate(self.names):
             is_async = all_async or chance.random() < self.async_share
             function = "noop_async" if is_async else self.function
             queue = queues[index % len(queues)]
-            tables.append(daemon.handler(name, function, queue=queue, **self.limits))
+            tables.append(daemon.handler(name, function, queue=queue, **settings))
         return "".join(tables)
 
     def fill(self, connection, jobs):

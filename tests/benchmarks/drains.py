@@ -77,13 +77,21 @@ def _limits():
         name = f"{contender.name}, {limit} {value}"
         return Row(name, partial(drain, contender, backlog, jobs, False), targets)
 
+    def shared(limit, value):
+        backlog = Backlog(3, run_lengths=(1000, 1000), limits={limit: value}, is_shared=True)
+        own = Target("jobs/s", 1, f"{QUEUED.name}, {limit} {value}")
+        name = f"{QUEUED.name}, three handlers share {limit} {value}"
+        return Row(name, partial(drain, QUEUED, backlog, 30_000, False), (own,))
+
     rival = f"{TUNED_PGQUEUER.name}, max_running 100"
     rows = [
         row(QUEUED, 30_000, "max_running", 100),
         row(QUEUED, 30_000, "rate_limit", "100000/1s"),
+        shared("max_running", 100),
+        shared("rate_limit", "100000/1s"),
         row(TUNED_PGQUEUER, 4000, "max_running", 100),
     ]
-    method = "One handler with a limit across all hosts. Timed as in `drain`."
+    method = "One handler, or three, with a limit across all hosts. Timed as in `drain`."
     return Section("limits", method, rows, rival)
 
 

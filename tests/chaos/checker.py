@@ -30,7 +30,13 @@ _FINAL = {"completed", "failed", "cancelled"}
 _THREAD_TIMEOUT_S = 0.2
 _START_MARGIN_S = 0.25  # from a worker's last look at the clock to the handler's first note
 PAUSED_TENANT = "paused"
-_STARTS_A_SECOND_PER_TENANT = 3  # of the handler rated_each
+# Each handler's rate limit: its name, its starts a second, and whether it is per tenant.
+_RATES = {
+    "rated": ("rated", 20, False),
+    "rated_each": ("rated_each", 3, True),
+    "shared": ("api", 15, False),
+    "shared_async": ("api", 15, False),
+}
 _WITH_ON_FAILURE = {"blocking", "once"}
 _NEIGHBOURS = {"neighbour", "neighbour_once"}
 
@@ -127,7 +133,7 @@ def check(ledger, rows, notes, disruptions):
     yield from _check_lines(rows, notes)
     yield from _check_debounce(rows, notes, ledger)
     yield from _check_expiry(rows, notes, disruptions)
-    yield from _check_tenant_rates(rows, notes)
+    yield from _check_rates(rows, notes)
     yield from _check_neighbours(rows, notes, ledger, disruptions)
 
 
@@ -365,16 +371,17 @@ def count_neighbours_of_threads(rows, notes):
     return count
 
 
-def _check_tenant_rates(rows, notes):
+def _check_rates(rows, notes):
     jobs_of = defaultdict(list)
     for job in rows:
-        if job.name == "rated_each":
-            jobs_of[job.tenant].append(job)
-    for tenant, jobs in jobs_of.items():
+        if job.name in _RATES:
+            limit, rate, is_per_tenant = _RATES[job.name]
+            jobs_of[f"{limit} for {job.tenant}" if is_per_tenant else limit, rate].append(job)
+    for (limit, rate), jobs in jobs_of.items():
         starts = sorted(note.at for note in _starts(jobs, notes))
-        for first, last in zip(starts, starts[_STARTS_A_SECOND_PER_TENANT:], strict=False):
+        for first, last in zip(starts, starts[rate:], strict=False):
             if last - first < 1:
-                yield "order", f"The tenant {tenant} was over its rate from {first} to {last}."
+                yield "order", f"The limit {limit} was over its rate from {first} to {last}."
 
 
 def _check_lines(rows, notes):

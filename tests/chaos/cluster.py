@@ -34,6 +34,9 @@ concurrency = 2
 concurrency = 2
 [queues.bait]
 concurrency = 1
+[limits.api]
+max_running = 2
+rate_limit = "15/1s"
 [handlers]
 quick = { call = "workload:blocking" }
 quick_async = { call = "workload:awaiting" }
@@ -45,6 +48,8 @@ two_at_once = { call = "workload:blocking", queue = "mixed", max_running = 2 }
 rated = { call = "workload:blocking", queue = "mixed", rate_limit = "20/1s" }
 two_each = { call = "workload:blocking", queue = "mixed", max_running_per_tenant = 2 }
 rated_each = { call = "workload:blocking", queue = "mixed", rate_limit_per_tenant = "3/1s" }
+shared = { call = "workload:blocking", queue = "mixed", limit = "api" }
+shared_async = { call = "workload:awaiting", queue = "async", limit = "api" }
 command = { command = ["sh", "command.sh"], queue = "mixed" }
 awaiting = { call = "workload:awaiting", queue = "async" }
 neighbour = { call = "workload:awaiting", queue = "async" }

@@ -14,7 +14,7 @@ ODD_NAME = 'a"b\\c\n} 1'
 
 def test_metrics_count_jobs_and_do_not_fall_when_jobs_are_deleted(server, app, client):
     prometheus = server.as_("prometheus", "metrics")
-    app.run("work")
+    app.run('work\nlimit = "api"', toml="[limits.api]\nmax_running = 3")
     ids = client.enqueue_many("work", [{}, {}, {"code": "1 / 0"}])
     for job_id in ids:
         client.wait(job_id)
@@ -31,6 +31,8 @@ def test_metrics_count_jobs_and_do_not_fall_when_jobs_are_deleted(server, app, c
         ("queued_jobs_finished_total", "work", "failed"): 1,
         ("queued_jobs_finished_total", ODD_NAME, "failed"): 0,
         ("queued_job_duration_seconds_bucket", "work", "+Inf"): 3,
+        ("queued_limit_max", "shared", "api", "max_running"): 3,
+        ("queued_limit_used", "shared", "api", "max_running"): 1,
         ("queued_daemons",): 1,
     }
     eventually(
