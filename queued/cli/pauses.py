@@ -21,6 +21,7 @@ def _target_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("--owner", metavar="OWNER", help="Whose schedule it is."),
         click.option("--schedule", metavar="NAME", help="This schedule, which skips its slots."),
+        click.option("--limit", metavar="NAME", help="The handlers under this shared limit."),
         click.option("--tenant", metavar="TENANT", help="This tenant's jobs, of every handler."),
         click.option("--queue", metavar="NAME", help="Only the queue of this name."),
         click.option("--handler", metavar="NAME", help="Only the handler of this name."),
@@ -79,7 +80,9 @@ def _target(given: dict[str, str | None], owner: str | None) -> tuple[str, Kind 
         if name is not None
     ]
     if len(targets) != 1:
-        raise click.UsageError("Give one of NAME, --handler, --queue, --tenant and --schedule.")
+        raise click.UsageError(
+            "Give one of NAME, --handler, --queue, --tenant, --limit and --schedule."
+        )
     if owner is not None and targets[0][1] is not Kind.SCHEDULE:
         raise click.UsageError("--owner goes with --schedule.")
     return targets[0]
@@ -99,6 +102,7 @@ def _apply(client: Client, change: Callable[[Configured], Operation[bool]]) -> b
         configured: Configured = {
             Kind.HANDLER: config.handlers,
             Kind.QUEUE: config.queues,
+            Kind.LIMIT: config.limits,
             Kind.SCHEDULE: config.schedules,
         }
         return client.session.perform(change(configured))

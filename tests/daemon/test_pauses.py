@@ -165,3 +165,25 @@ def test_a_claimed_job_that_waits_for_a_worker_does_not_start_in_a_pause(app, cl
     app.open_gate("loaded")
     app.until(lambda: client.get(ids[-1]).state == "pending")
     assert (app.trace("start", id=ids[-1]), client.get(ids[-1]).attempts) == ([], 0)
+
+
+@pytest.mark.parametrize("by_operator", [True, False])
+def test_a_pause_of_a_shared_limit_holds_all_of_its_handlers(app, client, by_operator):
+    shared = ('work\nlimit = "api"', 'other_work\nlimit = "api"')
+    app.configure(*shared, "echo", toml="[limits.api]\nmax_running = 5")
+    assert "api" in app.cli("pause", "--limit", "apo").stderr
+    if by_operator:
+        output(app, "pause", "--limit", "api", "--for", "1h")
+    else:
+        client.enqueue("work", pausing("1h"))
+    app.start()
+    [paused] = app.until(lambda: current(client))
+    assert (paused.kind, paused.name, paused.handlers) == ("limit", "api", ["other_work", "work"])
+    held = client.enqueue("other_work")
+    assert client.wait(client.enqueue("echo"), 30).state == "completed"
+    assert client.get(held).state == "pending"
+    assert "queued resume --limit api" in output(app, "show", held)
+    handlers = json.loads(output(app, "status", "--json"))["handlers"]
+    assert {each["name"] for each in handlers if each["paused"]} == {"work", "other_work"}
+    output(app, "resume", "--limit", "api")
+    assert client.wait(held, 30).state == "completed"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
@@ -22,13 +22,20 @@ class Kind(StrEnum):
     QUEUE = "queue"
     TENANT = "tenant"
     SCHEDULE = "schedule"
+    LIMIT = "limit"
 
 
 Configured = Mapping[Kind, Collection[str]]  # the names in a config
 _NO_CONFIG: Configured = {}
 
+# The handlers that the daemons have under each shared limit, whose key begins with a separator.
+_UNDER_LIMITS = """select substr(l.name, 2) as name, unnest(l.handlers) as handler
+    from queued.daemon d, jsonb_to_recordset(d.limits) l(name text, handlers text[])
+    where left(l.name, 1) = chr(31)"""
+
 # The queries for each kind's names. The last one reads the whole backlog.
 _NAMES = (
+    (Kind.LIMIT, f"select name from ({_UNDER_LIMITS}) under"),
     (Kind.SCHEDULE, "select name from queued.schedule where owner = %(owner)s and not is_removed"),
     (Kind.QUEUE, "select jsonb_object_keys(queues) from queued.daemon"),
     (
@@ -52,6 +59,7 @@ class Paused:
     kind: Kind | None
     ends_at: datetime | None = None  # None if it lasts until it is resumed
     owner: str | None = None  # of a schedule
+    handlers: Sequence[str] = ()  # under a shared limit
 
     def holds(self, kind: Kind) -> bool:
         return kind in _kinds(self.kind)
@@ -88,16 +96,18 @@ def names(paused: Collection[Paused], kind: Kind) -> set[str]:
 def pauses() -> Operation[list[Paused]]:
     """Lists the pauses. Those of a handler and a queue with one name and end are listed as one."""
     rows = yield from execute(
-        """select name, min(paused_at), case when count(*) = 1 then min(kind) end,
-            nullif(ends_at, 'infinity'), nullif(owner, '')
-        from queued.pause, lateral (
+        f"""select name, min(paused_at), case when count(*) = 1 then min(kind) end,
+            nullif(ends_at, 'infinity'), nullif(owner, ''), array(
+                select distinct handler from ({_UNDER_LIMITS}) under
+                where section = 'limit' and under.name = p.name order by 1)
+        from queued.pause p, lateral (
             select case when kind in ('handler', 'queue') then '' else kind end) apart(section)
         where ends_at > statement_timestamp()
         group by section, name, owner, ends_at order by section, name, owner, ends_at"""
     )
     return [
-        Paused(name, at.astimezone(UTC), kind and Kind(kind), end and end.astimezone(UTC), owner)
-        for name, at, kind, end, owner in rows
+        Paused(name, at.astimezone(UTC), kind and Kind(kind), end and end.astimezone(UTC), *rest)
+        for name, at, kind, end, *rest in rows
     ]
 
 
@@ -153,6 +163,7 @@ def held_among(job_ids: list[int]) -> Operation[set[int]]:
         """select id from queued.claimed c, unnest(ids) held(id)
         where id = any(%(ids)s::bigint[]) and (
             c.name in (select name from queued.paused('handler'))
+            or c.shared_limit in (select name from queued.paused('limit'))
             or c.queue in (select name from queued.paused('queue'))
             or (select tenant from queued.job j where j.id = held.id)
                 in (select name from queued.paused('tenant')))""",

@@ -40,7 +40,7 @@ class HandlerStatus:
 
     name: str
     queues: list[str]  # where living daemons serve it
-    paused: bool  # itself, or in every one of its queues
+    paused: bool  # itself, by its shared limit, or in every one of its queues
     backlog: Backlog
     unretried_failures: int
     last_hour: Finished
@@ -106,7 +106,9 @@ def status() -> Operation[Status]:
 
 
 def is_paused(handler: str, queues: list[str], paused: list[Paused]) -> bool:
-    """Whether the handler itself is paused, or every queue that serves it is."""
+    """Whether the handler itself is paused, or its shared limit, or every queue that serves it."""
+    if any(handler in each.handlers for each in paused):
+        return True
     return handler in names(paused, Kind.HANDLER) or (
         bool(queues) and names(paused, Kind.QUEUE).issuperset(queues)
     )

@@ -113,7 +113,8 @@ def waits_for(job_id: int) -> Operation[list[WaitCause]]:
         waits.append(WaitCause(Reason.SCHEDULE, words, [first]))
     its_names = {Kind.HANDLER: [name], Kind.QUEUE: queues, Kind.TENANT: [tenant]}
     for paused in (yield from pauses()):
-        if any(paused.holds(kind) and paused.name in its_names[kind] for kind in its_names):
+        is_named = any(paused.holds(kind) and paused.name in its_names[kind] for kind in its_names)
+        if is_named or name in paused.handlers:
             pause = f"its {paused.kind}'s pause" if paused.kind else "a pause"
             if paused.ends_at:
                 pause += f", at {paused.ends_at:%Y-%m-%d %H:%M:%S %Z} or after this command"

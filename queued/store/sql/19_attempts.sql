@@ -50,7 +50,7 @@ create type queued.attempt_result as (
     pause boolean,
 
     number integer, handler_max_attempts integer, name text collate "C", host text,
-    started_at timestamptz, waited_ms real, on_failure text
+    started_at timestamptz, waited_ms real, on_failure text, shared_limit text collate "C"
 );
 
 -- Locks the jobs and their claims, and returns the results that can be stored now, with any
@@ -77,10 +77,11 @@ begin
         case when is_unasked then unasked_error else diagnostics end,
         phase, percent, unasked_message, unasked_error, g.waits_for, g.pause,
         coalesce(attempts, 0) + 1, c.max_attempts, c.name, c.host, c.started_at, c.mean_wait_ms,
-        c.on_failure
+        c.on_failure, c.shared_limit
     from unnest(given) g
     cross join lateral (
-        select name, host, started_at, mean_wait_ms, max_attempts, on_failure from queued.claimed
+        select name, host, started_at, mean_wait_ms, max_attempts, on_failure, shared_limit
+        from queued.claimed
         where token = g.claim and name = (select name from queued.job j where j.id = g.id)
         offset 0) c
     left join lateral (
@@ -176,6 +177,18 @@ begin
     end if;
 end $$;
 
+-- Pauses the shared limit, or else the handler, of each wait that asks for it. The order keeps two
+-- daemons from a deadlock.
+create function queued.pause_for_waits(results queued.attempt_result[]) returns void
+language plpgsql as $$
+begin
+    perform queued.pause_until(kind, name, '', statement_timestamp() + make_interval(secs => delay_s))
+    from (
+        select case when shared_limit is null then 'handler' else 'limit' end as kind,
+            coalesce(shared_limit, name) as name, max(delay_s) as delay_s
+        from unnest(results) where pause group by 1, 2 order by 1, 2) asked;
+end $$;
+
 -- Stores ends of any kind. A result with no outcome is of a job that never started. Answers for
 -- each job with the state that it took, 'busy' (another transaction holds it; ask again), 'stored'
 -- (by an earlier call whose reply was lost) or 'refused' (the claim is over).
@@ -223,8 +236,7 @@ begin
     perform queued.requeue(array_agg(r)) from unnest(held) r where state = 'pending'
     having count(*) > 0;
 
-    perform queued.pause_until('handler', name, '', statement_timestamp() + make_interval(secs => delay_s))
-    from (select name, max(delay_s) as delay_s from unnest(held) where pause group by 1 order by 1) asked;
+    perform queued.pause_for_waits(held) where exists (select from unnest(held) where pause);
 
     return query select id, state::text from unnest(held);
     return query

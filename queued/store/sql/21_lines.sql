@@ -55,6 +55,7 @@ begin
                 order by due_at desc limit 1) is not null as is_shared offset 0
     ) tenants
     where queued.handler_of(q.name) <> all(array(select name from queued.paused('handler')))
+        and (q.shared_limit = any(array(select name from queued.paused('limit')))) is not true
         and not exists (select from queued.paused('queue') where name = queue)
         -- Expired jobs at the head of a line must not fill the claim, unless tenants take turns.
         and (is_shared or (head.expires_at <= statement_timestamp()) is not true);

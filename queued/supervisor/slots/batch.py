@@ -68,7 +68,11 @@ class Batch:
 
     def is_held_by_pause_of(self, handler: Handler) -> bool:
         """Whether it has a job that waits when a job of this handler asks for a pause."""
-        return handler.name in self.jobs.names[self.position :]
+        others = (self.claim.routes[name].handler for name in set(self.jobs.names[self.position :]))
+        return any(
+            other.limit == handler.limit if handler.limit else other.name == handler.name
+            for other in others
+        )
 
     @property
     def route(self) -> Route:
