@@ -5,6 +5,7 @@ from math import inf
 
 UNSUCCESSFUL = ("failed", "cancelled")
 REFUSED = "refused"
+LIMIT = "api"
 
 
 @dataclass

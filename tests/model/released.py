@@ -30,6 +30,7 @@ def compare():
     class ReleasedSystem(System):
         has_workflows = False
         has_timed_pauses = False
+        has_limits = False
         missing_options = ("queue", "unique_for")
         missing_steps = ("reschedule", "cancel_in_transaction")
         bookkeeping = (*System.bookkeeping[:-5], "unique_lock", "dependant_retry")

@@ -74,6 +74,7 @@ class Run(Producers, Handlers, Workflows, Operators):
         self._children_have_keys = has_workflows and chance.random() < 0.5
         self._names = chance.choice([HANDLERS[:1], HANDLERS])
         self._births = {}
+        self.model.max_running = chance.choice([None, None, 1, 3]) if system.has_limits else None
 
     def play(self, numbers):
         """A step's choices depend on its number, so a failing run can be shortened."""

@@ -17,6 +17,7 @@ from queued.store.queue import (
     pauses,
     steps,
 )
+from tests.model.job import LIMIT
 
 HANDLERS = ("a", "b")
 HOUR = timedelta(hours=1)
@@ -31,6 +32,7 @@ class System:
     unchecked = ()  # what handlers see that is not compared with the model
     has_workflows = True
     has_timed_pauses = True
+    has_limits = True
     missing_options = ()
     missing_steps = ()
     bookkeeping = (*_BOOKKEEPING.split(), *_SINCE_SCHEMA_3.split())
@@ -67,6 +69,7 @@ class System:
         self.transaction.rollback()
         self._running.clear()
         tables = (*self.bookkeeping, "job", "outcome", "attempt", "step_enqueue", "pause")
+        tables += ("limit_turn",) * self.has_limits
         self._without_triggers(f"delete from queued.{table}" for table in tables)
 
     def _without_triggers(self, statements):
@@ -141,12 +144,19 @@ class System:
         found = self._perform(steps.children_page(job_id, name, 0)).children
         return [(c.id, c.state, c.state and c.result and json.loads(c.result)) for c in found]
 
-    def claim(self, slots):
+    def claim(self, slots, max_running):
         """Returns what each job's handler would see, by id. Times are hours from now."""
         lines = [*HANDLERS, *(f"\x1fdefault\x1f{name}" for name in HANDLERS)]
         quotas = [claims.HandlerQuota(name, False, _MAX_ATTEMPTS, False) for name in lines]
+        for quota in quotas if max_running else ():
+            quota.shared_limit = LIMIT
+            quota.limits = [claims.LimitRule(claims.SHARED + LIMIT, max_running)]
         request = claims.ClaimRequest("default", slots, slots, quotas, claims.ScanState())
-        [claimed], _ = self._perform(claims.claim(_DAEMON, 0, [request]))
+        for _ in range(2 * len(lines)):  # A daemon asks again while other lines have their turns.
+            [claimed], _ = self._perform(claims.claim(_DAEMON, 0, [request]))
+            if claimed.jobs or not max_running or not claimed.has_rivals:
+                break
+            self._sql("update queued.limit_turn set offered_at = offered_at - interval '1 s'")
         seen = {}
         for n, payload in enumerate(claimed.jobs.payloads):
             job = claimed.jobs.record(n, _MAX_ATTEMPTS)
@@ -201,6 +211,8 @@ class System:
 
 
 def _kind_of(name):
+    if name == LIMIT:
+        return pauses.Kind.LIMIT
     return pauses.Kind.HANDLER if name in HANDLERS else pauses.Kind.TENANT
 
 

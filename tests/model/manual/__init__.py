@@ -22,7 +22,8 @@ class Model(Enqueueing, Running, Workflows, Retrying, Deleting):
         self.jobs = {}
         self.now = 0
         self.signals = []
-        self.pause_ends = {}  # by handler or tenant
+        self.pause_ends = {}  # by handler, tenant or limit
+        self.max_running = None  # of the limit that all handlers share, if there is one
         self.open = Transaction()
 
     def kept(self, *states):

@@ -2,7 +2,7 @@
 
 from operator import attrgetter
 
-from tests.model.job import REFUSED
+from tests.model.job import LIMIT, REFUSED
 
 
 class Running:
@@ -24,7 +24,8 @@ class Running:
         obstacles = {
             f"it is {job.state}": job.state != "pending",
             "it is not due": job.due_at > self.now,
-            "it is paused": self.paused & {job.name, job.tenant or job.owner},
+            "it is paused": self.paused & {job.name, job.tenant or job.owner, LIMIT},
+            "the limit is reached": self.max_running == sum(o.state != "pending" for o in others),
             "a transaction holds it": job in self.open.held,
             "it waits for a parent": not job.has_started and self.verdict(job) != "start",
             "its key is in use": any(other.state != "pending" for other in with_key),
@@ -63,7 +64,7 @@ class Running:
 
     def end_attempt(self, job, how, delay):
         if how == "wait and pause":
-            self.pause(job.name, delay)
+            self.pause(LIMIT if self.max_running else job.name, delay)
         job.attempts -= how in ("wait", "wait and pause", "suspend")
         job.waits_for = job.waits_for if how == "suspend" else None
         if how == "complete":

@@ -19,7 +19,7 @@ class Handlers:
         slots, seen = slots or self._chance.choice([1, 1, 3]), {}
 
         def real():
-            seen.update(self.system.claim(slots))
+            seen.update(self.system.claim(slots, self.model.max_running))
             return list(seen)
 
         def modelled(ids):
@@ -29,7 +29,10 @@ class Handlers:
             for job in map(self.model.jobs.get, ids):
                 if obstacle := self.model.obstacle(job):
                     raise Mismatch(f"Job {job.id} started although {obstacle}.")
-                if any(other.priority > job.priority and other.id not in ids for other in owed):
+                rivals = [other for other in owed if other.id not in ids]
+                if self.model.max_running:  # Under a limit, lines take turns.
+                    rivals = [o for o in rivals if (o.name, o.queue) == (job.name, job.queue)]
+                if any(other.priority > job.priority for other in rivals):
                     raise Mismatch(f"Job {job.id} started before one with a higher priority.")
                 seen[job.id]["run_at"] += self.model.now
                 for name, value in self.model.start(job).items():
