@@ -171,12 +171,12 @@ async def get_output(
 
 
 @router.post("/{id}/cancel", response_model=Job, responses=errors(404, 409))
-async def cancel_job(id: int, caller: Calling) -> Response:
+async def cancel_job(id: int, caller: Calling, force: bool = False) -> Response:
     """Cancels a pending job, or asks a running one to stop, and does the same to its children.
 
-    Asking again does no harm.
+    Asking again does no harm. With `force`, which is for operators, a running job is killed.
     """
-    job = await caller.client.cancel(id, caller.token.name)
+    job = await caller.client.cancel(id, caller.token.name, force=force)
     return json_response(stopped(job).to_dict())
 
 

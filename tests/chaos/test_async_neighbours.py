@@ -17,6 +17,7 @@ CONFIG = """
     with_subprocess = {call = "neighbours:with_subprocess"}
     patient = {call = "neighbours:patient", timeout = "2s"}
     culprit = {call = "neighbours:culprit", timeout = "500ms", max_attempts = 2}
+    untimed_culprit = {call = "neighbours:culprit"}
     blocks_for = {call = "neighbours:blocks_for"}
 """
 
@@ -51,6 +52,19 @@ def test_a_timeout_in_a_thread_spares_neighbours_and_the_retry_waits(app, client
     app.wait_for_trace("start", id=culprit, attempt=2)
     assert is_dead(first["pid"])
     assert client.wait(culprit, 30).history[0].outcome == "timeout"
+
+
+@pytest.mark.parametrize("has_timed_out", [False, True])
+def test_a_forced_cancellation_does_not_wait_for_neighbours(app, client, daemon, has_timed_out):
+    ids = start(app, client, "healthy", 3)
+    culprit = client.enqueue("culprit" if has_timed_out else "untimed_culprit", "thread")
+    first = app.wait_for_trace("start", id=culprit)
+    if has_timed_out:
+        daemon.wait_for("job.lingering", job_id=culprit)
+    client.cancel(culprit, force=True)
+    assert client.wait(culprit, 30).state.final and is_dead(first["pid"])
+    assert len(app.trace("start", id=culprit)) == 1
+    assert_complete_uncharged(app, client, ids, starts=2)
 
 
 def test_a_timeout_in_a_sleep_spares_a_neighbours_subprocess(app, client, daemon):

@@ -104,6 +104,16 @@ def test_only_operators_see_or_search_diagnostics(server, ana, operator, app):
     assert len(operator.get("/api/jobs?error=secret").json()) == 1
 
 
+def test_only_an_operator_kills_a_job(ana, operator, app, client):
+    app.run(toml='[handlers.sleep]\ncommand = ["sleep", "100"]')
+    job_id = client.enqueue("sleep", owner="ana")
+    app.until(lambda: client.get(job_id).state == "running")
+    path = f"/api/jobs/{job_id}/cancel?force=true"
+    assert (ana.post(path).status_code, client.get(job_id).state) == (422, "running")
+    assert operator.post(path).json()["state"] == "cancel_requested"
+    assert client.wait(job_id, 30).state == "cancelled"
+
+
 def test_cancel_and_retry_follow_the_state_and_can_be_repeated(ana, app, client):
     done, failed, waiting = enqueue(ana), enqueue(ana, payload=BOOM), enqueue(ana, delay="1h")
     app.run("work")

@@ -46,6 +46,7 @@ class CurrentJob:
     stored_status: JobStatus | None = None
     start_logged: bool = False
     has_cancel_file: bool = False
+    is_forced: bool = False  # An operator wants it ended, at the cost of its neighbours' progress.
 
 
 @dataclass(eq=False, slots=True)

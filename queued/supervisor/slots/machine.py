@@ -119,6 +119,7 @@ class Slots:
                 batch.current.has_cancel_file = True
                 yield commands.SetCancelFile(batch.job, exists=True)
                 if cancelled[job_id]:
+                    batch.current.is_forced = True
                     yield from stopping.stop(batch, stopping.FORCED, self._now)
             elif check.confirms and batch.state is State.CONFIRMING:
                 yield self._start(batch)

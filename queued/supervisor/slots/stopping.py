@@ -78,7 +78,10 @@ def enforce_deadlines(worker: int, batches: Collection[Batch], now: float) -> It
                 yield from linger(batch, now)
             else:
                 yield from kill(worker, batches, FOR_ANOTHER_JOB, now)
-    if all(batch.state is State.LINGERING for batch in batches):
+    lingering = [batch for batch in batches if batch.state is State.LINGERING]
+    if len(lingering) == len(batches) or any(
+        batch.current.is_forced and now - batch.state_since > STOP_GRACE_S for batch in lingering
+    ):
         yield from kill(worker, batches, FOR_ANOTHER_JOB, now)
 
 
