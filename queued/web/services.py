@@ -44,9 +44,7 @@ class Services:
         self.polls = PollLimit(settings.poll_rate)
         self.streams = Streams(self.client.session)
         self.status = CachedQuery(lambda: self.perform(status.status()))
-        self.failures = CachedQuery(
-            lambda: self.perform(failures.by_error(Selection(retried=False), FAILURE_GROUPS))
-        )
+        self.failures = lru_cache(maxsize=100)(self._failures)
         self.tenants = CachedQuery(lambda: self.perform(tenants.by_tenant(None)))
         self.group_counts = lru_cache(maxsize=100)(self._group_counts)
         self._backlog_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -55,8 +53,16 @@ class Services:
     async def perform(self, operation: Operation[T]) -> T:
         return await self.client.session.perform(operation)
 
-    def _group_counts(self, key: str, owner: str | None) -> CachedQuery[dict[str, int]]:
-        return CachedQuery(lambda: self.perform(groups.counts(key, owner, is_owners_own=None)))
+    def _failures(self, name: str | None) -> CachedQuery[list[failures.FailureGroup]]:
+        selection = Selection(name=name, retried=False)
+        return CachedQuery(lambda: self.perform(failures.by_error(selection, FAILURE_GROUPS)))
+
+    def _group_counts(
+        self, key: str, owner: str | None, is_owners_own: bool | None
+    ) -> CachedQuery[dict[str, int]]:
+        return CachedQuery(
+            lambda: self.perform(groups.counts(key, owner, is_owners_own=is_owners_own))
+        )
 
     def backlog_turn(self, token: Token) -> AbstractAsyncContextManager[object]:
         """PostgreSQL checks an owner's max_pending for one request at a time. The others wait
@@ -78,7 +84,7 @@ class Services:
             began = time.monotonic()
             try:
                 handlers = (await self.status.renewed()).value.handlers
-                await self.failures.renewed()
+                await self.failures(None).renewed()
                 due = {each.name: each.backlog.due for each in handlers if each.backlog.due}
                 await self.perform(trends.record_backlog(due))
                 await self.tenants.renewed()

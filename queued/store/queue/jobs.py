@@ -7,7 +7,7 @@ from base64 import b64decode
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from queued.model.job import OPERATOR_FIELDS, Attempt, Job, State
 from queued.store.driver.statement import Operation, Rows, Statement, execute, number_array
@@ -42,6 +42,17 @@ _CONDITIONS = {
     "before": "id < %(before)s",
     "retried": "(retried_as is not null) = %(retried)s",
 }
+# The sets of unfinished jobs that `status` counts. "claimed" is running, prefetched or stopping.
+Stage = Literal["due", "scheduled", "blocked", "later", "claimed"]
+_PENDING = "state = 'pending' and id in (select id from queued.pending where {})"
+_SCHEDULED = "wait_state = 'scheduled' and due_at > now()"
+_STAGES: dict[Stage, str] = {
+    "due": _PENDING.format("wait_state = 'ready' or wait_state = 'scheduled' and due_at <= now()"),
+    "scheduled": _PENDING.format(_SCHEDULED),
+    "blocked": _PENDING.format("wait_state = 'blocked'"),
+    "later": _PENDING.format(f"wait_state = 'blocked' or {_SCHEDULED}"),
+    "claimed": "state in ('running', 'cancel_requested')",
+}
 _LAST_CHANGE = "coalesce(finished_at, created_at)"
 _SHORT_WALK = 20_000
 _NEWEST_IDS = "select id from {source} where {where} order by id desc limit %(limit)s"
@@ -75,17 +86,24 @@ class Selection:
     group: str | None = None
     has_own_group: bool | None = None
     survives_parents: bool | None = None  # Its run_if lets it start after a parent has failed.
+    stage: Stage | None = None
 
     @property
     def finality(self) -> set[bool]:
         """What the filter implies about the jobs being final: no value, one, or both."""
-        said = (self.final, None if self.state is None else self.state.final)
+        said = (
+            self.final,
+            None if self.state is None else self.state.final,
+            None if self.stage is None else False,
+        )
         return {final for final in said if final is not None}
 
     def where(self) -> tuple[str, dict[str, Any]]:
         """A condition on the view `jobs`, and its parameters."""
         params = {key: value for key, value in vars(self).items() if value is not None}
         conditions = [_CONDITIONS[key] for key in params if key in _CONDITIONS]
+        if self.stage is not None:
+            conditions.append(_STAGES[self.stage])
         if self.ids is not None:
             params["ids"] = number_array(self.ids)
         if self.state is not None:

@@ -9,7 +9,7 @@ create function queued.cause_id(handler text, signature text) returns text langu
 -- tables `job` and `attempt` only for the columns that a query uses.
 create view queued.failed_jobs as
 select o.id, o.name, o.state, j.owner, j.tenant, j.group_key, o.message, o.finished_at,
-    o.retried_as,
+    o.retried_as, j.has_own_group is true as has_own_group,
     (select error from queued.attempt where job_id = o.id and error is not null
      order by claim desc limit 1) as last_error,
     (select signature from queued.attempt where job_id = o.id and signature is not null

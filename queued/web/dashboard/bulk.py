@@ -12,8 +12,9 @@ from queued.model.job import State
 from queued.store.queue import bulk_actions
 from queued.store.queue.bulk_actions import BulkAction
 from queued.store.queue.retries import retry_dependants
-from queued.web.dashboard.filters import LABELS, given, selected
+from queued.web.dashboard.filters import given, selected
 from queued.web.dashboard.rendering import render
+from queued.web.dashboard.scope import LABELS
 from queued.web.dashboard.sign_in import OwnForm, SignedIn, go_to
 from queued.web.services import Services, Shared
 
@@ -66,7 +67,7 @@ async def confirm(form: OwnForm, operator: SignedIn, services: Shared) -> Respon
             log.info("web.cancelled", by=operator.name, count=sum(batches))
     if action.verb == "retry":
         await services.perform(retry_dependants())
-        await services.failures.renewed()
+        await services.failures(None).renewed()
     return go_to(f"/bulk/{action.key}")
 
 

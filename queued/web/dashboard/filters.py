@@ -12,29 +12,17 @@ from pydantic import ValidationError
 from queued.client import calls
 from queued.errors import InvalidValue
 from queued.model.values import checked_text
-from queued.store.queue.jobs import Selection
+from queued.store.queue.jobs import Selection, Stage
 from queued.store.reports import names
 from queued.web.problems import in_plain_words
 from queued.web.schemas import Filters
 from queued.web.services import Services
 
-LABELS = {
-    "state": "State",
-    "name": "Handler",
-    "owner": "Owner",
-    "tenant": "Tenant",
-    "group": "Group",
-    "key": "Key",
-    "since": "In the last",
-    "error": "Error has",
-    "cause": "Cause",
-    "retried": "Retried",
-}
-
 
 class _PageFilters(Filters):
     key: str | None = None
-    cause: str | None = None
+    stage: Stage | None = None
+    own_group: Literal["yes", "no"] | None = None
     retried: Literal["yes", "no"] | None = None
 
 
@@ -49,10 +37,12 @@ def selected(fields: Mapping[str, str]) -> Selection:
         filters = _PageFilters.model_validate(fields)
     except ValidationError as error:
         raise InvalidValue(in_plain_words(error)) from None
-    selection = calls.select(**filters.model_dump(exclude={"limit", "key", "retried"}))
+    selection = calls.select(**filters.model_dump(include=Filters.model_fields.keys() - {"limit"}))
     return replace(
         selection,
         key=filters.key and checked_text(filters.key, "key"),
+        stage=filters.stage,
+        has_own_group=None if filters.own_group is None else filters.own_group == "yes",
         retried=None if filters.retried is None else filters.retried == "yes",
     )
 

@@ -9,8 +9,10 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from queued.model.job import State
 from queued.model.values import checked_text
 from queued.store.reports import groups
+from queued.web.dashboard.filters import given, selected
 from queued.web.dashboard.paging import PAGE_SIZE
 from queued.web.dashboard.rendering import render
+from queued.web.dashboard.scope import Scope
 from queued.web.dashboard.sign_in import SignedIn
 from queued.web.services import Shared
 
@@ -38,15 +40,16 @@ async def list_groups(
 
 
 @router.get("/groups/progress")
-async def group(
-    request: Request, _: SignedIn, services: Shared, group: str = "", owner: str = ""
-) -> Response:
+async def group(request: Request, _: SignedIn, services: Shared) -> Response:
     """The key is in the query, because it may hold slashes and dots."""
-    checked_text(group, "group")
-    owner = owner and checked_text(owner, "owner")
+    asked = given(request)
+    scope = Scope(**{key: asked.get(key) for key in ("group", "owner", "own_group")})
+    group = checked_text(scope.get("group", ""), "group")
+    members = selected(scope)
+    owner = members.owner
     try:
         reading = await asyncio.wait_for(
-            services.group_counts(group, owner or None).latest(), _COUNT_WAIT_S
+            services.group_counts(group, owner, members.has_own_group).latest(), _COUNT_WAIT_S
         )
     except TimeoutError:  # The count goes on, and the page's next refresh shows it.
         reading = None
@@ -57,7 +60,7 @@ async def group(
     return render(
         request,
         "group.html",
-        filters={"group": group, "owner": owner},
+        scope=scope,
         counts=counts,
         total=sum(counts.values()),
         finished=sum(count for state, count in counts.items() if State(state).final),

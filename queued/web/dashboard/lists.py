@@ -9,9 +9,10 @@ from fastapi import APIRouter, Query, Request, Response
 
 from queued.model.job import State
 from queued.store.reports import failures, job_summaries
-from queued.web.dashboard.filters import LABELS, FilterForm, given, read_form
+from queued.web.dashboard.filters import FilterForm, given, read_form
 from queued.web.dashboard.paging import PAGE_SIZE
 from queued.web.dashboard.rendering import render
+from queued.web.dashboard.scope import LABELS, Scope
 from queued.web.dashboard.sign_in import SignedIn
 from queued.web.services import FAILURE_GROUPS, Shared
 
@@ -45,8 +46,8 @@ async def causes(
     form = await read_form(services, {k: v for k, v in given(request).items() if k != "page"})
     start, end = (page - 1) * PAGE_SIZE, page * PAGE_SIZE + 1
     found, age_s = [], 0.0
-    if not form.fields and end <= FAILURE_GROUPS:
-        reading = await services.failures.latest()
+    if form.selection and form.fields.keys() <= {"name"} and end <= FAILURE_GROUPS:
+        reading = await services.failures(form.selection.name).latest()
         found, age_s = reading.value[start:end], reading.age_s
     elif form.selection:
         selection = replace(form.selection, retried=False)
@@ -67,7 +68,7 @@ def _render_list(request: Request, template: str, form: FilterForm, **values: ob
         request,
         template,
         422 if form.problem else 200,
-        filters={key: form.fields[key] for key in LABELS if key in form.fields},
+        filters=Scope.among(form.fields),
         labels=LABELS,
         unknown=form.unknown,
         problem=form.problem,

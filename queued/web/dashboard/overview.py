@@ -35,7 +35,7 @@ async def overview(
     current = {each.name: each for each in reading.value.handlers}
     if handler and handler not in current:
         await _require_known(handler, current, services)
-    groups = (await services.failures.latest()).value
+    groups = (await services.failures(handler or None).latest()).value
     paused = await services.perform(pauses.pauses())
     steps = await services.perform(trends.trends(shown.length, shown.step, handler or None))
     # The table adds up the charts' own figures, so the two always agree.
@@ -65,7 +65,7 @@ async def overview(
         failing={each.name for each in health.failing},
         health_messages=health_messages(health),
         living=len(health.live_daemons) - len(health.late_daemons),
-        groups=[group for group in groups if handler in ("", group.name)],
+        groups=groups,
         colours=colours,
         completed=completed,
         failed=_summed(step.failed for step in steps).total(),

@@ -13,6 +13,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from queued.model.units import format_seconds
+from queued.web.dashboard.scope import Scope
 
 FOLDER = Path(__file__).parent
 _MAX_CHARACTERS_SHOWN = 50_000
@@ -58,7 +59,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"link": link, "utc": _utc}
+_templates.globals |= {"link": link, "Scope": Scope, "utc": _utc}
 _templates.filters |= {
     "span": format_seconds,
     "relative": _relative,

@@ -11,8 +11,8 @@ from fastapi.responses import JSONResponse
 from queued.model.values import checked_text
 from queued.store.queue.jobs import state_of
 from queued.store.reports import failures, names
-from queued.web.dashboard.filters import LABELS
 from queued.web.dashboard.rendering import link, render
+from queued.web.dashboard.scope import LABELS
 from queued.web.dashboard.sign_in import SignedIn, go_to
 from queued.web.services import Services, Shared
 
