@@ -19,14 +19,16 @@ from queued.web.dashboard import (
     job_actions,
     job_page,
     lists,
+    once,
     overview,
+    problem_page,
     rendering,
     schedules_page,
     search,
     sign_in,
     tenants_page,
 )
-from queued.web.problems import EXPECTED_ERRORS, for_page, problem_of
+from queued.web.problems import EXPECTED_ERRORS, problem_of
 from queued.web.services import Services
 
 _HEADERS = {
@@ -69,6 +71,7 @@ def create_app(services: Services) -> ASGIApp:
     app.mount("/static", StaticFiles(directory=rendering.FOLDER / "static"))
     for kind in (*EXPECTED_ERRORS, Exception):
         app.add_exception_handler(kind, _answer_error)
+    app.add_middleware(once.RecordAnswers, services=services)
     return _SecurityHeaders(app)
 
 
@@ -79,14 +82,8 @@ async def _answer_error(request: Request, error: Exception) -> Response:
     if request.url.path.startswith(("/api", "/metrics", "/healthz", "/openapi.json")):
         body = {"error": problem.error, **problem.details}
         return api.json_response(body, problem.status, problem.headers)
-    return rendering.render(
-        request,
-        "problem.html",
-        problem.status,
-        problem.headers,
-        problem=for_page(error, problem),
-        tries_again=problem.status == 503 and request.method == "GET",
-    )
+    request.state.error = error  # for once.RecordAnswers
+    return await problem_page.show(request, request.app.state.services, error, problem)
 
 
 class _SecurityHeaders:

@@ -60,9 +60,11 @@ def in_plain_words(error: RequestValidationError | ValidationError) -> str:
 
 
 def for_page(error: Exception, problem: Problem) -> Problem:
-    """Replaces the wording of the web framework, which is meant for programmers."""
+    """Replaces the wording that is meant for programmers."""
     if isinstance(error, RequestValidationError | ValidationError):
         return replace(problem, error=f"In this address, {in_plain_words(error)}")
+    if isinstance(error, CommitUnknown):
+        return replace(problem, error="The request was sent, but its result is not known.")
     return replace(problem, error=_ROUTING_ERRORS.get(problem.error, problem.error))
 
 

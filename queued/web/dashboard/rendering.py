@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+import secrets
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -79,9 +81,25 @@ def render(
 ) -> HTMLResponse:
     operator = getattr(request.state, "operator", None)
     page = _templates.get_template(template).render(
-        operator=operator, path=request.url.path, here=address(request), **values
+        operator=operator,
+        path=request.url.path,
+        here=address(request),
+        once=secrets.token_urlsafe(16),
+        **values,
     )
     return HTMLResponse(page, status, headers)
+
+
+def is_own_address(path: str) -> bool:
+    """Whether a browser would stay on this site."""
+    return bool(re.fullmatch(r"/(?![/\\])[!-~]*", path))
+
+
+def came_from(request: Request) -> str | None:
+    """The address of the dashboard's page whose link or form made this request."""
+    _, _, referrer = request.headers.get("referer", "").partition("://")
+    path = referrer.removeprefix(request.url.netloc)
+    return path if is_own_address(path) and path != address(request) else None
 
 
 def address(request: Request) -> str:

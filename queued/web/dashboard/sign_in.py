@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hmac
-import re
 import secrets
 from dataclasses import dataclass
 from typing import Annotated
@@ -14,7 +13,8 @@ from fastapi.responses import RedirectResponse
 
 from queued.store.admin import tokens
 from queued.web.access import bearer_token
-from queued.web.dashboard.rendering import address, link, render
+from queued.web.dashboard.once import refuse_repeat
+from queued.web.dashboard.rendering import address, came_from, is_own_address, link, render
 from queued.web.limits import read_body
 from queued.web.services import Services, Shared
 
@@ -45,11 +45,18 @@ async def _operator(request: Request, services: Shared) -> Operator:
     elif request.headers.get("authorization", "").lower().startswith("bearer"):
         operator = Operator((await bearer_token(request, services, tokens.Role.OPERATOR)).name, "")
     else:
-        wanted = address(request) if request.method == "GET" else "/"
-        login = link("/login", next=wanted != "/" and wanted)
-        raise HTTPException(303, "Sign in first.", {"Location": login})
+        raise HTTPException(303, "Sign in first.", {"Location": _login_address(request)})
     request.state.operator = operator
     return operator
+
+
+def _login_address(request: Request) -> str:
+    """Signing in leads on to the page that was wanted, or back to the page of a form."""
+    if request.url.path == "/logout":
+        return "/login"
+    is_action = request.method == "POST"
+    wanted = came_from(request) if is_action else address(request)
+    return link("/login", next=wanted != "/" and wanted, refused=is_action and "yes")
 
 
 SignedIn = Annotated[Operator, Depends(_operator)]
@@ -57,14 +64,16 @@ SignedIn = Annotated[Operator, Depends(_operator)]
 
 async def _fields(request: Request) -> dict[str, str]:
     if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
-        raise HTTPException(403, "That form came from another site, so nothing was done.")
+        raise HTTPException(403, "That form came from another site.")
     return dict(parse_qsl((await read_body(request, 64 * 1024)).decode(errors="replace")))
 
 
-async def _own_form(request: Request, operator: SignedIn) -> dict[str, str]:
+async def _own_form(request: Request, operator: SignedIn, services: Shared) -> dict[str, str]:
     fields = await _fields(request)
     if not hmac.compare_digest(fields.pop("form_key", "").encode(), operator.form_key.encode()):
-        raise HTTPException(403, "That form is not from this sign-in. Reload its page.")
+        raise HTTPException(403, "That page was opened in an earlier session. Open it again.")
+    if once := fields.pop("once", ""):
+        await refuse_repeat(request, services, once, fields)
     return fields
 
 
@@ -73,15 +82,23 @@ OwnForm = Annotated[dict[str, str], Depends(_own_form)]
 
 def go_to(path: str | None) -> Response:
     """Redirects, but never to another site."""
-    is_ours = path and re.fullmatch(r"/(?![/\\])[!-~]*", path)
-    return RedirectResponse(path if path and is_ours else "/", 303)
+    return RedirectResponse(path if path and is_own_address(path) else "/", 303)
 
 
 @router.get("/login")
-async def login_page(request: Request, services: Shared, key: str = "", next: str = "") -> Response:
-    """`key` is in the link that `queued dev` prints."""
+async def login_page(
+    request: Request, services: Shared, key: str = "", next: str = "", refused: bool = False
+) -> Response:
+    """`key` is in the link that `queued dev` prints. `refused` says that a form led here."""
     if not key:
-        return render(request, "login.html", next=next, problem=None)
+        problem = None
+        if refused:
+            problem = "Your session had ended, so nothing was done. Sign in, and then try again."
+        elif (earlier := _cookie(request)[0]) and not await services.perform(
+            tokens.signed_in(earlier)
+        ):
+            problem = "Your session has ended."
+        return render(request, "login.html", next=next, problem=problem)
     if await services.perform(tokens.signed_in(key)):
         return await _start_session(request, services, key, next)
     return render(request, "login.html", 401, next=next, problem="That link has expired.")

@@ -10,7 +10,7 @@ const offline = document.getElementById("offline");
 const isSame = (a, b) => a.nodeName === b.nodeName && a.dataset?.key === b.dataset?.key;
 
 function patch(old, fresh) {
-  if (old.isEqualNode(fresh)) return;
+  if (old.isEqualNode(fresh) || old.name === "once") return;
   if (old.nodeType !== Node.ELEMENT_NODE) {
     old.nodeValue = fresh.nodeValue;
     return;
