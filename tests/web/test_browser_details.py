@@ -148,7 +148,8 @@ def test_pauses_are_apart_and_can_be_lifted_without_a_daemon(page, app, client):
     assert paused() == [("handler", "work")]
     page.goto("/daemons")
     press(page, "Pause work")
-    expect(button(page, "Resume handler and queue work")).to_be_visible()
+    expect(button(page, "Resume handler work")).to_be_visible()
+    expect(button(page, "Resume queue work")).to_be_visible()
     client.session.perform(pauses.pause("acme", pauses.Kind.TENANT))
     client.enqueue("work")
     daemon.stop()

@@ -83,17 +83,21 @@ def test_the_search_forgives_case_and_spaces_and_says_what_is_unknown(client, op
         "Charge", owner="Zoë", tenant="acme", serial_key="Order:7", group_key="Report"
     )
     keyed = ana.post("/api/jobs", json={"name": "other", "unique_key": "Mine"}).json()["id"]
-    for text in ("cHARGE", " ZOË", "Acme ", "order:7", "report"):
-        assert listed(operator.get("/search", params={"q": text}, follow_redirects=True)) == {
-            job_id
-        }
+    for text, page in [
+        ("cHARGE", "/?handler=Charge"),
+        (" ZOË", "/jobs?owner=Zo%C3%AB"),
+        ("Acme ", "/tenants?name=acme"),
+        ("order:7", "/jobs?key=Order%3A7"),
+        ("report", "/groups/progress?group=Report"),
+    ]:
+        assert operator.get("/search", params={"q": text}).headers["location"] == page
     assert listed(operator.get("/jobs?key=mine")) == {keyed}
     assert listed(operator.get("/jobs?tenant=acme+&name=charge")) == {job_id}
     assert operator.get(f"/search?q=%23{job_id}").headers["location"] == f"/jobs/{job_id}"
     assert [each["value"] for each in operator.get("/suggestions?q=A").json()] == [
-        "ana",
-        "ana",
         "acme",
+        "ana",
+        "ana",
     ]
     assert "“%” is unknown" in operator.get("/search?q=%25").text
     assert re.search("“chrage” is unknown.*>Charge<", operator.get("/jobs?name=chrage").text, re.S)

@@ -94,16 +94,17 @@ def names(paused: Collection[Paused], kind: Kind) -> set[str]:
 
 
 def pauses() -> Operation[list[Paused]]:
-    """Lists the pauses. Those of a handler and a queue with one name and end are listed as one."""
+    """Lists the pauses. A handler and a queue that were paused together are listed as one."""
     rows = yield from execute(
-        f"""select name, min(paused_at), case when count(*) = 1 then min(kind) end,
+        f"""select name, paused_at, case when count(*) = 1 then min(kind) end,
             nullif(ends_at, 'infinity'), nullif(owner, ''), array(
                 select distinct handler from ({_UNDER_LIMITS}) under
                 where section = 'limit' and under.name = p.name order by 1)
         from queued.pause p, lateral (
             select case when kind in ('handler', 'queue') then '' else kind end) apart(section)
         where ends_at > statement_timestamp()
-        group by section, name, owner, ends_at order by section, name, owner, ends_at"""
+        group by section, name, owner, ends_at, paused_at
+        order by section, name, owner, ends_at, paused_at"""
     )
     return [
         Paused(name, at.astimezone(UTC), kind and Kind(kind), end and end.astimezone(UTC), *rest)

@@ -82,14 +82,15 @@ from queued.pending p
 join queued.job j on j.id = p.id
 left join queued.serial_line own on own.job_id = p.id;
 
--- Values of an indexed expression on a column of `job` that start with a text, in any letter case.
--- The text comes as its letters in each case. The prefix grows by one letter at a time, while some
--- value starts with it, so each letter takes two index lookups and no lowercase index is needed.
+-- Values of an indexed expression that start with a text, in any letter case: for each spelling of
+-- the text, the first few that sort behind `after`. The text comes as its letters in each case. The
+-- prefix grows by one letter at a time, while some value starts with it, so each letter takes two
+-- index lookups and no lowercase index is needed.
 --
 -- For a column that is always NULL, PostgreSQL would expect a costly scan and compile the query.
 create function queued.names_starting_with(
-    job_column text, expression text, lowercase text[], uppercase text[], max_spellings integer,
-    max_each integer
+    in_table text, condition text, expression text, lowercase text[], uppercase text[],
+    as_typed text[], after text, max_each integer
 ) returns setof text language plpgsql stable
 set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
 begin
@@ -98,17 +99,20 @@ begin
             select '' collate "C", 0
             union
             select prefix || letter, size + 1
-            from spelling, lateral (values ($1[size + 1]), ($2[size + 1])) cases(letter)
+            from spelling, lateral (
+                select $1[size + 1] union select $2[size + 1] union select $3[size + 1]
+            ) cases(letter)
             where size < cardinality($1)
                 and starts_with((%1$s >= prefix || letter order by 1 limit 1), prefix || letter)
         ), completion(prefix, value, place) as (
-            (select prefix, (%1$s >= prefix order by 1 limit 1), 1 from spelling
-             where size = cardinality($1) limit $3)
+            select prefix, case when prefix > $4 then (%1$s >= prefix order by 1 limit 1)
+                else (%1$s > $4 order by 1 limit 1) end, 1
+            from spelling where size = cardinality($1)
             union all
             select prefix, (%1$s > value order by 1 limit 1), place + 1 from completion
-            where place < $4 and starts_with(value, prefix)
+            where place < $5 and starts_with(value, prefix)
         )
         select value from completion where starts_with(value, prefix)$query$,
-        format('select %2$s from queued.job where %1$I is not null and %2$s', job_column, expression)
-    ) using lowercase, uppercase, max_spellings, max_each;
+        format('select %3$s from queued.%1$I where %2$s and %3$s', in_table, condition, expression)
+    ) using lowercase, uppercase, as_typed, after, max_each;
 end $$;

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
+from queued.errors import InvalidValue
 from queued.model.values import checked_text
 from queued.store.queue.jobs import state_of
 from queued.store.reports import failures, names
+from queued.web.dashboard.paging import PAGE_SIZE
 from queued.web.dashboard.rendering import link, render
 from queued.web.dashboard.scope import LABELS
 from queued.web.dashboard.sign_in import SignedIn, go_to
@@ -19,6 +21,17 @@ from queued.web.services import Services, Shared
 router = APIRouter()
 _MAX_OF_A_KIND = 5
 _MAX_NAME_LENGTH = 200
+# Each kind of name: its label, its own page, and the parameter that gives that page the name.
+_KINDS = {
+    "name": ("Handler", "/", "handler"),
+    "queue": ("Queue", "/daemons", "queue"),
+    "limit": ("Limit", "/limits", "name"),
+    "schedule": ("Schedule", "/schedules", "name"),
+    "tenant": ("Tenant", "/tenants", "name"),
+    "owner": ("Owner", "/jobs", "owner"),
+    "group": ("Group", "/groups/progress", "group"),
+    "key": ("Key", "/jobs", "key"),
+}
 
 
 @dataclass(frozen=True)
@@ -31,27 +44,51 @@ class Match:
 
 
 @router.get("/search")
-async def search(request: Request, _: SignedIn, services: Shared, q: str = "") -> Response:
-    """Opens the only exact match, or else lists the matches."""
+async def search(
+    request: Request, _: SignedIn, services: Shared, q: str = "", kind: str = "", after: str = ""
+) -> Response:
+    """Opens the only thing that the text means, or else lists the matches."""
     text = _checked(q)
     if not text:
         return go_to("/jobs")
-    matches = await _jobs(services, text) + await _names(services, text)
-    exact = [m for m in matches if m.kind == "Job" or m.value.strip().lower() == text.lower()]
-    if len(exact) == 1:
+    if kind:
+        return await _list_one_kind(request, services, text, kind, after)
+    jobs, named = await _jobs(services, text), await _meant(services, text)
+    if len(exact := jobs + named) == 1:
         return go_to(exact[0].href)
+    starting, more = await _names(services, text)
+    matches = list(dict.fromkeys(exact + starting))
     if await services.perform(failures.any_error_has(text)):
         matches.append(Match(LABELS["error"], text, link("/jobs", error=text)))
         if len(matches) == 1:
             return go_to(matches[0].href)
-    return render(request, "search.html", query=text, matches=matches)
+    return render(request, "search.html", query=text, matches=matches, more=more, pages=None)
 
 
 @router.get("/suggestions")
 async def suggestions(_: SignedIn, services: Shared, q: str = "") -> Response:
     text = _checked(q)
-    matches = await _names(services, text) if text else []
-    return JSONResponse([{"kind": match.kind, "value": match.value} for match in matches])
+    starting, more = await _names(services, text) if text else ([], [])
+    if more:
+        starting = [*await _meant(services, text), *starting, Match("More names match", text, "")]
+    return JSONResponse(
+        [{"kind": match.kind, "value": match.value} for match in dict.fromkeys(starting)]
+    )
+
+
+async def _list_one_kind(
+    request: Request, services: Services, text: str, kind: str, after: str
+) -> Response:
+    if kind not in _KINDS:
+        raise InvalidValue(f"kind must be one of: {', '.join(_KINDS)}.", "kind")
+    checked_text(text, "The search", _MAX_NAME_LENGTH)
+    after = after and checked_text(after, "after")
+    found = await services.perform(names.starting_with(kind, text, PAGE_SIZE + 1, after))
+    first = link("/search", q=text, kind=kind)
+    following = found[PAGE_SIZE:] and link("/search", q=text, kind=kind, after=found[-2])
+    matches = [_match(kind, name) for name in found[:PAGE_SIZE]]
+    pages = (after and first, following)
+    return render(request, "search.html", query=text, matches=matches, more=[], pages=pages)
 
 
 def _checked(typed: str) -> str:
@@ -67,11 +104,32 @@ async def _jobs(services: Services, text: str) -> list[Match]:
     return [] if state is None else [Match("Job", f"#{job_id}", f"/jobs/{job_id}")]
 
 
-async def _names(services: Services, text: str) -> list[Match]:
+async def _meant(services: Services, text: str) -> list[Match]:
+    """The names that the text means. An exact one of any kind wins over those in another case."""
     if len(text) > _MAX_NAME_LENGTH:
         return []
-    return [
-        Match(LABELS[field], value, link("/jobs", **{field: value}))
-        for field in names.COLUMNS
-        for value in await services.perform(names.starting_with(field, text, _MAX_OF_A_KIND))
+    found = [
+        _match(kind, name)
+        for kind in _KINDS
+        for name in await services.perform(names.spellings(kind, text))
     ]
+    best = names.meant(text, [match.value for match in found])
+    return [match for match in found if match.value in best]
+
+
+async def _names(services: Services, text: str) -> tuple[list[Match], list[Match]]:
+    """The first matches of each kind, and a link to the whole list of each kind that has more."""
+    if len(text) > _MAX_NAME_LENGTH:
+        return [], []
+    matches, more = [], []
+    for kind, (label, *_) in _KINDS.items():
+        found = await services.perform(names.starting_with(kind, text, _MAX_OF_A_KIND + 1))
+        matches += [_match(kind, name) for name in found[:_MAX_OF_A_KIND]]
+        if len(found) > _MAX_OF_A_KIND:
+            more.append(Match(label, text, link("/search", q=text, kind=kind)))
+    return matches, more
+
+
+def _match(kind: str, name: str) -> Match:
+    label, path, parameter = _KINDS[kind]
+    return Match(label, name, link(path, **{parameter: name}))

@@ -80,9 +80,14 @@ async def _own_form(request: Request, operator: SignedIn, services: Shared) -> d
 OwnForm = Annotated[dict[str, str], Depends(_own_form)]
 
 
+def own_path(path: str | None) -> str:
+    """The path, or the overview's if it could lead to another site."""
+    return path if path and is_own_address(path) else "/"
+
+
 def go_to(path: str | None) -> Response:
     """Redirects, but never to another site."""
-    return RedirectResponse(path if path and is_own_address(path) else "/", 303)
+    return RedirectResponse(own_path(path), 303)
 
 
 @router.get("/login")
