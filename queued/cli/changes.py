@@ -13,6 +13,7 @@ import click
 
 from queued.cli.exits import Exit
 from queued.cli.filters import F, FilterFlags, filter_options, selected
+from queued.cli.jobs import error_table
 from queued.cli.options import connect, json_option, parse_duration_option
 from queued.cli.terminal import counted, print_err, print_json, print_out, progress
 from queued.errors import InvalidValue, JobNotFound, QueuedError, WrongState
@@ -20,7 +21,7 @@ from queued.model.job import State
 from queued.model.options import MAX_ID, checked_priority
 from queued.model.values import checked_text
 from queued.store.driver.session import Session
-from queued.store.queue import bulk, retries
+from queued.store.queue import bulk, job_errors, retries
 from queued.store.queue.jobs import Selection, state_of
 from queued.store.reports.steps import counted_children
 
@@ -172,6 +173,7 @@ def _confirmed(session: Session, selection: Selection, verb: str, yes: bool) -> 
     """Returns the jobs that the user confirmed, without any that matched only afterwards."""
     found = session.perform(bulk.matching(selection))
     if found and not yes:
+        _show_errors(session, found)
         question = f"{verb} {counted(len(found))}?"
         try:
             agreed = click.confirm(question, err=True)
@@ -180,6 +182,16 @@ def _confirmed(session: Session, selection: Selection, verb: str, yes: bool) -> 
         if not agreed:
             raise QueuedError("Nothing was changed.")
     return found
+
+
+def _show_errors(session: Session, ids: Sequence[int]) -> None:
+    errors = session.perform(job_errors.distinct_errors(ids, _MAX_PROBLEMS_SHOWN))
+    if errors:
+        click.echo(error_table(errors), err=True)
+        if others := len(ids) - sum(each.count for each in errors):
+            print_err(f"And {counted(others)} with another error, or with none.")
+        if others or len(errors) > 1:
+            print_err("To choose one error, give its id as --cause.")
 
 
 def _batches(ids: Sequence[int], doing: str) -> Iterator[Sequence[int]]:

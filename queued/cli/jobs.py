@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Unpack
 
 import click
@@ -12,6 +13,7 @@ from queued.cli.options import connect, json_option
 from queued.cli.terminal import local_time, print_err, print_json, print_out, table
 from queued.errors import InvalidValue
 from queued.model.job import Job, State
+from queued.store.queue import bulk, job_errors
 from queued.store.queue.jobs import Selection, find
 from queued.store.reports import failures
 
@@ -22,10 +24,18 @@ _MAX_DETAIL_LENGTH = 200
 @filter_options
 @click.option("--limit", type=click.IntRange(1, 1_000_000), default=50, help="By default 50.")
 @click.option("--by-error", is_flag=True, help="Group failed jobs by their cause.")
+@click.option("--errors", is_flag=True, help="List the distinct errors, as of one --cause.")
 @json_option
-def jobs(limit: int, by_error: bool, as_json: bool, **filters: Unpack[FilterFlags]) -> None:
+def jobs(
+    limit: int, by_error: bool, errors: bool, as_json: bool, **filters: Unpack[FilterFlags]
+) -> None:
     """Every filter that is given must hold."""
     selection = selected(**filters)
+    if by_error and errors:
+        raise InvalidValue("Give either --by-error or --errors.")
+    if errors:
+        _errors(selection, limit, as_json)
+        return
     if by_error:
         _by_error(selection, limit, as_json)
         return
@@ -67,6 +77,25 @@ def _detail(job: Job) -> str:
     return retried + words[:_MAX_DETAIL_LENGTH]
 
 
+def error_table(errors: Sequence[job_errors.DistinctError]) -> str:
+    rows = [(f"{e.count:,}", e.cause, e.name, e.example_id, e.error) for e in errors]
+    return table(("JOBS", "CAUSE", "NAME", "EXAMPLE", "ERROR"), rows, right={"JOBS", "EXAMPLE"})
+
+
+def _errors(selection: Selection, limit: int, as_json: bool) -> None:
+    selection = replace(selection, state=selection.state or State.FAILED, retried=False)
+    perform = connect().session.perform
+    errors = perform(job_errors.distinct_errors(perform(bulk.matching(selection)), limit))
+    if as_json:
+        print_json(errors)
+    elif not errors:
+        print_out("No job that matches has an error.")
+    else:
+        click.echo(error_table(errors))
+        if len(errors) == limit:
+            print_err(f"These are the commonest {limit:,}; --limit shows more.")
+
+
 def _by_error(selection: Selection, limit: int, as_json: bool) -> None:
     if selection.state not in (None, State.FAILED):
         raise InvalidValue("--by-error groups failed jobs, so it takes no other --state.")
@@ -85,7 +114,7 @@ def _by_error(selection: Selection, limit: int, as_json: bool) -> None:
                 g.name,
                 local_time(g.last_at),
                 g.example_id,
-                g.error,
+                f"{g.error} (from {g.chained_error})" if g.chained_error else g.error,
             )
             for g in groups
         ]

@@ -88,7 +88,7 @@ def select(
     cause: str | None = None,
 ) -> Selection:
     """Checks a user's filters, and returns them as a Selection."""
-    if cause is not None and not re.fullmatch("[0-9a-f]{16}", cause):
+    if cause is not None and not re.fullmatch("[0-9a-f]{16}(-[0-9a-f]{8})?", cause):
         raise InvalidValue("cause must be an id that `queued jobs --by-error` shows.", "cause")
     if state is not None and str(state).lower() not in list(State):
         raise InvalidValue(f"state must be one of: {', '.join(State)}.", "state")

@@ -10,7 +10,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from queued.web import api, events, metrics
+from queued.web import api, causes, events, metrics
 from queued.web.dashboard import (
     actions,
     bulk,
@@ -51,6 +51,7 @@ def create_app(services: Services) -> ASGIApp:
     )
     app.state.services = services
     app.include_router(api.router)
+    app.include_router(causes.router)
     app.include_router(events.router)
     app.include_router(metrics.router)
     for module in (

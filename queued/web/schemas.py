@@ -65,7 +65,9 @@ class Filters(BaseModel):
     group: Label | None = None
     since: str | None = Field(None, description='How long ago, with its unit: "1h".')
     error: str | None = Field(None, description="Part of the last error. For operators only.")
-    cause: str | None = Field(None, description="The id of a cause of failure. For operators only.")
+    cause: str | None = Field(
+        None, description="The id of a cause or an error. For operators only."
+    )
     before: Id | None = Field(None, description="Only jobs with a lower id.")
     limit: int = Field(50, ge=1, le=200)
 

@@ -47,6 +47,8 @@ class Services:
         self.failures = lru_cache(maxsize=100)(self._failures)
         self.tenants = CachedQuery(lambda: self.perform(tenants.by_tenant(None)))
         self.group_counts = lru_cache(maxsize=100)(self._group_counts)
+        self.large_group_counts = lru_cache(maxsize=200)(self._large_group_counts)
+        self._large_group_turn = asyncio.Lock()
         self._backlog_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -63,6 +65,15 @@ class Services:
         return CachedQuery(
             lambda: self.perform(groups.counts(key, owner, is_owners_own=is_owners_own))
         )
+
+    def _large_group_counts(self, key: str) -> CachedQuery[dict[str, int]]:
+        """A list may ask for fifty at once, so they take turns on one connection."""
+
+        async def count() -> dict[str, int]:
+            async with self._large_group_turn:
+                return await self.perform(groups.counts(key, None, is_owners_own=None))
+
+        return CachedQuery(count)
 
     def backlog_turn(self, token: Token) -> AbstractAsyncContextManager[object]:
         """PostgreSQL checks an owner's max_pending for one request at a time. The others wait

@@ -22,7 +22,7 @@ def test_a_row_is_retried_once_through_double_clicks_reloads_and_back(page, fail
     expect(page.locator("h1")).to_have_text("Retried 2 jobs")
     page.reload()
     expect(page.locator("h1")).to_have_text("Retried 2 jobs")
-    page.get_by_role("link", name="See the jobs").click()
+    page.get_by_role("link", name="See the new jobs").click()
     page.wait_for_url("**/jobs?*")
     page.go_back()
     expect(page.locator("h1")).to_have_text("Retried 2 jobs")

@@ -34,11 +34,14 @@ _CONDITIONS = {
     "error": "strpos(lower(last_error), lower(%(error)s)) > 0",
     "key": f"id = any(array({_WITH_KEY}))",
     # The CASE keeps PostgreSQL from expecting few jobs, and so from reading all to sort them.
-    "cause": """case queued.cause_id(name, right(%(cause)s, 10)) when %(cause)s then true end
+    "cause": """case queued.cause_id(name, substr(%(cause)s, 7, 10)) when left(%(cause)s, 16)
+        then true end
     and id in (
-        select job_id from queued.attempt a where signature = right(%(cause)s, 10) and not exists (
-            select from queued.attempt later
-            where later.job_id = a.job_id and later.claim > a.claim and signature is not null))""",
+        select job_id from queued.last_failures where signature = substr(%(cause)s, 7, 10)
+            and (length(%(cause)s) = 16 or right(%(cause)s, 8) in (text_id, wording_id)))""",
+    "action": """id in (select unnest(case split_part(%(action)s, '-', 2)
+        when 'counted' then ids when 'results' then results when 'stopping' then stopping end)
+        from queued.bulk_action where key = split_part(%(action)s, '-', 1))""",
     "before": "id < %(before)s",
     "retried": "(retried_as is not null) = %(retried)s",
 }
@@ -78,7 +81,7 @@ class Selection:
     since: datetime | None = None  # compared with finished_at, or else created_at
     error: str | None = None  # part of last_error, in any letter case
     before: int | None = None  # an id, for paging
-    cause: str | None = None  # of its latest failed attempt
+    cause: str | None = None  # of its latest failed attempt, or one distinct error of that cause
     key: str | None = None  # its unique, serial or debounce key
     final: bool | None = None
     retried: bool | None = None
@@ -87,6 +90,7 @@ class Selection:
     has_own_group: bool | None = None
     survives_parents: bool | None = None  # Its run_if lets it start after a parent has failed.
     stage: Stage | None = None
+    action: str | None = None  # a bulk action's key, then -counted, -results or -stopping
 
     @property
     def finality(self) -> set[bool]:

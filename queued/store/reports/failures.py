@@ -22,6 +22,7 @@ class FailureGroup:
     first_at: datetime
     last_at: datetime
     cause: str  # its id, which covers the handler too
+    chained_error: str | None  # the first exception of the newest one's chain
 
 
 def by_error(selection: Selection, limit: int, offset: int = 0) -> Operation[list[FailureGroup]]:
@@ -30,7 +31,9 @@ def by_error(selection: Selection, limit: int, offset: int = 0) -> Operation[lis
     rows = yield from execute(
         f"""select name,
             (select coalesce(last_error, message) from queued.failed_jobs where id = newest),
-            jobs, unretried, newest, first_at, last_at, queued.cause_id(name, signature)
+            jobs, unretried, newest, first_at, last_at, queued.cause_id(name, signature),
+            (select left((queued.chained_errors(diagnostics))[1], 300) from queued.last_failures
+             where job_id = newest)
         from (
             select name, signature, count(*) as jobs, max(id) as newest,
                 count(*) filter (where retried_as is null) as unretried,
@@ -43,17 +46,8 @@ def by_error(selection: Selection, limit: int, offset: int = 0) -> Operation[lis
         **params,
     )
     return [
-        FailureGroup(
-            name,
-            error,
-            count,
-            unretried,
-            newest,
-            first.astimezone(UTC),
-            last.astimezone(UTC),
-            cause,
-        )
-        for name, error, count, unretried, newest, first, last, cause in rows
+        replace(each, first_at=each.first_at.astimezone(UTC), last_at=each.last_at.astimezone(UTC))
+        for each in (FailureGroup(*row) for row in rows)
     ]
 
 

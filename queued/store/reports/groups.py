@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from queued.model.job import State
 from queued.store.driver.statement import Operation, Statement, execute
 from queued.store.queue.jobs import Selection
+
+_SMALL_GROUP = 600
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +54,23 @@ def counts(key: str, owner: str | None, *, is_owners_own: bool | None) -> Operat
         own=is_owners_own,
     )
     return {state.value: 0 for state in State} | {row[0]: row[1] for row in rows}
+
+
+def counts_of_small(keys: Sequence[str]) -> Operation[dict[str, dict[str, int]]]:
+    """As `counts` for every owner, but only for those of the groups that are quick to count."""
+    rows = yield from execute(
+        """select key, state, jobs from (
+            select key from unnest(%(keys)s::text[]) key where (
+                select id from queued.job where group_key >= key and group_key <= key
+                order by group_key, id offset %(size)s limit 1) is null offset 0
+        ) small, queued.group_counts(key, null, null)""",
+        keys=list(keys),
+        size=_SMALL_GROUP,
+    )
+    found: dict[str, dict[str, int]] = {}
+    for key, state, jobs in rows:
+        found.setdefault(key, {})[state] = jobs
+    return found
 
 
 def latest_in_state(members: Selection, state: State) -> Operation[list[int]]:

@@ -38,6 +38,8 @@ declare
     batch bigint[];
     is_group boolean;
     done integer;
+    affected bigint[];
+    running bigint[] := '{}';
     merges integer := 0;
     reasons text[] := '{}';
 begin
@@ -47,12 +49,17 @@ begin
     if not found then
         return null;
     elsif kind = 'cancel' then
-        done := cardinality(array(select unnest(batch) intersect select unnest(case when is_group
-            then queued.cancel_members(batch, "by", false) else queued.cancel_many(batch, "by") end)));
+        affected := array(select unnest(batch) intersect select unnest(case when is_group
+            then queued.cancel_members(batch, "by", false) else queued.cancel_many(batch, "by") end));
+        done := cardinality(affected);
+        running := array(select job from unnest(affected) job
+            where (select true from queued.outcome where id = job) is null);
+        affected := array(select unnest(affected) except select unnest(running));
     else
         select count(new_job), count(*) filter (where is_merged),
-            coalesce(array_agg(problem) filter (where problem is not null), '{}')
-        into done, merges, reasons
+            coalesce(array_agg(problem) filter (where problem is not null), '{}'),
+            array_remove(array_agg(new_job), null)
+        into done, merges, reasons, affected
         from unnest(array(
             select id from queued.outcome where id = any(batch) and retried_as is null order by id
         )) id, queued.retry(id, null, null);
@@ -60,6 +67,7 @@ begin
     update queued.bulk_action set handled = handled + cardinality(batch), changed = changed + done,
         merged = merged + merges, refused = refused + cardinality(reasons),
         problems = (problems || reasons)[:5],
+        results = results || affected, stopping = stopping || running,
         confirmed_by = coalesce(confirmed_by, "by"), expires_at = now() + interval '7 days'
     where key = action_key;
     return done;

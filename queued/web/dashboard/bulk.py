@@ -14,7 +14,7 @@ from queued.store.queue.bulk_actions import BulkAction
 from queued.store.queue.retries import retry_dependants
 from queued.web.dashboard.filters import given, selected
 from queued.web.dashboard.rendering import render
-from queued.web.dashboard.scope import LABELS
+from queued.web.dashboard.scope import LABELS, Scope
 from queued.web.dashboard.sign_in import OwnForm, SignedIn, go_to
 from queued.web.services import Services, Shared
 
@@ -47,7 +47,17 @@ async def count_for_cancel(request: Request, _: SignedIn, services: Shared) -> R
 
 @router.get("/bulk/{key}")
 async def show(request: Request, key: str, _: SignedIn, services: Shared) -> Response:
-    return render(request, "bulk.html", action=await _action(services, key), labels=LABELS)
+    action = await _action(services, key)
+    states = await services.perform(bulk_actions.followed_states(key))
+    return render(
+        request,
+        "bulk.html",
+        action=action,
+        scope=Scope.among(action.filters),
+        labels=LABELS,
+        states=states,
+        is_settled=all(State(state).final for state in states),
+    )
 
 
 @router.post("/retry")

@@ -21,6 +21,7 @@ from queued.web.services import Services
 
 class _PageFilters(Filters):
     key: str | None = None
+    action: str | None = None
     stage: Stage | None = None
     own_group: Literal["yes", "no"] | None = None
     retried: Literal["yes", "no"] | None = None
@@ -41,6 +42,7 @@ def selected(fields: Mapping[str, str]) -> Selection:
     return replace(
         selection,
         key=filters.key and checked_text(filters.key, "key"),
+        action=filters.action and checked_text(filters.action, "action"),
         stage=filters.stage,
         has_own_group=None if filters.own_group is None else filters.own_group == "yes",
         retried=None if filters.retried is None else filters.retried == "yes",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
@@ -14,7 +15,7 @@ from queued.web.dashboard.paging import PAGE_SIZE
 from queued.web.dashboard.rendering import render
 from queued.web.dashboard.scope import Scope
 from queued.web.dashboard.sign_in import SignedIn
-from queued.web.services import Shared
+from queued.web.services import Services, Shared
 
 router = APIRouter()
 _COUNT_WAIT_S = 0.2
@@ -34,9 +35,23 @@ async def list_groups(
         "groups.html",
         prefix=prefix,
         groups=found[:PAGE_SIZE],
+        counts=await _counts(services, [each.key for each in found[:PAGE_SIZE]]),
         is_first=not after,
         has_more=len(found) > PAGE_SIZE,
     )
+
+
+async def _counts(services: Services, keys: list[str]) -> dict[str, dict[str, int]]:
+    """A large group whose first count is still running is left out, until a later refresh."""
+    counts = await services.perform(groups.counts_of_small(keys))
+
+    async def add(key: str) -> None:
+        with suppress(TimeoutError):
+            reading = services.large_group_counts(key).latest()
+            counts[key] = (await asyncio.wait_for(reading, _COUNT_WAIT_S / 2)).value
+
+    await asyncio.gather(*(add(key) for key in keys if key not in counts))
+    return counts
 
 
 @router.get("/groups/progress")

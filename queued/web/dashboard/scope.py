@@ -20,6 +20,7 @@ LABELS = {
     "error": "Error has",
     "cause": "Cause",
     "retried": "Retried",
+    "action": "Bulk action",
 }
 
 
