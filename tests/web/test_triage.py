@@ -117,3 +117,25 @@ def test_error_pages_use_plain_words(operator):
     ]:
         response = operator.get(path)
         assert response.status_code == status and words in response.text, path
+
+
+def test_the_api_and_the_command_line_act_on_one_error_of_a_cause(
+    failed, app, client, operator, ana
+):
+    busy = failed("said 'busy'", "said 'busy'", "said 'stolen'")[:2]
+    [cause] = [each["cause"] for each in operator.get("/api/causes?name=charge").json()]
+    errors = operator.get(f"/api/causes/{cause}/errors").json()
+    assert [(each["count"], each["error"]) for each in errors] == [
+        (2, "ValueError: said 'busy'"),
+        (1, "ValueError: said 'stolen'"),
+    ]
+    assert json.loads(app.cli("jobs", "--errors", "--cause", cause, "--json").stdout) == errors
+    chosen = errors[0]["cause"]
+    assert sorted(job["id"] for job in operator.get(f"/api/jobs?cause={chosen}").json()) == busy
+    asked = app.cli("retry", "--cause", cause, input="n\n").stderr
+    assert chosen in asked and "said 'stolen'" in asked and "Retry 3 jobs?" in asked
+    app.cli("retry", "--cause", chosen, "--yes")
+    assert sorted(job.id for job in client.jobs() if job.retried_as) == busy
+    assert ana.get("/api/causes").status_code == 403
+    assert ana.get(f"/api/causes/{cause}/errors").status_code == 403
+    assert operator.get("/api/causes/x/errors").status_code == 422

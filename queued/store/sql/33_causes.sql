@@ -5,7 +5,7 @@ create function queued.short_hash(value text, digits integer) returns text langu
 
 -- Replaces each number, and each word with a digit in it, by "#".
 create function queued.without_numbers(error text) returns text language sql immutable
-    return regexp_replace(error, $re$-?(?:\w+-)*\w*\d[\w-]*(?:[.,:]\d+)*$re$, '#', 'g');
+    return regexp_replace(error, $re$-?(?:\w+-)*\w*\d[\w-]*(?:[.,:+]\d[\w-]*)*$re$, '#', 'g');
 
 -- Replaces by "#" what usually differs between jobs that failed for one reason.
 create function queued.without_values(error text) returns text language plpgsql immutable as $$
