@@ -9,6 +9,7 @@ from datetime import datetime
 from queued.model.job import State
 from queued.store.driver.statement import Operation, Statement, execute
 from queued.store.queue.jobs import Selection
+from queued.store.reports import names
 
 _SMALL_GROUP = 600
 
@@ -25,21 +26,14 @@ class GroupEntry:
 
 def starting_with(prefix: str, after: str, limit: int) -> Operation[list[GroupEntry]]:
     """Lists groups by key. It skips from key to key, so the groups' sizes do not matter."""
+    keys = yield from names.starting_with("group", prefix, limit, after)
     rows = yield from execute(
-        """with recursive found(key, place) as (
-            select (select min(group_key) from queued.job
-                    where group_key >= %(prefix)s and group_key > %(after)s), 1
-            union all
-            select (select min(group_key) from queued.job where group_key > key), place + 1
-            from found where starts_with(key, %(prefix)s) and place < %(limit)s
-        )
-        select key, id, name, created_at from found, lateral (
-            select id, name, created_at from queued.job where group_key <= key
+        """select key, id, name, created_at
+        from unnest(%(keys)s::text[]) with ordinality found(key, place), lateral (
+            select id, name, created_at, group_key from queued.job where group_key <= key
             order by group_key desc, id desc limit 1) newest
-        where starts_with(key, %(prefix)s) order by place""",
-        prefix=prefix,
-        after=after,
-        limit=limit,
+        where group_key = key order by place""",
+        keys=keys,
     )
     return [GroupEntry(*row) for row in rows]
 

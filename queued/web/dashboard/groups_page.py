@@ -10,7 +10,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from queued.model.job import State
 from queued.model.values import checked_text
 from queued.store.reports import groups
-from queued.web.dashboard.filters import given, selected
+from queued.web.dashboard.filters import given, read_form, selected
 from queued.web.dashboard.paging import PAGE_SIZE
 from queued.web.dashboard.rendering import render
 from queued.web.dashboard.scope import Scope
@@ -59,6 +59,8 @@ async def group(request: Request, _: SignedIn, services: Shared) -> Response:
     """The key is in the query, because it may hold slashes and dots."""
     asked = given(request)
     scope = Scope(**{key: asked.get(key) for key in ("group", "owner", "own_group")})
+    if (form := await read_form(services, scope)).selection:
+        scope = Scope.among(form.fields)
     group = checked_text(scope.get("group", ""), "group")
     members = selected(scope)
     owner = members.owner
