@@ -18,6 +18,7 @@ from queued.web.dashboard import (
     groups_page,
     job_actions,
     job_page,
+    limits_page,
     lists,
     once,
     overview,
@@ -65,6 +66,7 @@ def create_app(services: Services) -> ASGIApp:
         job_actions,
         job_page,
         daemons_page,
+        limits_page,
         tenants_page,
         schedules_page,
     ):

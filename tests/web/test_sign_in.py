@@ -7,7 +7,7 @@ from queued.store.admin import tokens
 PAGES = ("/", "/jobs", "/jobs/1", "/failures", "/daemons", "/retry")
 FORMS = ("/jobs/1/cancel", "/jobs/1/retry", "/pause", "/resume", "/retry", "/logout")
 PAGES += ("/jobs/1/output", "/tenants", "/schedules", "/groups", "/groups/progress")
-PAGES += ("/cancel", "/bulk/a", "/search", "/suggestions")
+PAGES += ("/cancel", "/bulk/a", "/search", "/suggestions", "/limits", "/pause")
 FORMS += ("/schedules/run", "/cancel")
 
 

@@ -173,6 +173,16 @@ def held_among(job_ids: list[int]) -> Operation[set[int]]:
     return {job_id for [job_id] in rows}
 
 
+def paused_schedules_of(handler: str) -> Operation[set[tuple[str | None, str]]]:
+    """The owner and name of each schedule of this handler that has a pause, ended or not."""
+    rows = yield from execute(
+        "select nullif(owner, ''), name from queued.pause join queued.schedule using (owner, name)"
+        " where kind = 'schedule' and handler = %(handler)s",
+        handler=handler,
+    )
+    return {(owner, name) for owner, name in rows}
+
+
 def is_unambiguous(name: str) -> Operation[bool]:
     """Whether the daemons have a handler or a queue of this name, but not both."""
     [[answer]] = yield from execute(

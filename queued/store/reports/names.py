@@ -52,6 +52,12 @@ def meant(text: str, names: Collection[str]) -> list[str]:
     return sorted({name for name in names if _lower(name.strip()) == wanted})
 
 
+def chosen(text: str, names: Collection[str]) -> set[str]:
+    """What a page shows of these names: those that the text means, or else all that match."""
+    exact = meant(text, names) if text.strip() else []
+    return set(exact) or {name for name in names if matches(text, name)}
+
+
 def starting_with(kind: str, text: str, limit: int, after: str = "") -> Operation[list[str]]:
     """The first stored names of a kind that match, in byte order, from behind the name `after`."""
     return sorted((yield from _candidates(kind, text.strip(), limit, after)))[:limit]

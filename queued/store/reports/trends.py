@@ -10,16 +10,13 @@ from datetime import datetime, timedelta
 from queued.store.driver.statement import Operation, execute
 from queued.store.reports.job_stats import window_start
 
-# The jobs of all handlers in a sample. The sample with the most is the peak of its interval.
-_SIZE = "(select coalesce(sum(value::bigint), 0) from jsonb_each_text({}.due))"
-
 
 @dataclass(frozen=True, slots=True)
 class TrendPoint:
     """The figures for one interval of a chart, each by handler."""
 
     at: datetime
-    due: dict[str, float] = field(default_factory=dict)  # at the interval's peak
+    due: dict[str, float] = field(default_factory=dict)  # each one's own peak
     completed: dict[str, float] = field(default_factory=dict)
     failed: dict[str, float] = field(default_factory=dict)
     failed_attempts: dict[str, float] = field(default_factory=dict)
@@ -28,10 +25,9 @@ class TrendPoint:
     mean_wait_s: dict[str, float] = field(default_factory=dict)
 
     def raise_peak(self, due: Mapping[str, float]) -> None:
-        """Takes this backlog as the interval's peak, if it is the largest so far."""
-        if sum(due.values()) > sum(self.due.values()):
-            self.due.clear()
-            self.due.update(due)
+        """Takes each handler's backlog as its peak in the interval, if it is its largest so far."""
+        for name, jobs in due.items():
+            self.due[name] = max(jobs, self.due.get(name, 0))
 
 
 def trends(
@@ -78,20 +74,26 @@ def trends(
 
 
 def record_backlog(due: Mapping[str, int]) -> Operation[None]:
-    """Stores a sample. Each minute's peak is kept for two hours, and each hour's for eight days."""
+    """Stores a sample. Each handler's peak is kept by the minute, and after 2 h by the hour."""
     yield from execute(
-        f"""with thinned as (
+        """with expired as (
+            delete from queued.backlog_sample where minute < now() - interval '8 days'
+        ), aged as (
             delete from queued.backlog_sample
-            where minute < now() - interval '8 days' or minute in (
-                select minute from (
-                    select minute, row_number() over (
-                        partition by date_bin('1 hour', minute, 'epoch')
-                        order by {_SIZE.format("s")} desc, minute) as place
-                    from queued.backlog_sample s where minute < now() - interval '2 hours'
-                ) ranked where place > 1)
+            where minute between now() - interval '7 days 23 hours' and now() - interval '2 hours'
+                and minute <> date_bin('1 hour', minute, 'epoch')
+            returning date_bin('1 hour', minute, 'epoch') as minute, due
         )
-        insert into queued.backlog_sample as s values (date_trunc('minute', now()), %(due)s::jsonb)
-        on conflict (minute) do update set due = excluded.due
-        where {_SIZE.format("excluded")} > {_SIZE.format("s")}""",
+        insert into queued.backlog_sample as s
+        select minute, jsonb_object_agg(key, jobs) from (
+            select minute, key, max(value::bigint) as jobs
+            from (table aged union all select date_trunc('minute', now()), %(due)s::jsonb) samples,
+                jsonb_each_text(due)
+            group by minute, key) peaks
+        group by minute order by minute
+        on conflict (minute) do update set due = s.due || (
+            select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(excluded.due)
+            where value > coalesce(s.due -> key, '0'))
+        where not s.due @> excluded.due""",
         due=json.dumps(due),
     )

@@ -14,6 +14,7 @@ from queued.store.reports.trends import TrendPoint
 from queued.web.dashboard.rendering import compact
 
 _COLOURS = 6  # as many as the style sheet has
+_HINTED = 8  # handlers in one hint
 _ROUND_TIMES_S = (0.01, 0.1, 0.5, 1, 4, 10, 30, 60, 120, 600, 1800, 3600, 7200, 21600, 86400)
 
 Series = Sequence[Mapping[str, float]]  # for each step, by handler
@@ -83,15 +84,34 @@ def bars(times: Sequence[datetime], series: Series, colours: Mapping[str, int]) 
     return Chart(
         [Shape(*each) for each in sorted(paths.items())],
         False,
-        [compact(top), compact(top / 2), "0"],
-        _hints(times, series, lambda count: f"{count:,.0f}"),
+        _count_scale(top),
+        _hints(times, series, _count_text),
     )
+
+
+def peaks(times: Sequence[datetime], series: Series, colours: Mapping[str, int]) -> Chart:
+    """A line chart of each handler's peaks. They fall at different moments, so none is stacked."""
+    top = _round_count(_highest(series))
+    padded = [{}, *series, {}]
+    # A line rises from zero in the step before a backlog, and falls to zero in the step after it.
+    grounded = [
+        {**dict.fromkeys((*before, *after), 0.0), **values}
+        for before, values, after in zip(padded, series, padded[2:], strict=False)
+    ]
+    hints = _hints(times, series, _count_text)
+    return Chart(_line_shapes(grounded, top, colours), True, _count_scale(top), hints)
 
 
 def lines(times: Sequence[datetime], series: Series, colours: Mapping[str, int]) -> Chart:
     """A line chart of seconds, with gaps where a handler finished nothing."""
-    highest = max((value for values in series for value in values.values()), default=0)
+    highest = _highest(series)
     top = next((s for s in _ROUND_TIMES_S if s >= highest), math.ceil(highest / 86400) * 86400)
+    scale = [format_seconds(top), format_seconds(top / 2), "0"]
+    hints = _hints(times, series, format_seconds)
+    return Chart(_line_shapes(series, top, colours), True, scale, hints)
+
+
+def _line_shapes(series: Series, top: float, colours: Mapping[str, int]) -> list[Shape]:
     shapes = []
     for name in sorted({name for values in series for name in values}):
         path, joined = "", False
@@ -103,8 +123,19 @@ def lines(times: Sequence[datetime], series: Series, colours: Mapping[str, int])
                 path += f"L{point}" if joined else f"M{point}h0"  # a lone point becomes a dot
             joined = name in values
         shapes.append(Shape(colours.get(name, 0), path))
-    scale = [format_seconds(top), format_seconds(top / 2), "0"]
-    return Chart(shapes, True, scale, _hints(times, series, format_seconds))
+    return sorted(shapes, key=lambda shape: shape.colour)  # Grey lines go behind the others.
+
+
+def _highest(series: Series) -> float:
+    return max((value for values in series for value in values.values()), default=0)
+
+
+def _count_scale(top: float) -> list[str]:
+    return [compact(top), compact(top / 2), "0"]
+
+
+def _count_text(count: float) -> str:
+    return f"{count:,.0f}"
 
 
 def _round_count(highest: float) -> float:
@@ -117,7 +148,11 @@ def _hints(times: Sequence[datetime], series: Series, write: Callable[[float], s
     return [
         "\n".join(
             [f"{at:%a %-d %b %H:%M} UTC"]
-            + [f"{name}: {write(values[name])}" for name in nlargest(8, values, values.__getitem__)]
+            + [
+                f"{name}: {write(values[name])}"
+                for name in nlargest(_HINTED, values, values.__getitem__)
+            ]
+            + ([f"and {len(values) - _HINTED:,} more"] if len(values) > _HINTED else [])
         )
         for at, values in zip(times, series, strict=True)
     ]

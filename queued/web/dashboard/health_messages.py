@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from queued.model.units import format_seconds
 from queued.store.reports.health import Health, describe_failing
 from queued.system.printable import first_few
+from queued.web.dashboard.pause_rows import PauseRow
 
 
 @dataclass(frozen=True)
@@ -17,12 +19,12 @@ class HealthMessage:
     detail: str
 
 
-def health_messages(health: Health) -> list[HealthMessage]:
+def health_messages(health: Health, pauses: Sequence[PauseRow]) -> list[HealthMessage]:
     """Returns at least one message, the most serious first."""
+    paused = [HealthMessage("warn", "Paused", _describe(pauses))] if pauses else []
     if not health.live_daemons:
-        return [
-            HealthMessage("bad", "No daemon is running", "Jobs are accepted, and wait for one.")
-        ]
+        detail = "Jobs are accepted, and wait for one."
+        return [HealthMessage("bad", "No daemon is running", detail), *paused]
     found = []
     name, longest_s = health.longest_wait_handler, health.longest_wait_s
     waited = f"The oldest due job of {name} has waited {format_seconds(longest_s)}."
@@ -54,8 +56,11 @@ def health_messages(health: Health) -> list[HealthMessage]:
         found.append(
             HealthMessage("warn", "Not served", f"No running daemon serves {first_few(unserved)}.")
         )
-    if paused := [each.name for each in health.paused]:
-        found.append(HealthMessage("warn", "Paused", f"No job of {first_few(paused)} will start."))
-    return found or [
+    return [*found, *paused] or [
         HealthMessage("good", "Keeping up", waited if longest_s else "No job is waiting.")
     ]
+
+
+def _describe(pauses: Sequence[PauseRow]) -> str:
+    subjects = [row.pause.subject + (f" ({row.due:,} due)" if row.due else "") for row in pauses]
+    return f"There is a pause of {first_few(subjects)}."

@@ -131,5 +131,10 @@ async def _names(services: Services, text: str) -> tuple[list[Match], list[Match
 
 
 def _match(kind: str, name: str) -> Match:
-    label, path, parameter = _KINDS[kind]
-    return Match(label, name, link(path, **{parameter: name}))
+    return Match(_KINDS[kind][0], name, page_of_name(kind, name))
+
+
+def page_of_name(kind: str, name: str, owner: str | None = None) -> str:
+    """The address of a name's own page. A handler's kind is "name", as in the filters."""
+    _, path, parameter = _KINDS[kind]
+    return link(path, **{parameter: name, **({"owner": owner} if owner else {})})
