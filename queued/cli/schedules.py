@@ -18,6 +18,7 @@ from queued.client.schedules import not_found
 from queued.config.settings import Config
 from queued.errors import ConfigError, InvalidValue, ScheduleNotFound
 from queued.store.queue.schedules import define
+from queued.store.reports.schedule_entries import from_stored
 
 _owner_option = click.option("--owner", metavar="OWNER", help="Whose schedule it is.")
 
@@ -63,7 +64,7 @@ def add(name: str, handler: str, payload: str, **settings: Any) -> None:
     value = json.loads(encoded(payload))
     client = connect()
     stored = client.schedules.put(name, handler, payload=value, **settings)
-    schedule_list.show([schedule_list.from_stored(stored, datetime.now(UTC), 3)], is_from_now=True)
+    schedule_list.show([from_stored(stored, datetime.now(UTC), 3, {})], is_from_now=True)
     warn_if_unserved(client, handler)
 
 

@@ -124,7 +124,7 @@ def test_a_schedule_shows_its_history_and_runs_now_once(page, app, client, sql):
     sql("update queued.schedule set skipped = 3, last_skipped_at = '2020-07-01 10:00Z'")
     page.goto("/schedules")
     row = page.locator("tr:has-text('nightly')")
-    expect(row.get_by_role("link")).to_have_text("work")
+    expect(row.locator(".wide a")).to_have_text("work")
     expect(row.locator("[data-label=Skipped]")).to_contain_text("Wed 2020-07-01 12:00:00 CEST")
     expect(row.locator("[data-label='Last job']")).to_have_text("none yet")
     click_twice(page, "Run now: nightly")

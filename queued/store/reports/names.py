@@ -25,7 +25,10 @@ COLUMNS = {
 _INDEXED = {
     kind: [("job", f"{column} is not null", BARE_KEYS.get(column, column)) for column in columns]
     for kind, columns in COLUMNS.items()
-} | {"schedule": [("schedule", "not is_removed", "name")]}
+} | {
+    "schedule": [("schedule", "not is_removed", "name")],
+    "schedule_owner": [("schedule", "not is_removed and owner <> ''", "owner")],
+}
 # The names that daemons and pauses declare, which no job need have. They are few enough to read.
 _DECLARED = {
     "name": "select jsonb_object_keys(handlers || broken) from queued.daemon",
