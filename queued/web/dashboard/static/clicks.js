@@ -1,5 +1,5 @@
-// The second click of a double click must not act. By then the page may have changed, and the
-// pointer may be over "Resume" instead of "Pause", or over the button of the next row.
+// The second click of a double click must not act. With a fast server it lands on the next page,
+// where it may find "Resume" instead of "Pause". That is another form, which the server would accept.
 "use strict";
 
 document.addEventListener("click", (event) => {

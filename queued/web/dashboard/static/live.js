@@ -1,66 +1,85 @@
-// Keeps a page current by fetching it again. Only what differs is changed, so focus, scrolling,
-// selected text, open tracebacks and half-typed filters all survive.
-"use strict";
+// Keeps a page current by fetching it again. An answer that would disturb the person is held back.
+import { editedFields, isBusy, patchIfUnused } from "./in_use.js";
+import { patch } from "./patch.js";
+
+const RECHECK_MS = 500;
+const QUIET_MS = 2000; // for which a busy person is not told of newer data
 
 const main = document.querySelector("main");
 const live = document.getElementById("live");
 const offline = document.getElementById("offline");
+const notice = document.getElementById("held");
 
-// Keys keep a button from turning into another row's while someone is about to press it.
-const isSame = (a, b) => a.nodeName === b.nodeName && a.dataset?.key === b.dataset?.key;
+// The newest answer that is not shown yet: { since, page }. With no page, it takes a reload.
+let held = null;
+let recheck;
 
-function patch(old, fresh) {
-  if (old.isEqualNode(fresh) || old.name === "once") return;
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    old.nodeValue = fresh.nodeValue;
-    return;
+const isLive = () => live?.checked !== false;
+
+function drop() {
+  held = null;
+  notice.hidden = true;
+}
+
+function showUnlessDisturbing() {
+  clearTimeout(recheck);
+  if (!held || !isLive()) return drop();
+  const began = performance.now();
+  if (isBusy()) {
+    if (began - held.since > QUIET_MS) notice.hidden = false;
+  } else if (!held.page && !editedFields(main).length && getSelection().isCollapsed) {
+    return location.reload();
+  } else if (held.page && patchIfUnused(main, held.page.querySelector("main"))) {
+    return shown();
+  } else {
+    notice.hidden = false;
   }
-  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
-    const value = fresh.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue;
-    if (value === null) old.removeAttribute(name);
-    else old.setAttribute(name, value);
-  }
-  const unmatched = [...old.childNodes];
-  const children = [...fresh.childNodes].map((child) => {
-    const place = unmatched.findIndex((candidate) => isSame(candidate, child));
-    if (place < 0) return child;
-    const [kept] = unmatched.splice(place, 1);
-    patch(kept, child);
-    return kept;
-  });
-  for (const gone of unmatched) gone.remove();
-  const focused = document.activeElement;
-  children.forEach((child, place) => {
-    if (old.childNodes[place] !== child) old.insertBefore(child, old.childNodes[place] ?? null);
-  });
-  if (document.activeElement !== focused) focused.focus({ preventScroll: true });
+  recheck = setTimeout(showUnlessDisturbing, RECHECK_MS + 10 * (performance.now() - began));
+}
+
+function showNow() {
+  if (!held.page) return location.reload();
+  patch(main, held.page.querySelector("main"), document.activeElement);
+  shown();
+}
+
+function shown() {
+  document.title = held.page.title;
+  drop();
 }
 
 async function renew() {
   const answer = await fetch(location.href, { signal: AbortSignal.timeout(15000) });
   if (answer.status >= 500) throw new Error(answer.statusText);
   // The operator is signed out, the job is gone, or this is an error page whose cause has passed.
-  if (answer.redirected || !answer.ok || !live) return location.reload();
-  const page = new DOMParser().parseFromString(await answer.text(), "text/html");
-  patch(main, page.querySelector("main"));
-  document.title = page.title;
+  const needsReload = answer.redirected || !answer.ok || !live;
+  const page = needsReload ? null : new DOMParser().parseFromString(await answer.text(), "text/html");
+  held = { since: held?.since ?? performance.now(), page };
+  showUnlessDisturbing();
 }
 
 async function follow() {
-  if (live) live.parentElement.hidden = false;
   let restMs = 0;
   while (main.dataset.refresh) {
     const pauseMs = Math.max(1000 * main.dataset.refresh, restMs);
     await new Promise((resume) => setTimeout(resume, pauseMs));
-    if (document.hidden || live?.checked === false) continue;
+    if (document.hidden || !isLive()) continue;
     const began = performance.now();
     const isCurrent = await renew().then(() => true, () => false);
     offline.hidden = isCurrent || !live;
     // A slow filter keeps the database busy for at most a tenth of the time.
     restMs = isCurrent ? 10 * (performance.now() - began) : 0;
   }
-  if (live) live.parentElement.hidden = true;
+  live?.parentElement.classList.add("ended");
 }
 
+notice.querySelector("button").addEventListener("click", showNow);
+// A page that "Back" restores from memory has forms whose keys are spent.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+
 if (main.dataset.refresh) follow();
+if (main.dataset.refresh && live) {
+  live.parentElement.hidden = false;
+  live.checked = sessionStorage.getItem("live") !== "false";
+  live.addEventListener("change", () => sessionStorage.setItem("live", live.checked));
+}
