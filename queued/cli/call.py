@@ -13,8 +13,8 @@ import click
 
 from queued.cli.exits import Exit
 from queued.cli.options import connect, json_option, load_config
-from queued.cli.payloads import encoded
 from queued.cli.terminal import print_err, print_json, print_out, span
+from queued.client.json_text import encoded
 from queued.config.files import suggest
 from queued.config.locate import find_database
 from queued.errors import ConfigError, InvalidValue, JobNotFound

@@ -18,7 +18,7 @@ from queued.cli.exits import Exit
 from queued.cli.options import connect, json_option, parse_duration_option, parse_time
 from queued.cli.terminal import counted, print_err, print_json, progress
 from queued.cli.unserved import warn_if_unserved
-from queued.client import Client, enqueueing
+from queued.client import Client, enqueueing, json_text
 from queued.errors import CommitUnknown, DatabaseError, InvalidValue, QueuedError, WaitTimeout
 from queued.model.job import Job, State
 from queued.model.new_job import BatchCheck
@@ -117,7 +117,7 @@ def enqueue(
     )
     ids: Sequence[int]
     if file is None:
-        encoded = payloads.encoded("{}" if payload is None else payload)
+        encoded = json_text.encoded("{}" if payload is None else payload)
         client = connect()
         try:
             ids = client.session.perform(enqueueing.submit(client, name, [encoded], options))

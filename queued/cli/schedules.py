@@ -11,9 +11,9 @@ import click
 
 from queued.cli import schedule_list
 from queued.cli.options import connect, json_option, load_config, parse_time
-from queued.cli.payloads import encoded
 from queued.cli.terminal import print_json, print_out
 from queued.cli.unserved import warn_if_unserved
+from queued.client.json_text import encoded
 from queued.client.schedules import not_found
 from queued.config.settings import Config
 from queued.errors import ConfigError, InvalidValue, ScheduleNotFound

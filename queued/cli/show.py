@@ -11,14 +11,13 @@ import click
 from queued.cli.jobs import attempts, progress_of
 from queued.cli.options import connect, json_option
 from queued.cli.terminal import counted, local_time, print_json, print_out, span_ms
-from queued.model.job import Attempt, Job
+from queued.model.job import Attempt, Job, State
 from queued.store.reports import output, steps
 from queued.store.reports.waiting import WaitCause, awaits_event, visible_waits
 from queued.system.printable import first_few
 
 _MAX_VALUE_LENGTH = 2000
 _MAX_PARENTS_LISTED = 10
-_MAX_CHILDREN_LISTED = 10
 _OUTPUT_LINES = 10
 _STEPS_SHOWN = 20
 _MAX_STEP_RESULT_LENGTH = 200
@@ -37,10 +36,15 @@ def show(job_id: int, as_json: bool) -> None:
     if is_operator:
         finished = client.session.perform(steps.read(job_id, None if as_json else _STEPS_SHOWN))
     if as_json:
-        private = {"waits_for": waits, "steps": list(map(_step_as_json, finished.steps))}
+        children = client.session.perform(steps.child_ids(job_id)) if finished.total else {}
+        private = {
+            "waits_for": waits,
+            "failed_step": finished.failed and finished.failed.name,
+            "steps": [_step_as_json(step, children.get(step.name, [])) for step in finished.steps],
+        }
         print_json(job.to_dict() | (private if is_operator else {}))
         return
-    for label, value in _facts(job, waits):
+    for label, value in _facts(job, waits, finished.failed):
         if value is not None and value != "":
             print_out(f"{label:<12}{_moment(value) if isinstance(value, datetime) else value}")
     if finished.total:
@@ -50,17 +54,21 @@ def show(job_id: int, as_json: bool) -> None:
         print_out(f"The history leaves out {counted(job.omitted_waits, 'earlier wait')}.")
     for attempt in job.history or ():
         _show_attempt(attempt)
-    if is_operator and (lines := client.session.perform(output.tail(job_id, _OUTPUT_LINES))):
+    if is_operator and (tail := client.session.perform(output.tail(job_id, _OUTPUT_LINES))):
         print_out()
-        print_out(f"The end of its output (`queued logs {job_id}` has more):")
-        for line in lines:
+        whose = "its output" if tail.is_latest else "the output of an earlier attempt"
+        print_out(f"The end of {whose} (`queued logs {job_id}` has more):")
+        for line in tail.lines:
             print_out(f"    {_cut(line.expandtabs())}")
 
 
-def _facts(job: Job, waits: list[WaitCause]) -> Iterator[tuple[str, object]]:
+def _facts(
+    job: Job, waits: list[WaitCause], failed: steps.FailedStep | None
+) -> Iterator[tuple[str, object]]:
     yield "Job", job.id
     yield "Name", job.name
     yield "State", job.state
+    yield "Failed step", failed and failed.name
     yield from (("Waits for", wait.description) for wait in waits)
     yield "Progress", progress_of(job)
     yield "Message", job.message
@@ -87,7 +95,8 @@ def _facts(job: Job, waits: list[WaitCause]) -> Iterator[tuple[str, object]]:
     yield "Expires", job.expires_at
     yield "Started", job.started_at
     if job.cancel_requested_at:
-        yield "Cancel", f"asked by {job.cancel_requested_by} at {_moment(job.cancel_requested_at)}"
+        what = "Cancelled" if job.state is State.CANCELLED else "Asked to stop"
+        yield "Cancel", f"{what} by {job.cancel_requested_by} at {_moment(job.cancel_requested_at)}"
     yield "Finished", job.finished_at
     yield "Payload", _as_json(job.payload)
     yield "Result", None if job.result is None else _as_json(job.result)
@@ -99,8 +108,12 @@ def _parents(ids: list[int]) -> str:
     return f"{len(ids):,} jobs, from {min(ids)} to {max(ids)}"
 
 
-def _step_as_json(step: steps.StoredStep) -> dict[str, object]:
-    return step._asdict() | {"result": json.loads(step.result or "null")}
+def _step_as_json(step: steps.StoredStep, children: list[int]) -> dict[str, object]:
+    return step._asdict() | {
+        "result": json.loads(step.result or "null"),
+        "children": children,
+        "child_counts": step.children.counts if step.children else {},
+    }
 
 
 def _show_steps(finished: steps.StepList) -> None:
@@ -110,9 +123,9 @@ def _show_steps(finished: steps.StepList) -> None:
     for step in finished.steps:
         parts = filter(None, (step.summary(_moment), step.result))
         detail = ": ".join(_cut(part, _MAX_STEP_RESULT_LENGTH) for part in parts)
-        if step.children:
-            jobs = "job" if len(step.children) == 1 else "jobs"
-            detail += f" ({jobs} {first_few(step.children, _MAX_CHILDREN_LISTED)})"
+        if step.children and (ids := step.children.first(steps.MAX_CHILDREN_NAMED)):
+            jobs = "job" if step.children.total == 1 else "jobs"
+            detail += f" ({jobs} {first_few(ids, len(ids), step.children.total)})"
         print_out(f"    {local_time(step.stored_at)}  {step.name}: {detail}")
 
 

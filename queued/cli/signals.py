@@ -7,8 +7,8 @@ import json
 import click
 
 from queued.cli.options import connect, json_option
-from queued.cli.payloads import encoded
 from queued.cli.terminal import print_json, print_out
+from queued.client.json_text import encoded
 
 
 @click.command()

@@ -42,6 +42,8 @@ class Outcome(NamedTuple):
     waits_for: str | None = None  # the step that has suspended the job
     is_final: bool = False  # A timeout that the job set for itself is not retried.
     pause: bool = False  # Its wait also holds back the jobs of its shared limit or its handler.
+    failed_step: str | None = None  # the step whose exception has failed the attempt
+    failed_step_ms: float | None = None  # how long that step's function ran
 
 
 class Response(NamedTuple):

@@ -21,6 +21,9 @@ class Step(NamedTuple):
     # The children that were read with it, if they are few and all have completed. Each is the
     # fields of a Child.
     children: list[tuple[int, str, str | None]] | None = None
+    # These two are only written. A handled failure is stored some time after it has happened.
+    duration_ms: float | None = None  # how long its function ran
+    ended_s_ago: float | None = None
 
     @property
     def has_value(self) -> bool:

@@ -30,7 +30,7 @@ def test_a_workflow_is_shown_signalled_and_cancelled(shell):
         "Progress    Reviewing 80%",
         "count: 3",
         "supplier: handled error: ConnectionError: No <b>answer</b>",
-        "pages: 2 children, 1 completed, 1 failed; handled error: 1 child did not complete (jobs",
+        "pages: 2 children, 1 failed, 1 completed; handled error: 1 child did not complete (jobs",
         "objection: signal timed out at",
         'draft: signal received: {"v":',
         "approval: signal not received\n",

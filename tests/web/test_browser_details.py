@@ -94,8 +94,8 @@ def test_a_jobs_steps_appear_as_they_are_stored(page, app, client):
     page.goto(f"/jobs/{client.enqueue('sleeper')}")
     app.run(toml='[handlers.sleeper]\ncall = "tests.support.workflows:sleeper"')
     steps = page.locator("[data-key=steps]")
-    expect(steps.locator("tr:has-text('cooling-off')")).to_contain_text("Sleep until")
-    expect(steps.locator("tr[data-key=a] code")).to_have_text('["a"]')
+    expect(steps.locator("li:has-text('cooling-off')")).to_contain_text("Sleep until")
+    expect(steps.locator("li[data-key=a] code")).to_have_text('["a"]')
 
 
 def test_tenants_are_listed_by_backlog_with_limits_and_pauses(page, app, client):

@@ -70,15 +70,15 @@ def test_pages_and_metrics_show_suspended_jobs(server, operator, daemon, app, cl
         "What it waits for",
         "<h2>Reviewing</h2><strong>80%",
         "Handled error: ConnectionError: No &lt;b&gt;answer",
-        "2 children, 1 completed, 1 failed",
+        ">1 failed</span>",
         f'href="/jobs/{child}"',
         "Signal timed out at",
         "Signal received <code>&#34;&lt;i&gt;",
         "Signal not received",
     ):
         assert words in shown
-    assert "<dt>Due</dt>" not in shown and "also cancels" not in shown
-    assert "also cancels its unfinished children" in page(f"/jobs/{whole}")
+    assert "<dt>Due</dt>" not in shown and "Cancelling it" not in shown
+    assert "Cancelling it cancels 3 jobs" in page(f"/jobs/{whole}")
     assert f'Child of</dt><dd><a href="/jobs/{review}"' in page(f"/jobs/{child}")
     assert "Reviewing" in page("/jobs?state=pending")
     assert "acme" in page("/tenants") and "review" in page("/") and page("/groups/progress?group=g")

@@ -80,6 +80,8 @@ class AttemptResult(Struct, omit_defaults=True):
     percent: float | None = None
     waits_for: str | None = None  # the step that has suspended it
     pause: bool = False  # Other jobs wait for the delay too.
+    failed_step: str | None = None
+    failed_step_ms: float | None = None
     # The store fails a cancelled job with these words if nobody had asked for the cancellation.
     unasked_message: str | None = None
     unasked_error: str | None = None
@@ -105,6 +107,8 @@ class AttemptResult(Struct, omit_defaults=True):
             diagnostics=outcome.diagnostics or outcome.error,
             waits_for=outcome.waits_for,
             pause=outcome.pause,
+            failed_step=outcome.failed_step,
+            failed_step_ms=outcome.failed_step_ms,
             unasked_message=unasked.message if unasked else None,
             unasked_error=unasked.error if unasked else None,
         )

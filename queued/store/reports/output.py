@@ -10,6 +10,7 @@ from queued.store.driver.statement import Operation, execute
 
 START = "0-0"
 _CHUNKS_PER_PAGE = 500
+_LATEST_CHUNKS = 400
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,15 @@ class OutputPage:
     cursor: str
     more: bool  # More is stored already.
     finished: bool  # The job is final, and this is the end of its output.
+
+
+@dataclass(frozen=True, slots=True)
+class Tail:
+    """The last lines that a job has written."""
+
+    attempt: int
+    is_latest: bool  # Otherwise a later attempt has started, and has written nothing.
+    lines: list[str]
 
 
 def read(job_id: int, after: str = START) -> Operation[OutputPage | None]:
@@ -65,17 +75,36 @@ def read(job_id: int, after: str = START) -> Operation[OutputPage | None]:
     return OutputPage(parts, f"{last_claim}-{end}", more, rows[0][0] and not more)
 
 
-def tail(job_id: int, lines: int) -> Operation[list[str]]:
-    """The last lines of the latest attempt that wrote any, back to a gap at most."""
+def latest_cursor(job_id: int) -> Operation[str]:
+    """The cursor of a page that reaches to the end of the output, with room for new chunks."""
     rows = yield from execute(
         "select claim, start, text from queued.job_output where job_id = %(id)s"
-        " order by claim desc, start desc limit %(lines)s",
+        " order by claim desc, start desc offset %(chunks)s limit 1",
+        id=job_id,
+        chunks=_LATEST_CHUNKS,
+    )
+    return next((f"{claim}-{start + len(text.encode())}" for claim, start, text in rows), START)
+
+
+def tail(job_id: int, lines: int) -> Operation[Tail | None]:
+    """The last lines of the latest attempt that wrote any, back to a gap at most."""
+    rows = yield from execute(
+        """select claim, start, text, attempt, (select greatest(
+                (select max(claim) from queued.attempt where job_id = %(id)s),
+                (select claim from queued.outcome where id = %(id)s),
+                (select max(token) from queued.claimed where %(id)s::bigint = any(ids))))
+        from queued.job_output where job_id = %(id)s
+        order by claim desc, start desc limit %(lines)s""",
         id=job_id,
         lines=lines,
     )
+    if not rows:
+        return None
+    its_claim, _, _, attempt, latest_claim = rows[0]
     found, next_start = "", None
-    for claim, start, text in rows:
-        if claim != rows[0][0] or next_start not in (None, start + len(text.encode())):
+    for claim, start, text, *_ in rows:
+        if claim != its_claim or next_start not in (None, start + len(text.encode())):
             break
         found, next_start = text + found, start
-    return found.removesuffix("\n").split("\n")[-lines:] if found else []
+    is_latest = its_claim >= (latest_claim or 0)
+    return Tail(attempt, is_latest, found.removesuffix("\n").split("\n")[-lines:])

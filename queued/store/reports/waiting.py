@@ -13,6 +13,7 @@ from queued.model.units import format_duration, format_seconds
 from queued.protocol.steps import CHILDREN, SIGNAL
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.pauses import Kind, pauses
+from queued.store.reports import relatives
 from queued.store.reports.daemons import broken_handlers, daemons, queues_of, serving
 from queued.store.reports.limits import reached_by_tenant, total_use
 from queued.system.printable import first_few
@@ -140,23 +141,22 @@ def waits_for(job_id: int) -> Operation[list[WaitCause]]:
 
 
 def _suspension(job_id: int, step: str, left_s: float) -> Operation[WaitCause]:
-    [[kind, total, unfinished]] = yield from execute(
-        """select kind, cardinality(ids), array(
-            select latest_id from queued.parents(ids) where state is null order by place)
-        from queued.step left join queued.step_children using (job_id, name)
-        where job_id = %(id)s and name = %(step)s""",
+    [[kind]] = yield from execute(
+        "select kind from queued.step where job_id = %(id)s and name = %(step)s",
         id=job_id,
         step=step,
     )
     if kind == CHILDREN:
-        words = f'its children in the step "{step}": {len(unfinished):,} of {total:,} unfinished'
-        named = f" ({_jobs(unfinished)})" if unfinished else ""
-        return WaitCause(Reason.CHILDREN, words + named, unfinished)
+        found = (yield from relatives.children(job_id, [step], _MAX_NAMED))[step]
+        ids = found.first(_MAX_NAMED, ("running", "pending"))
+        words = f'its children in the step "{step}": {found.unfinished:,} of {found.total:,}'
+        named = f" ({_jobs(ids, found.unfinished)})" if ids else ""
+        return WaitCause(Reason.CHILDREN, f"{words} unfinished{named}", ids)
     if kind == SIGNAL:
         limit = f", for {format_seconds(left_s)} more" if isfinite(left_s) else ""
         return WaitCause(Reason.SIGNAL, f'the signal "{step}"{limit}')
     return WaitCause(Reason.TIME, f'the end of the sleep "{step}", in {format_seconds(left_s)}')
 
 
-def _jobs(ids: Sequence[int]) -> str:
-    return f"{'job' if len(ids) == 1 else 'jobs'} {first_few(ids, _MAX_NAMED)}"
+def _jobs(ids: Sequence[int], total: int | None = None) -> str:
+    return f"{'job' if len(ids) == 1 else 'jobs'} {first_few(ids, _MAX_NAMED, total)}"

@@ -9,16 +9,17 @@ set plan_cache_mode = force_generic_plan as $$
 begin
     insert into queued.step_enqueue (job_id, key, ids)
     select retry, key, ids from queued.step_enqueue where job_id = original;
-    insert into queued.step (job_id, stored_at, wake_at, number, name, result, kind, error)
-    select retry, stored_at, wake_at, number, name, result, kind, error from queued.step
+    insert into queued.step (
+        job_id, stored_at, wake_at, number, name, result, kind, error, duration_ms)
+    select retry, stored_at, wake_at, number, name, result, kind, error, duration_ms from queued.step
     where job_id = original;
     if not found then
         return;
     end if;
     update queued.pending set has_state = true, expires_at = null where id = retry;
     with copied as (
-        insert into queued.step_children (job_id, name, ids, retry_from)
-        select retry, name, ids, (
+        insert into queued.step_children (job_id, name, ids, id_ranges, retry_from)
+        select retry, name, ids, id_ranges, (
             select place from queued.parents(ids) where state is distinct from 'completed'
                 and (select result from queued.step where job_id = original and name = c.name) is null
             limit 1)

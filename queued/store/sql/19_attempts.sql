@@ -47,7 +47,7 @@ create type queued.attempt_result as (
     id bigint, claim bigint, state queued.state, outcome text, refund boolean, isolate boolean,
     delay_s float8, duration_ms real, message text, result text, error text, diagnostics text,
     phase text, percent float8, unasked_message text, unasked_error text, waits_for text,
-    pause boolean,
+    pause boolean, failed_step text, failed_step_ms real,
 
     number integer, handler_max_attempts integer, name text collate "C", host text,
     started_at timestamptz, waited_ms real, on_failure text, shared_limit text collate "C"
@@ -76,6 +76,7 @@ begin
         result, case when is_unasked then unasked_error else error end,
         case when is_unasked then unasked_error else diagnostics end,
         phase, percent, unasked_message, unasked_error, g.waits_for, g.pause,
+        g.failed_step, g.failed_step_ms,
         coalesce(attempts, 0) + 1, c.max_attempts, c.name, c.host, c.started_at, c.mean_wait_ms,
         c.on_failure, c.shared_limit
     from unnest(given) g
@@ -202,9 +203,9 @@ declare
     held queued.attempt_result[] := array(select r from queued.held_attempts(given) r);
 begin
     insert into queued.attempt (job_id, claim, started_at, finished_at, number, duration_ms, host,
-        outcome, message, error, diagnostics)
+        outcome, message, error, diagnostics, failed_step, failed_step_ms)
     select id, claim, started_at, statement_timestamp(), number, duration_ms, host, outcome,
-        message, error, diagnostics
+        message, error, diagnostics, failed_step, failed_step_ms
     from unnest(held) where outcome <> 'completed';
     perform queued.trim_waits(id) from unnest(held) where outcome = 'waiting';
 

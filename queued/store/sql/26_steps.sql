@@ -3,16 +3,19 @@
 
 create type queued.given_step as (
     job_id bigint, claim bigint, number integer, name text collate "C", result text, sleep_s float8,
-    kind text, error text
+    kind text, error text, duration_ms real, ended_s_ago float8
 );
 
 -- A second call with the same steps changes nothing. A call of children is stored a second time,
 -- with the ids of those that failed, if its handler goes on after that.
 create function queued.insert_steps(steps queued.given_step[]) returns void language plpgsql as $$
 begin
-    insert into queued.step as s (job_id, stored_at, wake_at, number, name, result, kind, error)
-    select distinct on (job_id, name) job_id, statement_timestamp(),
-        statement_timestamp() + make_interval(secs => sleep_s), number, name, result, kind, error
+    insert into queued.step as s (
+        job_id, stored_at, wake_at, number, name, result, kind, error, duration_ms)
+    select distinct on (job_id, name) job_id,
+        statement_timestamp() - make_interval(secs => coalesce(ended_s_ago, 0)),
+        statement_timestamp() + make_interval(secs => sleep_s), number, name, result, kind, error,
+        duration_ms
     from unnest(steps)
     on conflict (job_id, name) do update set result = excluded.result
     where s.kind = 'children' and s.result is null and excluded.result is not null;
@@ -111,7 +114,8 @@ set plan_cache_mode = force_generic_plan as $$
 begin
     perform queued.refuse_circle(parent, children), queued.insert_steps(array(
         select s from json_populate_recordset(null::queued.given_step, steps) s));
-    insert into queued.step_children (job_id, name, ids) values (parent, step_name, children);
+    insert into queued.step_children (job_id, name, ids, id_ranges)
+    values (parent, step_name, children, queued.id_ranges(children));
     return 'stored';
 end $$;
 

@@ -15,6 +15,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from queued.model.units import format_seconds
+from queued.system.printable import without_terminal_codes
 from queued.web.dashboard.scope import Scope
 
 FOLDER = Path(__file__).parent
@@ -66,6 +67,7 @@ _templates.filters |= {
     "span": format_seconds,
     "relative": _relative,
     "pretty": _pretty,
+    "plain": without_terminal_codes,
     "number": lambda number: f"{number:,.0f}",
     "utc": _utc,
 }

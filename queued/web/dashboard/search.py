@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 from queued.errors import InvalidValue
 from queued.model.values import checked_text
 from queued.store.queue.jobs import state_of
-from queued.store.reports import failures, names
+from queued.store.reports import failures, framework_tasks, names
 from queued.web.dashboard.paging import PAGE_SIZE
 from queued.web.dashboard.rendering import link, render
 from queued.web.dashboard.scope import LABELS
@@ -54,6 +54,8 @@ async def search(
     if kind:
         return await _list_one_kind(request, services, text, kind, after)
     jobs, named = await _jobs(services, text), await _meant(services, text)
+    if any(match.kind == "Celery task" for match in jobs):  # Its id is also the key of its group.
+        named = [match for match in named if match.kind != "Group"]
     if len(exact := jobs + named) == 1:
         return go_to(exact[0].href)
     starting, more = await _names(services, text)
@@ -98,10 +100,15 @@ def _checked(typed: str) -> str:
 async def _jobs(services: Services, text: str) -> list[Match]:
     digits = re.fullmatch(r"#?\s*([0-9]{1,18})", text)
     if digits is None:
-        return []
+        return await _celery_task(services, text)
     job_id = int(digits[1])
     state = await services.perform(state_of(job_id, None))
     return [] if state is None else [Match("Job", f"#{job_id}", f"/jobs/{job_id}")]
+
+
+async def _celery_task(services: Services, text: str) -> list[Match]:
+    job_id = await services.perform(framework_tasks.celery_job(text))
+    return [] if job_id is None else [Match("Celery task", text, f"/jobs/{job_id}")]
 
 
 async def _meant(services: Services, text: str) -> list[Match]:

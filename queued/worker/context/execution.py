@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from queued.model.outcome import Kind, Outcome
 from queued.protocol.jobs import JobList
 from queued.worker.context.job_context import DaemonHandle, JobContext
 
@@ -47,6 +48,13 @@ class Execution:
     def early_end(self) -> BaseException | None:
         """What has ended the attempt, whatever its handler does: for example, a suspension."""
         return self._job.step_state.ending if self._job else None
+
+    def with_failed_step(self, outcome: Outcome, error: BaseException) -> Outcome:
+        """Adds the step that `error` came from, if there is one."""
+        origin = self._job and self._job.step_state.origins.find(error)
+        if not origin or outcome.kind is not Kind.FAILED:
+            return outcome
+        return outcome._replace(failed_step=origin.step, failed_step_ms=origin.duration_ms)
 
     def abort_steps(self) -> None:
         if self._job:

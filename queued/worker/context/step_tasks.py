@@ -36,12 +36,13 @@ class StepTask(asyncio.Task[str]):
         self.add_done_callback(lambda _: call.end())
 
     async def _run(self, function: Callable[[], Any], result: StepResult) -> str:
-        with self._call.running_function() as self._own_step:
-            if inspect.isawaitable(value := function()):
-                value = await value
-            text = result.encode(value)
-        self._is_storing = True
-        await asyncio.to_thread(self._call.store, text)
+        with self._call:
+            with self._call.running_function() as self._own_step:
+                if inspect.isawaitable(value := function()):
+                    value = await value
+                text = result.encode(value)
+            self._is_storing = True
+            await asyncio.to_thread(self._call.store, text)
         return text
 
     def cancel(self, *args: Any, **kwargs: Any) -> bool:

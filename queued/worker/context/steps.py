@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from queued import integrations
@@ -13,6 +14,7 @@ from queued.model.calling_job import RunningStep, current_branch, current_step
 from queued.model.outcome import Suspended, Wait
 from queued.model.values import checked_text
 from queued.protocol.steps import CALL, CHILDREN, SIGNAL, SLEEP, Step
+from queued.worker.context.error_origins import ErrorOrigins, Origin
 from queued.worker.context.step_store import StepStore
 
 if TYPE_CHECKING:
@@ -43,11 +45,13 @@ class Steps:
         self.is_cleaning_up = False  # The handler has been told of a cancellation.
         self.is_aborted = False
         self.running: set[StepCall] = set()
+        self.origins = ErrorOrigins()
         self._is_cancel_requested = is_cancel_requested
         self._lock = threading.RLock()
         self._used: set[str] = set()
         self._earlier: dict[str, Step] | None = None if has_stored else {}
-        self._failures: dict[str, Step] = {}  # Each is stored with the next step that follows it.
+        # Each is stored with the next step that follows it, so it is kept with its own time.
+        self._failures: dict[str, tuple[Step, float]] = {}
         self._count = self._bytes = 0
 
     @property
@@ -144,12 +148,13 @@ class Steps:
 
     def note_failure(self, step: Step) -> None:
         with self._lock:
-            self._failures[step.name] = self.numbered(step)
+            self._failures[step.name] = self.numbered(step), monotonic()
 
     def failures(self, names: list[str]) -> list[Step]:
         """Those of the named failures that are not stored yet."""
         with self._lock:
-            return [self._failures[name] for name in names if name in self._failures]
+            found = [self._failures[name] for name in names if name in self._failures]
+        return [step._replace(ended_s_ago=monotonic() - ended) for step, ended in found]
 
     def forget_failures(self, names: list[str]) -> None:
         with self._lock:
@@ -168,13 +173,16 @@ class StepCall:
         self.kind = kind
         self.stored = stored
         self.task: Task[str] | None = None  # the one that runs an async step
+        self._duration_ms: float | None = None  # of its function
         self._branch = current_branch()
         self._failures = failures  # those that the handler had gone on from when this began
 
     def __enter__(self) -> StepCall:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Exception):
+            self.steps.origins.note(Origin(error, self.name, self._duration_ms))
         self.end()
 
     def end(self) -> None:
@@ -196,8 +204,12 @@ class StepCall:
         step = RunningStep(steps.job_id, self.name, steps.store.is_durable, outer, self._branch)
         integrations.begin_step(step)
         token = current_step.set(step)
+        began = monotonic()
         try:
-            yield step
+            try:
+                yield step
+            finally:
+                self._duration_ms = 1000 * (monotonic() - began)
             steps.check_running()  # The function may have caught a suspension.
             if library := integrations.library_with_open_writes(step):
                 raise steps.end_attempt(_not_committed(self.name, library))
@@ -207,15 +219,20 @@ class StepCall:
             if step.may_finish:
                 from queued.worker.context import handled_errors
 
-                steps.note_failure(Step(0, self.name, None, error=handled_errors.dump(error)))
+                steps.note_failure(self._as_step(None, error=handled_errors.dump(error)))
             raise
         finally:
             step.may_finish = False
             current_step.reset(token)
 
+    def _as_step(
+        self, result: str | None, sleep_s: float | None = None, error: str | None = None
+    ) -> Step:
+        return Step(0, self.name, result, sleep_s, self.kind, error, duration_ms=self._duration_ms)
+
     def to_store(self, result: str | None, sleep_s: float | None = None) -> list[Step]:
         """This step, after the failures that it makes part of the history."""
-        own = self.stored or self.steps.numbered(Step(0, self.name, result, sleep_s, self.kind))
+        own = self.stored or self.steps.numbered(self._as_step(result, sleep_s))
         return [*self.steps.failures(self._failures), own]
 
     def store(self, result: str | None, sleep_s: float | None = None) -> Step:

@@ -54,14 +54,14 @@ async def execute(
         if _cancelled_this_task(error):
             outcome = _CANCELLED_FROM_OUTSIDE
         elif execution.early_end() is None:
-            outcome = responses.raised(error, handler.retry_on)
+            outcome = execution.with_failed_step(responses.raised(error, handler.retry_on), error)
     if (ending := execution.early_end()) is None:
         return outcome
     with suppress(BaseException):  # If the job is aborted meanwhile, its outcome is ignored.
         await _finish_steps(handler, execution)
     if isinstance(ending, Suspended):
         return Outcome(Kind.WAITING, delay_s=ending.delay_s, waits_for=ending.step)
-    return responses.raised(ending)
+    return execution.with_failed_step(responses.raised(ending), ending)
 
 
 async def _finish_steps(handler: LoadedHandler, execution: Execution) -> None:
