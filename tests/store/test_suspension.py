@@ -14,7 +14,7 @@ class Queue(System):
     def run(self):
         """Starts every job that can start."""
         self.maintain()
-        return sorted(self.claim(9))
+        return sorted(self.claim(9, None))
 
     def started(self, name="a", payload=None, **options):
         job_id = self.client.enqueue(name, payload, **options)
