@@ -15,7 +15,7 @@ max_running = 3
 [schedules.Nightly]
 handler = "work"
 every = "400d"
-[schedules.other]
+[schedules.unrelated]
 handler = "work"
 every = "400d"
 """
@@ -44,6 +44,7 @@ def test_each_kind_of_name_opens_its_own_page(page, app, client):
         path, _, name = address.partition("=")
         assert page.goto(f"{path}={name.swapcase()}").ok, address
         expect(page.locator("main")).to_contain_text(words)
+        expect(page.locator("main")).not_to_contain_text("unrelated")
 
 
 def test_an_exact_name_wins_and_two_in_other_cases_are_both_offered(page, client):
