@@ -77,8 +77,12 @@ def _detail(job: Job) -> str:
     return retried + words[:_MAX_DETAIL_LENGTH]
 
 
+def _error(row: failures.FailureGroup | job_errors.DistinctError) -> str | None:
+    return f"{row.error} (from {row.chained_error})" if row.chained_error else row.error
+
+
 def error_table(errors: Sequence[job_errors.DistinctError]) -> str:
-    rows = [(f"{e.count:,}", e.cause, e.name, e.example_id, e.error) for e in errors]
+    rows = [(f"{e.count:,}", e.cause, e.name, e.example_id, _error(e)) for e in errors]
     return table(("JOBS", "CAUSE", "NAME", "EXAMPLE", "ERROR"), rows, right={"JOBS", "EXAMPLE"})
 
 
@@ -114,7 +118,7 @@ def _by_error(selection: Selection, limit: int, as_json: bool) -> None:
                 g.name,
                 local_time(g.last_at),
                 g.example_id,
-                f"{g.error} (from {g.chained_error})" if g.chained_error else g.error,
+                _error(g),
             )
             for g in groups
         ]

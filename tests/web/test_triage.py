@@ -3,6 +3,7 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from html import unescape
 
 from queued.store.queue import bulk_actions
 
@@ -108,6 +109,7 @@ def test_error_pages_use_plain_words(operator):
         ("/jobs/x", 422, "“job id” must be a whole number."),
         ("/jobs?colour=red", 422, "“colour” is not a filter"),
         ("/failures?page=0", 422, "“page” must be at least 1."),
+        ("/jobs?counts_as=failed", 422, "give the group too"),
         ("/retry?cause=x", 422, "cause must be an id"),
         ("/retry?state=pending", 422, "cannot be retried"),
         ("/cancel", 422, "Filter the jobs first"),
@@ -139,3 +141,20 @@ def test_the_api_and_the_command_line_act_on_one_error_of_a_cause(
     assert ana.get("/api/causes").status_code == 403
     assert ana.get(f"/api/causes/{cause}/errors").status_code == 403
     assert operator.get("/api/causes/x/errors").status_code == 422
+
+
+def test_a_groups_counts_link_to_the_members_that_they_counted(client, operator):
+    retried, merged, left = (
+        client.enqueue("work", group_key="g", unique_key=key) for key in ("a", "b", "c")
+    )
+    for job_id in (retried, merged, left):
+        client.cancel(job_id)
+    client.enqueue("work", unique_key="b")
+    retry = client.retry(retried)
+    client.retry(merged)
+    page = operator.get("/groups/progress?group=g").text
+    links = re.findall(r'<a href="(/jobs\?[^"]+)">(\d+)</a>', page)
+    assert [(int(count), listed(operator.get(unescape(href)))) for href, count in links] == [
+        (2, {retry, merged}),
+        (1, {left}),
+    ]

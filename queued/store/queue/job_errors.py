@@ -18,6 +18,7 @@ class DistinctError:
     example_id: int  # the newest of them
     cause: str  # As a filter, this id selects only the jobs with this error.
     numbers_differ: bool  # whether it stands for several errors that differ in numbers and ids
+    chained_error: str | None  # the first exception of the newest one's chain
 
 
 def distinct_errors(ids: Sequence[int], limit: int) -> Operation[list[DistinctError]]:
@@ -42,7 +43,8 @@ def distinct_errors(ids: Sequence[int], limit: int) -> Operation[list[DistinctEr
             group by name, signature, error_id order by jobs desc, newest desc limit %(limit)s
         )
         select name, (select error from queued.last_failures where job_id = newest), jobs, newest,
-            queued.cause_id(name, signature) || '-' || error_id, numbers_differ
+            queued.cause_id(name, signature) || '-' || error_id, numbers_differ,
+            (select chained_error from queued.last_failures where job_id = newest)
         from listed order by jobs desc, newest desc""",
         {"ids": number_array(ids), "limit": limit},
         timeout_s=600,

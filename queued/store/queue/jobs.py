@@ -39,9 +39,20 @@ _CONDITIONS = {
     and id in (
         select job_id from queued.last_failures where signature = substr(%(cause)s, 7, 10)
             and (length(%(cause)s) = 16 or right(%(cause)s, 8) in (text_id, wording_id)))""",
-    "action": """id in (select unnest(case split_part(%(action)s, '-', 2)
+    "action": """id = any(array(select unnest(case split_part(%(action)s, '-', 2)
         when 'counted' then ids when 'results' then results when 'stopping' then stopping end)
-        from queued.bulk_action where key = split_part(%(action)s, '-', 1))""",
+        from queued.bulk_action where key = split_part(%(action)s, '-', 1)))""",
+    # The rule of queued.group_counts. The first conditions only bound what PostgreSQL reads.
+    "counts_as": """state in (%(counts_as)s::queued.state, 'failed', 'cancelled')
+    and id >= (select min(id) from queued.job where group_key = %(group)s)
+    and id <= (select max(id) from queued.job where group_key = %(group)s)
+    and %(counts_as)s::queued.state = case when state not in ('failed', 'cancelled') then state
+        else case (
+            select is_merged from (
+                select id, is_merged from queued.latest_jobs where latest_id <> id
+            ) superseded(job_id, is_merged) where job_id = id)
+        when true then queued.state_of(queued.latest(id)) when false then null else state end
+        end""",
     "before": "id < %(before)s",
     "retried": "(retried_as is not null) = %(retried)s",
 }
@@ -90,6 +101,7 @@ class Selection:
     has_own_group: bool | None = None
     survives_parents: bool | None = None  # Its run_if lets it start after a parent has failed.
     stage: Stage | None = None
+    counts_as: str | None = None  # the state that `group` counts it in
     action: str | None = None  # a bulk action's key, then -counted, -results or -stopping
 
     @property
@@ -192,6 +204,8 @@ def narrowed(selection: Selection, limit: int) -> Operation[Selection]:
         tenant=selection.tenant,
         group=selection.group,
         before=selection.before,
+        cause=selection.cause,
+        action=selection.action,
     )
     if selection != plain:
         return selection

@@ -107,7 +107,8 @@ create function queued.cause_id(handler text, signature text) returns text langu
 -- Each job's latest failed attempt. Within its cause, `text_id` identifies exactly its error, and
 -- `wording_id` all that differ from it only in numbers.
 create view queued.last_failures as
-select job_id, signature, diagnostics, coalesce(error, message, '') as error,
+select job_id, signature, coalesce(error, message, '') as error,
+    left((queued.chained_errors(diagnostics))[1], 300) as chained_error,
     queued.short_hash('=' || coalesce(error, message, ''), 8) as text_id,
     coalesce(wording, queued.short_hash('#' || queued.without_numbers(coalesce(error, message, '')), 8))
         as wording_id

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from queued.client import calls
 from queued.errors import InvalidValue
+from queued.model.job import State
 from queued.model.values import checked_text
 from queued.store.queue.jobs import Selection, Stage
 from queued.store.reports import names
@@ -22,6 +23,7 @@ from queued.web.services import Services
 class _PageFilters(Filters):
     key: str | None = None
     action: str | None = None
+    counts_as: State | None = None
     stage: Stage | None = None
     own_group: Literal["yes", "no"] | None = None
     retried: Literal["yes", "no"] | None = None
@@ -38,11 +40,14 @@ def selected(fields: Mapping[str, str]) -> Selection:
         filters = _PageFilters.model_validate(fields)
     except ValidationError as error:
         raise InvalidValue(in_plain_words(error)) from None
+    if filters.counts_as and not filters.group:
+        raise InvalidValue("“Counted as” is a state within a group, so give the group too.")
     selection = calls.select(**filters.model_dump(include=Filters.model_fields.keys() - {"limit"}))
     return replace(
         selection,
         key=filters.key and checked_text(filters.key, "key"),
         action=filters.action and checked_text(filters.action, "action"),
+        counts_as=filters.counts_as and filters.counts_as.value,
         stage=filters.stage,
         has_own_group=None if filters.own_group is None else filters.own_group == "yes",
         retried=None if filters.retried is None else filters.retried == "yes",

@@ -10,6 +10,7 @@ from queued.model.job import Job
 LABELS = {
     "state": "State",
     "stage": "Stage",
+    "counts_as": "Counted as",
     "name": "Handler",
     "owner": "Owner",
     "tenant": "Tenant",
