@@ -108,6 +108,21 @@ def test_a_slow_answer_moves_nothing_under_the_pointer(page, answers, overtake, 
     assert paused(client) == ["acme"]
 
 
+def test_a_page_does_not_shrink_from_under_the_pointer(page, answers, client):
+    ids = client.enqueue_many("work", range(45))
+    page.goto("/jobs?state=pending")
+    link = page.get_by_role("link", name=f"#{ids[15]}", exact=True)
+    page.evaluate("scrollTo(0, document.body.scrollHeight)")
+    link.hover()
+    for each in ids[:15]:
+        client.cancel(each)
+    answers.deliver()
+    await_rest(page)
+    answers.deliver()
+    expect_held(page)
+    expect(page.locator("tbody tr")).to_have_count(45)
+
+
 def test_held_data_is_shown_when_the_pointer_leaves(page, overtake):
     pause_button(page).hover()
     overtake()
@@ -172,7 +187,7 @@ def test_half_typed_text_outlasts_a_refresh_and_the_session(page, answers, overt
 def test_a_traceback_stays_as_it_was_toggled(page, answers, app, client):
     app.run("work\nretry_on = ['ValueError']\nbackoff = '1h'")
     job_id = client.enqueue("work", {"code": "raise ValueError('no stock')"})
-    eventually(lambda: client.get(job_id).history)
+    eventually(lambda: client.get(job_id).last_error)
     page.goto(f"/jobs/{job_id}")
     details = page.locator(".attempt details")
     details.locator("summary").click()

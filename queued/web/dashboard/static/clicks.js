@@ -1,5 +1,5 @@
 // The second click of a double click must not act. With a fast server it lands on the next page,
-// where it may find "Resume" instead of "Pause". That is another form, which the server would accept.
+// where it may find "Resume" instead of "Pause". That is another form, with its own key.
 "use strict";
 
 document.addEventListener("click", (event) => {

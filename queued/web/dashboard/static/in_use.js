@@ -43,7 +43,10 @@ export function isBusy() {
 }
 
 function isEdited(field) {
-  if (field.options) return field.selectedIndex > 0 && !field.selectedOptions[0].defaultSelected;
+  if (field.options) {
+    const initial = [...field.options].findIndex((each) => each.defaultSelected);
+    return field.selectedIndex !== Math.max(initial, 0);
+  }
   return field.value !== field.defaultValue || field.checked !== field.defaultChecked;
 }
 

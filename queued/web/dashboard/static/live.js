@@ -53,7 +53,8 @@ async function renew() {
   if (answer.status >= 500) throw new Error(answer.statusText);
   // The operator is signed out, the job is gone, or this is an error page whose cause has passed.
   const needsReload = answer.redirected || !answer.ok || !live;
-  const page = needsReload ? null : new DOMParser().parseFromString(await answer.text(), "text/html");
+  const text = await answer.text();
+  const page = needsReload ? null : new DOMParser().parseFromString(text, "text/html");
   held = { since: held?.since ?? performance.now(), page };
   showUnlessDisturbing();
 }
