@@ -37,7 +37,10 @@ def fan_out(payload, job):
 
 
 def branch(payload, job):
-    job.gather("leaves", [queued.NewJob("unserved")] * payload)
+    job.gather(
+        "leaves",
+        [*[queued.NewJob("unserved")] * payload, queued.NewJob("unserved", unique_key="shared")],
+    )
 
 
 def many_steps(payload, job):

@@ -7,6 +7,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from queued.web.dashboard.paging import PAGE_SIZE
 from tests.web import flows
 from tests.web.test_browser import browser, page, press  # noqa: F401
 from tests.web.test_browser_details import MISFITS, PHONE
@@ -109,13 +110,15 @@ def test_a_fan_out_shows_its_failures_first_and_follows_their_retries(page, clie
     client.cancel(client.jobs(name="unserved")[0].id)
     expect(page.locator(".failed-step")).to_contain_text("It failed in the step parts")
     expect(counts).to_have_text(["1 failed", "1 cancelled", "200 completed"])
-    page.locator(".timeline .relative a").first.click()
+    page.get_by_role("link", name="1 failed").click()
+    expect(page.locator(".relative a")).to_have_text([f"#{retry}"])
+    page.locator(".relative a").click()
     page.locator(".crumbs").get_by_role("link", name=f"#{job_id} fan_out").click()
     expect(page.locator("h1")).to_contain_text(f"#{job_id}")
 
 
 def test_the_whole_tree_is_counted_and_cancelled_from_a_leaf(page, app, client, daemon):
-    outsider = client.enqueue("unserved", unique_key="shared")
+    outsider = client.enqueue("unserved", unique_key="shared")  # It stands in for two children.
     root = client.enqueue("fan_out", [["branch", 2], ["branch", 3], ["part", 1]])
     app.until(lambda: len(client.jobs(name="unserved")) == 6)
     page.goto(f"/jobs/{client.jobs(name='unserved')[0].id}")
@@ -131,5 +134,12 @@ def test_a_join_shows_its_failed_parents_first(page, client, daemon):
     page.goto(f"/jobs/{client.enqueue('part', 0, after=parents, run_if='all_finished')}")
     card = page.locator("[data-key=Parents]")
     expect(card.locator(".counts .tag")).to_have_text(["2 failed", "498 completed"])
-    assert card.locator("a").all_inner_texts()[:2] == [f"#{each}" for each in parents[-2:]]
+    assert card.locator(".relative a").all_inner_texts()[:2] == [
+        f"#{each}" for each in parents[-2:]
+    ]
     expect(card).to_contain_text("and 480 more")
+    card.get_by_role("link", name="498 completed").click()
+    listed = page.locator(".relative a")
+    expect(listed).to_have_text([f"#{each}" for each in parents[:PAGE_SIZE]])
+    page.get_by_role("link", name="Next").click()
+    expect(listed).to_have_text([f"#{each}" for each in parents[PAGE_SIZE : 2 * PAGE_SIZE]])

@@ -90,30 +90,39 @@ def describe(ids: Sequence[int]) -> Operation[dict[int, Relative]]:
     return {row[0]: Relative(row[0], row[1], State(row[2]), row[3]) for row in rows}
 
 
-def family(ids: list[int], max_ids: int) -> Operation[Family]:
-    """Summarises these jobs, and names up to `max_ids` in each state."""
+def family(ids: list[int], max_ids: int, after: int = 0) -> Operation[Family]:
+    """Summarises those of the jobs whose latest id is above `after`.
+
+    It names up to `max_ids` in each state.
+    """
     if not ids:
         return Family.of(())
     rows = yield from execute(
         "select state::text, total, ids, finished_at"
-        " from queued.count_states(queued.id_ranges(%(ids)s::bigint[]), %(max_ids)s::integer)",
+        " from queued.count_states(queued.id_ranges(%(ids)s::bigint[]), %(max_ids)s::integer,"
+        " %(after)s::bigint)",
+        after=after,
         ids=number_array(ids),
         max_ids=max_ids,
     )
     return Family.of(rows)
 
 
-def children(job_id: int, steps: list[str], max_ids: int) -> Operation[dict[str, Family]]:
-    """Summarises the children of each of these steps, by the step's name."""
+def children(
+    job_id: int, steps: list[str], max_ids: int, after: int = 0
+) -> Operation[dict[str, Family]]:
+    """`family` for the children of each of these steps, by the step's name."""
     if not steps:
         return {}
     rows = yield from execute(
         """select s.name, c.state::text, c.total, c.ids, c.finished_at
-        from queued.step_children s, queued.count_states(s.id_ranges, %(max_ids)s::integer) c
+        from queued.step_children s,
+            queued.count_states(s.id_ranges, %(max_ids)s::integer, %(after)s::bigint) c
         where s.job_id = %(id)s and s.name = any(%(steps)s::text[])""",
         id=job_id,
         steps=steps,
         max_ids=max_ids,
+        after=after,
     )
     by_step: dict[str, list[Sequence[Any]]] = {name: [] for name in steps}
     for name, *counted in rows:

@@ -29,18 +29,20 @@ returns table (id bigint, state queued.state, finished_at timestamptz) language 
     select p.id, 'pending', null from unnest(jobs) r, lateral (
         select id from queued.pending where id >= lower(r) and id < upper(r) offset 0) p
     union all
-    select c.id, 'running', null from queued.claimed, unnest(ids) c(id) where jobs @> c.id
+    select id, 'running', null from (
+        select c.id from queued.claimed, unnest(ids) c(id) where jobs @> c.id order by 1) held
 $$;
 
--- How many of a set's latest jobs are in each state, with the first ids of each. One that is no
--- longer kept has a NULL state.
-create function queued.count_states(jobs int8multirange, max_ids integer)
+-- How many of a set's latest jobs are in each state, with the first ids of each. It leaves out those
+-- up to the id `after`. One that is no longer kept has a NULL state.
+create function queued.count_states(jobs int8multirange, max_ids integer, after bigint)
 returns table (state queued.state, total bigint, ids bigint[], finished_at timestamptz)
 language plpgsql stable
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set enable_sort = off
 set plan_cache_mode = force_generic_plan as $$
 declare
-    latest int8multirange := queued.latest_ranges(jobs);
+    latest int8multirange :=
+        queued.latest_ranges(jobs) * int8multirange(int8range(after, null, '()'));
     missing bigint := (select sum(upper(r) - lower(r)) from unnest(latest) r);
 begin
     for state, total, ids, finished_at in

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
 from queued.client import calls
 from queued.model.job import Job, State
+from queued.model.values import checked_text
 from queued.store.driver.statement import Operation
 from queued.store.reports import framework_tasks, output, relatives, steps, waiting
-from queued.web.dashboard.rendering import render
+from queued.web.dashboard.paging import PAGE_SIZE
+from queued.web.dashboard.rendering import link, render
 from queued.web.dashboard.sign_in import SignedIn
 from queued.web.dashboard.timeline import timeline_of
 from queued.web.services import Shared
@@ -84,6 +86,45 @@ def _related(job: Job, listed: steps.StepList) -> Operation[dict[str, Any]]:
         "tree": (yield from relatives.tree(unfinished[-1])) if has_tree else None,
         "known": known,
     }
+
+
+@router.get("/jobs/{job_id}/related")
+async def related_jobs(
+    request: Request,
+    job_id: int,
+    _: SignedIn,
+    services: Shared,
+    kind: Literal["children", "parents", "dependants"],
+    state: State,
+    step: str | None = None,
+    after: Annotated[int, Query(ge=0, le=2**62)] = 0,
+) -> Response:
+    """Lists the jobs behind one of the counts on a job's page."""
+    found = await services.client.get(job_id)
+    if kind == "children":
+        name = checked_text(step or "", "step")
+        family = (await services.perform(relatives.children(job_id, [name], PAGE_SIZE, after)))[
+            name
+        ]
+    else:
+        is_parents = kind == "parents"
+        given = (
+            found.after if is_parents else await services.perform(relatives.dependant_ids(job_id))
+        )
+        family = await services.perform(relatives.family(given or [], PAGE_SIZE, after))
+    ids = family.first(PAGE_SIZE, [state])
+    first = link(request.url.path, kind=kind, step=step, state=state)
+    return render(
+        request,
+        "related.html",
+        job=found,
+        heading=f"{state.capitalize()} {kind} of job #{job_id}",
+        step=step,
+        ids=ids,
+        known=await services.perform(relatives.describe(ids)),
+        first=after and first,
+        next=family.counts.get(state, 0) > len(ids) and f"{first}&after={ids[-1]}",
+    )
 
 
 @router.get("/jobs/{job_id}/output")
