@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from queued.store.driver.statement import Operation, Statement, number_array
+from queued.store.queue.jobs import LAST_FAILURES
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,11 +28,11 @@ def distinct_errors(ids: Sequence[int], limit: int) -> Operation[list[DistinctEr
     If there are more than `limit`, those that differ only in numbers and ids count as one.
     """
     rows = yield Statement(
-        """with failure as materialized (
+        f"""with failure as materialized (
             select id, (select name from queued.job where id = given.id), signature, text_id,
                 wording_id
             from unnest(%(ids)s::bigint[]) given(id), lateral (
-                select signature, text_id, wording_id from queued.last_failures
+                select signature, text_id, wording_id from {LAST_FAILURES}
                 where job_id = id limit 1) latest
         ), listed as (
             select name, signature, count(*) as jobs, max(id) as newest,
@@ -42,9 +43,9 @@ def distinct_errors(ids: Sequence[int], limit: int) -> Operation[list[DistinctEr
                 then text_id else wording_id end as error_id from failure) identified
             group by name, signature, error_id order by jobs desc, newest desc limit %(limit)s
         )
-        select name, (select error from queued.last_failures where job_id = newest), jobs, newest,
+        select name, (select error from {LAST_FAILURES} where job_id = newest), jobs, newest,
             queued.cause_id(name, signature) || '-' || error_id, numbers_differ,
-            (select chained_error from queued.last_failures where job_id = newest)
+            (select chained_error from {LAST_FAILURES} where job_id = newest)
         from listed order by jobs desc, newest desc""",
         {"ids": number_array(ids), "limit": limit},
         timeout_s=600,

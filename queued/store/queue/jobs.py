@@ -22,6 +22,18 @@ _WITH_KEY = " union all ".join(
     f"select id from queued.job where {column} is not null and {bare} = %(key)s"
     for column, bare in BARE_KEYS.items()
 )
+# Each job's latest failed attempt. Within its cause, `text_id` identifies exactly its error, and
+# `wording_id` all that differ from it only in numbers. As a view, this would keep the restore of an
+# earlier schema's backup from replacing the table.
+LAST_FAILURES = """(
+    select job_id, signature, said as error, queued.short_hash('=' || said, 8) as text_id,
+        coalesce(wording, queued.short_hash('#' || queued.without_numbers(said), 8)) as wording_id,
+        left((queued.chained_errors(diagnostics))[1], 300) as chained_error
+    from (select *, coalesce(error, message, '') as said from queued.attempt) a
+    where signature is not null and not exists (
+        select from queued.attempt later
+        where later.job_id = a.job_id and later.claim > a.claim and signature is not null)
+) last_failure"""
 _CONDITIONS = {
     "ids": "id = any(%(ids)s::bigint[])",
     "state": "state = %(state)s::queued.state",
@@ -34,10 +46,10 @@ _CONDITIONS = {
     "error": "strpos(lower(last_error), lower(%(error)s)) > 0",
     "key": f"id = any(array({_WITH_KEY}))",
     # The CASE keeps PostgreSQL from expecting few jobs, and so from reading all to sort them.
-    "cause": """case queued.cause_id(name, substr(%(cause)s, 7, 10)) when left(%(cause)s, 16)
+    "cause": f"""case queued.cause_id(name, substr(%(cause)s, 7, 10)) when left(%(cause)s, 16)
         then true end
     and id in (
-        select job_id from queued.last_failures where signature = substr(%(cause)s, 7, 10)
+        select job_id from {LAST_FAILURES} where signature = substr(%(cause)s, 7, 10)
             and (length(%(cause)s) = 16 or right(%(cause)s, 8) in (text_id, wording_id)))""",
     "action": """id = any(array(select unnest(case split_part(%(action)s, '-', 2)
         when 'counted' then ids when 'results' then results when 'stopping' then stopping end)

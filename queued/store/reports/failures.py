@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from queued.model.job import State
 from queued.store.driver.statement import Operation, execute
-from queued.store.queue.jobs import Selection
+from queued.store.queue.jobs import LAST_FAILURES, Selection
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ def by_error(selection: Selection, limit: int, offset: int = 0) -> Operation[lis
         f"""select name,
             (select coalesce(last_error, message) from queued.failed_jobs where id = newest),
             jobs, unretried, newest, first_at, last_at, queued.cause_id(name, signature),
-            (select chained_error from queued.last_failures where job_id = newest)
+            (select chained_error from {LAST_FAILURES} where job_id = newest)
         from (
             select name, signature, count(*) as jobs, max(id) as newest,
                 count(*) filter (where retried_as is null) as unretried,

@@ -1,11 +1,13 @@
 -- Decides which failures have the same cause.
 
-create function queued.short_hash(value text, digits integer) returns text language sql immutable
-    return right(lpad(to_hex(hashtextextended(value, 0)), 16, '0'), digits);
+create function queued.short_hash(value text, digits integer) returns text language sql immutable as $$
+    select right(lpad(to_hex(hashtextextended(value, 0)), 16, '0'), digits);
+$$;
 
 -- Replaces each number, and each word with a digit in it, by "#".
-create function queued.without_numbers(error text) returns text language sql immutable
-    return regexp_replace(error, $re$-?(?:\w+-)*\w*\d[\w-]*(?:[.,:+]\d[\w-]*)*$re$, '#', 'g');
+create function queued.without_numbers(error text) returns text language sql immutable as $$
+    select regexp_replace(error, $re$-?(?:\w+-)*\w*\d[\w-]*(?:[.,:+]\d[\w-]*)*$re$, '#', 'g');
+$$;
 
 -- Replaces by "#" what usually differs between jobs that failed for one reason.
 create function queued.without_values(error text) returns text language plpgsql immutable as $$
@@ -38,8 +40,8 @@ begin
 end $$;
 
 -- The values that do tell causes apart, although without_values removes them.
-create function queued.telling_values(error text) returns text language sql immutable
-return
+create function queued.telling_values(error text) returns text language sql immutable as $$
+select
     -- A status, as in "HTTP 404" or "[Errno 28]".
     coalesce(substring(error from
         $re$(?i)\m(?:(?:http(?:/\d(?:\.\d)?)?|(?:http)?status(?:_?code)?|code|errno|signal|exit)$re$
@@ -61,14 +63,16 @@ return
             || $re$|\m((?:\d+\.){3}\d+|[a-z][\w-]*(?:\.[\w-]+)+(?<!\.py|\.php|\.[cm]?js|\.ts|\.rb|\.go))$re$
             || $re$(?::|', )\d{2,5}\M$re$, 'gi') found
         limit 20), '');
+$$;
 
 -- The first line of each exception that led to the last one of a Python traceback, in order.
-create function queued.chained_errors(diagnostics text) returns text[] language sql immutable
-return array(
+create function queued.chained_errors(diagnostics text) returns text[] language sql immutable as $$
+select array(
     select substring(part from $re$(?n)^(?!Traceback \(most)[^\s].*$re$)
     from unnest(trim_array(regexp_split_to_array(coalesce(diagnostics, ''),
         '\n\n(?:The above exception was the direct cause|During handling of the above).*?:\n\n', 'n'), 1)
     ) part limit 10);
+$$;
 
 -- Attempts that failed in the same way have the same signature. For an exception it covers the type,
 -- the file and function that raised it, and the exceptions that led to it. The line number is left
@@ -101,18 +105,6 @@ create trigger is_signed before insert on queued.attempt for each row
     when (new.error is not null or new.outcome = 'failed') execute function queued.sign_attempt();
 
 -- The id of a cause of failure: six digits for the handler, then the attempt's signature.
-create function queued.cause_id(handler text, signature text) returns text language sql immutable
-    return queued.short_hash(handler, 6) || coalesce(signature, '0000000000');
-
--- Each job's latest failed attempt. Within its cause, `text_id` identifies exactly its error, and
--- `wording_id` all that differ from it only in numbers.
-create view queued.last_failures as
-select job_id, signature, coalesce(error, message, '') as error,
-    left((queued.chained_errors(diagnostics))[1], 300) as chained_error,
-    queued.short_hash('=' || coalesce(error, message, ''), 8) as text_id,
-    coalesce(wording, queued.short_hash('#' || queued.without_numbers(coalesce(error, message, '')), 8))
-        as wording_id
-from queued.attempt a
-where signature is not null and not exists (
-    select from queued.attempt later
-    where later.job_id = a.job_id and later.claim > a.claim and signature is not null);
+create function queued.cause_id(handler text, signature text) returns text language sql immutable as $$
+    select queued.short_hash(handler, 6) || coalesce(signature, '0000000000');
+$$;
