@@ -23,6 +23,7 @@ from queued.model.values import checked_text
 from queued.store.driver.session import Session
 from queued.store.queue import bulk, job_errors, retries
 from queued.store.queue.jobs import Selection, state_of
+from queued.store.reports import relatives
 from queued.store.reports.steps import counted_children
 
 _MAX_PROBLEMS_SHOWN = 10
@@ -54,6 +55,8 @@ def cancel(
     session = connect().session
     verb = "Kill or cancel" if force else "Cancel"
     targets = _named(session, ids) if ids else _confirmed(session, still, verb, yes)
+    if force:
+        _name_neighbours(session, ids)
     targets = session.perform(bulk.in_cancel_order(targets, still))
     reached: set[int] = set()
     for batch in _batches(targets, "Cancelling"):
@@ -182,6 +185,17 @@ def _confirmed(session: Session, selection: Selection, verb: str, yes: bool) -> 
         if not agreed:
             raise QueuedError("Nothing was changed.")
     return found
+
+
+def _name_neighbours(session: Session, ids: Sequence[int]) -> None:
+    held = {each for job_id in ids for each in session.perform(relatives.neighbour_ids(job_id))}
+    if others := sorted(held.difference(ids)):
+        shown = ", ".join(map(str, others[:_MAX_PROBLEMS_SHOWN]))
+        print_err(
+            f"If the job is async, this may interrupt {counted(len(others))} of the same daemon and"
+            f" queue: {shown}{' and others' if len(others) > _MAX_PROBLEMS_SHOWN else ''}."
+            " Those keep their attempts, unless they run at most once."
+        )
 
 
 def _show_errors(session: Session, ids: Sequence[int]) -> None:

@@ -59,7 +59,8 @@ def test_cancel_asks_a_running_job_and_force_kills_it(shell):
         assert shell.client.session.perform(started_meanwhile) == []
         assert "asked to stop" in shell.ok(f"cancel {job_id}")
         assert shell.client.get(job_id).state == "cancel_requested"
-        shell.ok(f"cancel {job_id} --force")
+        neighbour = shell.start_job("linger")
+        assert f"queue: {neighbour}." in shell.run(f"cancel {job_id} --force").stderr
         assert shell.client.wait(job_id, 30).state == "cancelled"
         done = shell.client.wait(shell.client.enqueue("ok"), 30)
     assert "already completed" in shell.fails(f"cancel {done.id}", 1)
