@@ -108,7 +108,7 @@ _SECTIONS: tuple[tuple[str, type[Settings], str], ...] = (
         "[limits.NAME]",
         Limit,
         "The handlers that name it as their `limit` share these numbers. "
-        "See [Limits](ordering.md#max_running-and-rate_limit).\n",
+        "See [Limits](limits.md#max_running-and-rate_limit).\n",
     ),
     ("[handlers.NAME]", Handler, _HANDLERS),
     (
