@@ -64,7 +64,7 @@ def copy_without(folder, file, *edits):
 def test_the_checker_catches_a_product_without_the_ownership_check(tmp_path):
     product = copy_without(
         tmp_path / "product",
-        "store/sql/19_attempts.sql",
+        "store/sql/20_attempts.sql",
         ("* from queued.claimed where token = any(tokens)", "* from queued.claimed"),
         ("select id, token, started_at", "select id, held.token, started_at"),
         ("using (id, token)", "using (id)"),
@@ -72,7 +72,7 @@ def test_the_checker_catches_a_product_without_the_ownership_check(tmp_path):
     # A daemon that has noticed the end of its lease stores a completion this way.
     copy_without(
         product,
-        "store/sql/19_attempts.sql",
+        "store/sql/20_attempts.sql",
         (
             "select r from json_populate_recordset",
             "select json_populate_record(r, json_build_object('claim', coalesce((select token"
@@ -89,10 +89,10 @@ def test_the_checker_catches_a_product_without_the_ownership_check(tmp_path):
 def test_the_checker_catches_a_product_that_ignores_tenants_limits_and_pauses(tmp_path):
     product = copy_without(
         tmp_path / "product",
-        "store/sql/23_tenants.sql",
+        "store/sql/24_tenants.sql",
         ("queued.within_tenant_limits(part.heads, lines)", "part.heads"),
     )
-    copy_without(product, "store/sql/23_tenants.sql", ("kind = 'tenant'", "false"))
+    copy_without(product, "store/sql/24_tenants.sql", ("kind = 'tenant'", "false"))
     report = run(tmp_path, seed=1, jobs=15_000, faults=1, deck=[no_fault], product=product)
     for words in ("over its rate", "over a limit on running jobs", "its tenant's pause"):
         assert any(words in text for _, text in report.broken), words
