@@ -19,7 +19,7 @@ _START_MARGIN_S = 0.05  # From a worker's report that a job starts to the handle
 
 
 class State(Enum):
-    """docs/architecture.md has the diagram."""
+    """ARCHITECTURE.md has the diagram."""
 
     AWAITING_SLOT = auto()
     AWAITING_WORKER = auto()
