@@ -26,11 +26,11 @@ def config(page, containing):
 
 
 def test_a_php_site_a_workflow_and_a_node_worker(app, client):
-    write_programs(app, "php.md", "commands.md", "workflows.md")
+    write_programs(app, "php.md", "programs.md", "workflows.md")
     app.write("bootstrap.php", SITE)
     app.run(
         toml=config("php.md", "worker.php").replace("/srv/site", str(app.folder))
-        + config("commands.md", "worker.mjs")
+        + config("programs.md", "worker.mjs")
         + '[handlers.checkout]\ncommand = ["php", "checkout.php"]\npersistent = true'
     )
     subprocess.run(["php", "signup.php"], cwd=app.folder, check=True)
@@ -44,9 +44,9 @@ def test_a_php_site_a_workflow_and_a_node_worker(app, client):
 
 
 def test_piecesphp_handlers_run_unchanged(app, client):
-    write_programs(app, "migrating.md")
+    write_programs(app, "php.md")
     shutil.copy(DOCS.parent / "tests/support/languages/pieces.php", app.folder / "index.php")
-    app.run(toml=config("migrating.md", "index.php"))
+    app.run(toml=config("php.md", "index.php"))
 
     def run(do, value=None):
         job_id = client.enqueue("send-mail", {"do": do, "with": value})

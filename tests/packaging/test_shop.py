@@ -7,7 +7,7 @@ from tests.packaging.box import SMTP
 
 
 def test_the_tutorials_shop_mails_imports_and_reports(box, tmp_path):
-    write_files(DOCS / "tutorial.md", tmp_path)
+    write_files(DOCS / "python.md", tmp_path)
     config = (tmp_path / "queued.toml").read_text()
     box.put(tmp_path / "shop.py", "/srv/app/shop.py")
     box.write(
