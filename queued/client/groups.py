@@ -33,7 +33,10 @@ def counts(group: GroupCaller) -> Operation[dict[str, int]]:
 def wait(
     group: GroupCaller, timeout: float | timedelta | str | None = None
 ) -> Operation[dict[str, int]]:
-    """Waits until every job is final and returns the counts, or raises WaitTimeout."""
+    """Waits until every job is final and returns the counts, or raises WaitTimeout.
+
+    An empty group is final.
+    """
 
     def look() -> Operation[dict[str, int] | str]:
         if not (yield from bulk.any_match(replace(_members(group), final=False))):
@@ -54,7 +57,8 @@ def wait(
 def cancel(group: GroupCaller, by: str | None = None, *, force: bool = False) -> Operation[int]:
     """Cancels the pending jobs and asks the running ones to stop. Returns how many there were.
 
-    Whatever the running ones still enqueue into the group is cancelled too.
+    Whatever the running ones still enqueue into the group is cancelled too. Each transaction
+    cancels 500 jobs.
     """
     by = calls.canceller(group, by, force)
     live = replace(_members(group), final=False)

@@ -11,7 +11,12 @@ from queued.model.job import State
 
 @dataclass(frozen=True, slots=True)
 class StoredSchedule:
-    """A schedule's settings, and what it has done so far."""
+    """A schedule's settings, and what it has done so far.
+
+    `next_slot` is in the past while no daemon runs. `last_job_at` is that job's slot, or the time
+    of a manual run, and `last_job_state` is None once it is deleted. `skipped` counts the slots
+    that made no job; one outage adds at most 1,000 to a cron schedule's.
+    """
 
     name: str
     owner: str | None
@@ -24,10 +29,10 @@ class StoredSchedule:
     overlap: bool
     tenant: str | None
     in_config: bool
-    next_slot: datetime | None  # It is in the past while no daemon is there to fire it.
+    next_slot: datetime | None
     last_job_id: int | None
-    last_job_at: datetime | None  # that job's slot, or when it was run by hand
-    last_job_state: State | None  # None once that job is no longer kept
-    skipped: int  # how many slots have made no job
+    last_job_at: datetime | None
+    last_job_state: State | None
+    skipped: int
     last_skipped_at: datetime | None
     problem: str | None  # why daemons cannot fire it
