@@ -79,9 +79,10 @@ _HANDLERS = """\
 `NAME` is the name that producers enqueue. Quote one that has dots: `[handlers."mail.send"]`.
 `[defaults]` sets any of these keys for all handlers, except `call` and `command`. A handler's table
 with neither of those two overrides the settings of the [task](tasks.md#settings) of that name.
+A handler also takes the four keys of [`[limits.NAME]`](#limitsname), as limits of its own.
 
-A handler's environment variables come from three places, and later ones win: its `env_file` (or
-else the one in `[defaults]`), the `env` in `[defaults]`, and its own `env`.
+Its own `env` wins over the `env` in `[defaults]`, and that wins over its `env_file` (or else the
+one in `[defaults]`).
 
 In an `env_file`, `$NAME`, `${NAME}`, `${NAME:-default}` and `~/` expand as in a shell, from earlier
 lines and then from the variables that handlers inherit. Text in single quotes is kept as written.
@@ -95,9 +96,7 @@ _SECTIONS: tuple[tuple[str, type[Settings], str], ...] = (
     (
         "[retention]",
         Retention,
-        "The database remembers each of these settings, and a daemon that leaves one out uses the\n"
-        "value that was last set. The default applies only if none was ever set. To return to it,\n"
-        "write it out. See [Disk space](operating.md#disk-space-and-backups).\n",
+        "A key that is left out keeps [its last value](operating.md#disk-space-and-backups).\n",
     ),
     (
         "[queues.NAME]",
@@ -125,7 +124,8 @@ def render() -> str:
     database = [(key, _literal(value), help) for key, (value, help) in DATABASE_SETTINGS.items()]
     parts = [_OPENING, _section("[database]", _DATABASE, database)]
     for title, model, introduction in _SECTIONS:
-        fields = {key: model.model_fields[key] for key in model.file_keys()}
+        shared = Limit.file_keys() if model is Handler else ()
+        fields = {key: model.model_fields[key] for key in model.file_keys() if key not in shared}
         rows = [(key, _default(field), str(field.description)) for key, field in fields.items()]
         parts.append(_section(title, introduction, rows))
     return "\n".join(parts)

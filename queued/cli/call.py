@@ -59,7 +59,12 @@ _Given = Sequence[tuple[str, str]]
 def call(
     name: str, payload: str, signals: _Given, children: _Given, pdb: bool, as_json: bool
 ) -> None:
-    """It makes one attempt, with no time limit, and prints the result. breakpoint() works."""
+    """It makes one attempt, with no time limit, and prints the result. breakpoint() works.
+
+    JSON is the payload, by default {}. The exit status is 1 unless the job completed. --json sends
+    the handler's output to stderr, and prints outcome, result, message, retry, delay_s, error and
+    diagnostics.
+    """
     record = JobRecord(_UNSTORED_JOB_ID, name, time.time(), max_attempts=HANDLERS_ATTEMPTS)
     _run(
         JobList.of(record, encoded(payload)),

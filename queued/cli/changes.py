@@ -48,7 +48,10 @@ def cancel(
     by: str | None,
     **filters: Unpack[FilterFlags],
 ) -> None:
-    """Their children are cancelled too. A running job stops at a safe point, and undoes nothing."""
+    """Their children are cancelled too. A running job stops at a safe point, and undoes nothing.
+
+    Children and their children are counted separately, as `children` with --json.
+    """
     by = _user_name() if by is None else checked_text(by, "--by")
     selection = _selection(ids, filters, "cancelled", lambda state: not state.final)
     still = replace(selection, final=False)
@@ -97,7 +100,13 @@ def retry(
     fresh: bool,
     **filters: Unpack[FilterFlags],
 ) -> None:
-    """Each becomes a new job, once. Filters choose failed jobs, unless --state says cancelled."""
+    """Each becomes a new job, once. Filters choose failed jobs, unless --state says cancelled.
+
+    Given ids, it prints the new ids, and the same ones if it is repeated. A new job keeps the
+    finished steps. Dependants that were cancelled because of a job are retried too, and wait for
+    its retry. Jobs are retried in id order. One may be merged into a job that has its unique or
+    debounce key, and the report counts those.
+    """
     if priority is not None:
         checked_priority(priority)
     spread_s = 0 if spread is None else parse_duration_option(spread, "--spread").total_seconds()
@@ -134,7 +143,9 @@ def retry(
 @click.command()
 @_target_options
 def purge(ids: tuple[int, ...], yes: bool, as_json: bool, **filters: Unpack[FilterFlags]) -> None:
-    """This cannot be undone. A job that a live one comes after is kept."""
+    """This cannot be undone. A job that an unfinished one depends on through `after` is kept. Keys
+    that the deleted jobs held with --unique-for become free.
+    """
     selection = _selection(ids, filters, "purged", lambda state: state.final)
     session = connect().session
     if ids:

@@ -60,6 +60,11 @@ To run your own code, write these two files and start `{queued} dev` again:
 def dev(once: bool, flags: Flags) -> None:
     """The database is kept in ./.queued. While this runs, other commands and queued.Client() in
     this folder find it. Saving code or the config reloads the daemon.
+
+    Delete ./.queued to start again. If the config or $QUEUED_DSN names another database, other
+    commands use that one, but dev does not, and says so. It reads /etc/queued/queued.toml only if
+    you name that file. It also serves the dashboard, on another port if 8470 is taken, and prints a
+    link that signs you in.
     """
     processes.require_kernel_support()
     own_config = load_with_flags(flags) if flags.task_sources or project_config() else None

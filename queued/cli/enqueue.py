@@ -104,9 +104,16 @@ def enqueue(
     as_json: bool,
     **options: Unpack[Options],
 ) -> None:
-    """NAME is the handler, and JSON its payload, by default {}. It prints each new job's id.
+    """NAME is the handler, and JSON its payload, by default {}. It prints each new job's id. If no
+    daemon serves NAME, the job is still stored, with a warning. It also stays in the queue if
+    --timeout ends the wait.
 
-    A file is stored whole or not at all.
+    A file is streamed, and stored whole or not at all. It is UTF-8, and may have a byte order mark,
+    CRLF and blank lines, but no NaN, NUL or duplicate keys. Its ids are printed in order; a
+    terminal gets only the count of more than 20.
+
+    --json prints {"id": 7}, or {"ids": [7, 8]} with --from. With --wait it prints the finished job,
+    or a list of them.
     """
     if file is not None and payload is not None:
         raise InvalidValue("Give a payload or --from, not both.")

@@ -28,12 +28,12 @@ class FilterFlags(TypedDict):
 
 def filter_options(command: F) -> F:
     for option in (
-        click.option("--cause", metavar="ID", help="Last failed so; see `jobs --by-error`."),
-        click.option("--error", metavar="TEXT", help="Its last error holds this, in any case."),
+        click.option("--cause", metavar="ID", help="Its last failure had this cause."),
+        click.option("--error", metavar="TEXT", help="Its last error has this, ignoring case."),
         click.option(
             "--since", metavar="WHEN", help="Finished, or else created, since 2h or 2030-01-31."
         ),
-        click.option("--group", metavar="KEY", help="With this group key."),
+        click.option("--group", metavar="KEY", help="With this group key, of any owner."),
         click.option("--tenant", help="Of this tenant."),
         click.option("--owner", help="Of this owner."),
         click.option("--name", metavar="HANDLER", help="Of this handler."),

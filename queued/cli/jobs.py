@@ -29,7 +29,13 @@ _MAX_DETAIL_LENGTH = 200
 def jobs(
     limit: int, by_error: bool, errors: bool, as_json: bool, **filters: Unpack[FilterFlags]
 ) -> None:
-    """Every filter that is given must hold."""
+    """Every filter that is given must hold.
+
+    --by-error shows the largest cause first, with its id and its newest job and error. --errors
+    lists the errors of failed jobs that were not retried, or of those in another --state. Each has
+    a count, and a longer id that --cause also takes. If there are more than --limit, errors that
+    differ only in numbers and ids are listed as one.
+    """
     selection = selected(**filters)
     if by_error and errors:
         raise InvalidValue("Give either --by-error or --errors.")

@@ -35,7 +35,10 @@ def _target_options(command: Callable[..., None]) -> Callable[..., None]:
 @_target_options
 @click.option("--for", "length", metavar="DURATION", help="End by itself after this long, as 2h.")
 def pause(length: str | None, owner: str | None, **given: str | None) -> None:
-    """NAME is a handler or a queue. Running jobs finish, and new ones are still accepted."""
+    """NAME is a handler or a queue. Running jobs finish, and new ones are still accepted.
+
+    If a handler and a queue share NAME, both are paused. A name that matches nothing is refused.
+    """
     duration = None if length is None else parse_duration_option(length, "--for")
     if duration is not None and not duration:
         raise InvalidValue("--for must be longer than zero.", "--for")

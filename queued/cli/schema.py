@@ -40,6 +40,8 @@ def migrate(sql: bool) -> None:
 @click.command()
 @click.argument("role")
 def grant(role: str) -> None:
-    """ROLE can then read any job's payload and result, but no diagnostics."""
+    """ROLE can then enqueue, read, signal, reschedule and cancel any job, and manage the schedules
+    that are made at run time. It sees payloads and results, but no diagnostics.
+    """
     connect().session.perform(grants.grant(checked_text(role, "The role's name", 63)))
     print_out(f"{role} can now enqueue, read and cancel jobs.")

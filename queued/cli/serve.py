@@ -30,6 +30,9 @@ from queued.config.locate import find_database
 def serve(bind: str, poll_rate: int, public_metrics: bool) -> None:
     """It speaks plain HTTP: for other hosts, put a proxy with TLS in front. Make a token for it
     with `queued token create`.
+
+    Port 0 takes a free port, which the event web.ready logs. A token's burst of reads may use five
+    seconds' worth of --poll-rate.
     """
     web.require_extra()
     from queued.web.server import run

@@ -27,7 +27,22 @@ _MAX_STEP_RESULT_LENGTH = 200
 @click.argument("job_id", metavar="ID", type=int)
 @json_option
 def show(job_id: int, as_json: bool) -> None:
-    """A long payload or result is cut; --json has all of it."""
+    """It shows a workflow's last 20 steps, and cuts a long payload or result. --json has
+    everything, with `failed_step`, and these fields in `steps`:
+
+    \b
+    number, name  the step's place from 0, and its name
+    kind          step, sleep, signal or children
+    stored_at     when it was stored
+    started_at    when it began; a program's step has none
+    ended_at      when it ended; an awaited signal or child has none
+    result        what the function returned, or the signal's data
+    wake_at       the end of a sleep, or of a signal's timeout
+    error         a failure that was handled, or `timeout` for a signal
+    children      the ids of the children's latest retries
+    child_counts  how many are completed, failed, cancelled, running,
+                  pending or no longer kept
+    """
     client = connect()
     job = client.get(job_id)
     is_operator = job.history is not None

@@ -17,7 +17,11 @@ from queued.client.json_text import encoded
 @click.argument("data", metavar="[JSON]", default="null")
 @json_option
 def signal(job_id: int, name: str, data: str, as_json: bool) -> None:
-    """The job need not wait for it yet. Only the first signal of a name counts."""
+    """The job need not wait for it yet. Only the first signal of a name counts.
+
+    JSON is its data, by default null. A later signal is ignored, with exit status 0, and --json
+    prints {"first": false} for it. The command fails if the job has completed or was cancelled.
+    """
     value = json.loads(encoded(data, "data"))
     is_first = connect().signal(job_id, name, value)
     if as_json:

@@ -56,8 +56,23 @@ _DAEMON_NOTES = {
 def status(
     watch: bool, by_tenant: bool, tenant: str | None, limit: int | None, as_json: bool
 ) -> None:
-    """LATER jobs wait for their time, BLOCKED ones for other jobs. PREFETCHED jobs are claimed
-    by a daemon, and wait for one of its slots. FAILED counts failures that have not been retried.
+    """The columns are:
+
+    \b
+    DUE, OLDEST       pending jobs whose time has come, and the longest wait
+    LATER             jobs that wait for their time or a retry, and workflows
+                      that wait for a sleep, a signal or children
+    BLOCKED           jobs that wait for `after` or a serial key
+    RUNNING, LONGEST  running jobs, and how long the oldest has run
+    PREFETCHED        short jobs that a daemon has claimed beyond its slots;
+                      their state is already `running`
+    FAILED            failed jobs that are kept and have not been retried
+    QUEUE             where daemons serve the handler, or (unserved)
+    LAST HOUR         finished jobs, purged ones included, with the wait and
+                      the duration of their last attempts
+
+    Handlers that a daemon cannot load follow, with their errors. --json has them in that daemon's
+    `broken`, and with --watch prints one value each time.
     """
     if by_tenant or tenant is not None:
         as_text({"tenant": tenant})

@@ -33,7 +33,20 @@ def create(
     metrics: bool,
     **limits: int | None,
 ) -> None:
-    """Print a new token, once. Its jobs are owned by NAME, and it sees no others."""
+    """Print a new token, once. Its jobs are owned by NAME, and it sees no others.
+
+    Without --handlers it can start any handler. With it, it can also retry and reschedule only
+    those.
+
+    A request above --max-priority gets 403, and a higher default or retried priority is lowered to
+    it. Operators' tokens, and those created under schema 1, have no such limit.
+
+    --max-pending is from 1 to 1,000,000, and by default there is no limit. An enqueue or a retry
+    beyond it gets 429 and stores nothing, unless its unique_key returns an existing job. All of
+    NAME's pending jobs count, whoever enqueued them, which takes about 0.1 ms per 1,000. The limit
+    is exact at PostgreSQL's default isolation level. At a stricter one, each additional server can
+    admit one extra job.
+    """
     if bool(handlers) + operator + metrics > 1:
         raise InvalidValue("Give only one of --handlers, --operator and --metrics.")
     if (operator or metrics) and (signals or any(each is not None for each in limits.values())):
@@ -81,7 +94,11 @@ def list_tokens(as_json: bool) -> None:
 @click.argument("name")
 @click.option("--id", "only_id", type=click.IntRange(1, MAX_ID), help="Only this one of them.")
 def revoke(name: str, only_id: int | None) -> None:
-    """Revoke NAME's tokens, and end their streams and sign-ins. Its jobs stay."""
+    """Revoke NAME's tokens, and end their streams and sign-ins. Its jobs stay.
+
+    To replace a token without a gap, create a second of the same name, deploy it, and revoke the
+    first by its --id.
+    """
     count = connect().session.perform(tokens.revoke(name, only_id))
     if not count:
         which = "no token" if only_id is None else f"no token {only_id}"

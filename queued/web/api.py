@@ -70,7 +70,11 @@ def _body_of(model: type[BaseModel]) -> dict[str, Any]:
     openapi_extra={"parameters": [idempotency.PARAMETER], **_body_of(NewJob)},
 )
 async def enqueue(request: Request, caller: Calling, services: Shared) -> Response:
-    """Stores a job. The answer is 202 only once it is committed."""
+    """Stores a job. The answer is 202 only once it is committed.
+
+    If the database becomes unreachable after that, the answer has only `id`. A `traceparent` header
+    puts the job in the caller's trace.
+    """
     new = _new_job(await read_body(request, MAX_BODY_BYTES), caller)
     if keys := request.headers.getlist(idempotency.HEADER):
         new |= idempotency.options(keys, caller.token.name, new)
@@ -175,6 +179,7 @@ async def cancel_job(id: int, caller: Calling, force: bool = False) -> Response:
     """Cancels a pending job, or asks a running one to stop, and does the same to its children.
 
     Asking again does no harm. With `force`, which is for operators, a running job is killed.
+    The answer is 409 if the job has completed or failed.
     """
     job = await caller.client.cancel(id, caller.token.name, force=force)
     return json_response(stopped(job).to_dict())
@@ -222,7 +227,10 @@ async def reschedule_job(id: int, request: Request, caller: Calling) -> Response
     openapi_extra={"requestBody": {"content": {"application/json": {"schema": {}}}}},
 )
 async def signal_job(id: int, name: str, request: Request, caller: Calling) -> Signalled:
-    """Sends a signal, whose data is the body, or null without one. The first of a name counts."""
+    """Sends a signal, whose data is the body, or null without one. The first of a name counts.
+
+    The answer is 409 if the job has completed or was cancelled.
+    """
     caller.require_signal(name)
     body = await read_body(request, MAX_DATA_BYTES)
     return Signalled(first=await caller.client.signal(id, name, _parsed(body or b"null")))
