@@ -37,3 +37,11 @@ def test_each_way_of_cancelling_enqueues_one_job(app, client, sql):
     client.cancel(client.enqueue("work", delay="1h"))
     reported = sorted(job.failure_of for job in client.jobs(name="echo"))
     assert reported == [running, child, expired, pending]
+
+
+def test_a_job_that_was_given_a_queue_is_reported_and_counted_under_its_handler(app, client, sql):
+    app.run("work\non_cancel = 'echo'", "echo").stop()
+    job_id = client.enqueue("work", queue="elsewhere")
+    client.cancel(job_id)
+    assert [job.failure_of for job in client.jobs(name="echo")] == [job_id]
+    assert sql("select name from queued.job_stats where state = 'cancelled'") == [("work",)]

@@ -111,7 +111,8 @@ begin
     select coalesce(array_agg(id), '{}') into asked from requested;
     if cardinality(waiting) > 0 then
         insert into queued.outcome (id, finished_at, state, counts_attempt, name, message)
-        select id, clock_timestamp(), 'cancelled', false, name, 'The job was cancelled.'
+        select id, clock_timestamp(), 'cancelled', false, queued.handler_of(name),
+            'The job was cancelled.'
         from queued.pending where id = any(waiting);
         delete from queued.deferred_enqueue where job_id = any(waiting);
         perform queued.enqueue_on_cancel(waiting);
