@@ -109,8 +109,8 @@ class Job:
     @classmethod
     def from_dict(cls, plain: dict[str, Any]) -> Job:
         """For queued's own use: undoes `to_dict`."""
-        history = plain.get("history") and [Attempt(**_with_times(e)) for e in plain["history"]]
-        values = _with_times(plain)
+        history = plain.get("history") and [Attempt(**with_times(e)) for e in plain["history"]]
+        values = with_times(plain)
         values.update(state=State(plain["state"]), history=history)
         return cls(**values)
 
@@ -125,7 +125,8 @@ class Job:
         return cls(**values)
 
 
-def _with_times(plain: dict[str, Any]) -> dict[str, Any]:
+def with_times(plain: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a job or an attempt that came as JSON, with their times parsed."""
     times: dict[str, Any] = {
         k: datetime.fromisoformat(v)
         for k, v in plain.items()

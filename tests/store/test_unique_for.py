@@ -157,3 +157,10 @@ def test_lasting_keys_add_little_to_what_a_job_reads(dsn, jobs):
         connection.execute(COMPLETED_WITH_KEYS.format(jobs=jobs))
     counts = blocks_for_a_job(dsn, "k")
     assert all(0 < count < 250 for count in counts), counts
+
+
+def test_a_job_reads_the_same_inside_a_transaction(client, sql, dsn):
+    job_id = client.enqueue("work", unique_key="k", unique_for="1h")
+    with psycopg.connect(dsn) as connection:
+        inside = client.cancel(job_id, connection=connection)
+    assert [(inside.unique_until,)] == sql("select unique_until from queued.jobs")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from queued.model.job import OPERATOR_FIELDS, Attempt, Job, State
+from queued.model.job import OPERATOR_FIELDS, Attempt, Job, State, with_times
 from queued.store.driver.statement import Operation, Rows, Statement, execute, number_array
 
 # Each key without its owner, exactly as it is indexed. A call of queued.bare_key has another
@@ -179,13 +179,10 @@ def read(job_id: int, owner: str | None, connection: Any = None) -> Operation[Jo
     )
     if encoded is None:
         return None
-    return _job(list(map(_from_json, _FIELDS, json.loads(b64decode(encoded)))))
-
-
-def _from_json(field: str, value: Any) -> Any:
-    if value is not None and field.endswith("_at"):
-        return datetime.fromisoformat(value)
-    return float(value) if value is not None and field == "percent" else value
+    values = with_times(dict(zip(_FIELDS, json.loads(b64decode(encoded)), strict=False)))
+    if values["percent"] is not None:
+        values["percent"] = float(values["percent"])
+    return _job(list(values.values()))
 
 
 def newest(columns: str, selection: Selection, limit: int) -> Operation[Rows]:
@@ -267,14 +264,10 @@ def _job(row: Sequence[Any]) -> Job:
     for name in ("payload", "result", "meta"):
         values[name] = _decoded(values.get(name))
     if values.get("history") is not None:
-        values["history"] = [_attempt(entry) for entry in json.loads(values["history"])]
+        values["history"] = [
+            Attempt(**_in_utc(with_times(entry))) for entry in json.loads(values["history"])
+        ]
     return Job(**values)
-
-
-def _attempt(entry: dict[str, Any]) -> Attempt:
-    for name in ("started_at", "finished_at"):
-        entry[name] = entry[name] and datetime.fromisoformat(entry[name])
-    return Attempt(**_in_utc(entry))
 
 
 def _in_utc(values: dict[str, Any]) -> dict[str, Any]:
