@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -145,7 +146,8 @@ def _show_demo(database: Database, folder: Path, once: bool) -> None:
     steps = _NEXT_STEPS.format(
         where=f"{where} another terminal in this folder, try", queued=queued, failed=jobs[-1].id
     )
-    click.echo(f"\n{job_table(jobs)}\n{steps}", err=True)
+    with_results = [replace(job, message=job.result) for job in jobs]  # The table shows messages.
+    click.echo(f"\n{job_table(with_results)}\n{steps}", err=True)
 
 
 def _how_to_call() -> str:

@@ -6,6 +6,8 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from queued.demo.tasks import checksum, compress, verify, write_manifest
+
 if TYPE_CHECKING:
     from queued.client import Client
 
@@ -18,12 +20,15 @@ def write_config(folder: Path) -> Path:
 
 def enqueue(client: Client, folder: Path) -> list[int]:
     """The last of the jobs is the one that fails."""
-    files = [str(_HERE / name) for name in ("handlers.py", "queued.toml")]
+    files = [_HERE / "tasks.py", _HERE / "queued.toml"]
     manifest = folder / "SHA256SUMS"
     manifest.unlink(missing_ok=True)
-    sums = client.enqueue_many("checksum", [{"path": path} for path in files])
-    # These two start before the manifest is there, so one retries and the other waits.
-    early = [client.enqueue(name, {"manifest": str(manifest)}) for name in ("compress", "verify")]
-    payload = {"manifest": str(manifest), "files": files}
-    written = client.enqueue("write-manifest", payload, after=sums, delay="1s")
-    return [*sums, *early, written, client.enqueue("checksum", {"path": "no-such-file.iso"})]
+    sums = client.enqueue_all(checksum.prepare(path) for path in files)
+    others = [
+        # These two start before the manifest is there, so one retries and the other waits.
+        compress.prepare(manifest),
+        verify.prepare(manifest),
+        write_manifest.using(after=sums, delay="1s").prepare(manifest, files),
+        checksum.prepare(Path("no-such-file.iso")),
+    ]
+    return sums + client.enqueue_all(others)
