@@ -24,11 +24,19 @@ _OPENING = """\
 
 Look up a class, function or method here. For examples, start with [Tasks](tasks.md) or
 [Producers](producers.md). `**options` stands for the [options of `enqueue`](producers.md#options),
-and `**settings` for [handler settings](configuration.md#handlersname).
+and `**settings` for [handler settings](configuration.md#handlersname). A parameter whose default
+is `None` also accepts `None`, and a `Duration` is a `timedelta` or a string such as `"5m"`.
 """
 
 # Other parts of queued call these, so they have no underscore, but applications should not.
-_INTERNAL = {"bind_enqueue", "conversions", "converter", "inherited_options"}
+_INTERNAL = {
+    "bind_enqueue",
+    "conversions",
+    "converter",
+    "inherited_options",
+    "record_step",
+    "step_state",
+}
 _ASYNC_TWINS = (client.AsyncClient, client.AsyncGroup, client.AsyncSchedules)
 _BUILT_BY_USERS = (client.Client, queued.NewJob, queued.Fail, queued.Wait, testing.PrivateQueue)
 
@@ -48,7 +56,7 @@ def sections() -> dict[str, list[Any]]:
     ]
     return {
         "Tasks": [*take("task Task"), Enqueuer, *take("TaskHandle")],
-        "Handlers": take("current_job JobContext success fail wait Response Fail Wait"),
+        "Handlers": take("current_job JobContext Fail Wait success fail wait Response"),
         "Clients": [*take("Client AsyncClient NewJob"), *parts],
         "Errors": take(" ".join(errors)),
         "Records": list(remaining.values()),
@@ -71,8 +79,21 @@ def render() -> str:
     """Returns the page."""
     parts = [_OPENING]
     for title, entries in sections().items():
-        parts += [f"## {title}\n", *map(_entry, entries)]
+        body = [_error_table(entries)] if title == "Errors" else map(_entry, entries)
+        parts += [f"## {title}\n", *body]
     return "\n".join(parts)
+
+
+def _error_table(errors: list[type]) -> str:
+    rows = ["| Error | Bases besides `QueuedError` | Meaning |", "|---|---|---|"]
+    for error in errors:
+        bases = [f"`{base.__name__}`" for base in error.__bases__ if base is not queued.QueuedError]
+        rows.append(f"| `{error.__name__}` | {', '.join(bases)} | {_one_line(error)} |")
+    return "\n".join(rows) + "\n"
+
+
+def _one_line(documented: Any) -> str:
+    return " ".join(documented.__doc__.split())
 
 
 def _entry(entry: Any) -> str:
@@ -81,7 +102,7 @@ def _entry(entry: Any) -> str:
     if not inspect.isclass(entry):
         parts.append(f"`{_signature(name, entry)}`")
     elif entry in _BUILT_BY_USERS:
-        parts.append(f"`{_signature(name, entry.__init__).removesuffix(' -> None')}`")
+        parts.append(f"`{_signature(name, entry.__init__)}`")
     parts.append(inspect.cleandoc(entry.__doc__))
     if inspect.isclass(entry) and entry not in _ASYNC_TWINS:
         parts += _class_details(entry)
@@ -89,19 +110,29 @@ def _entry(entry: Any) -> str:
 
 
 def _class_details(entry: type) -> Iterator[str]:
-    if issubclass(entry, queued.QueuedError):
-        yield f"Bases: {', '.join(f'`{base.__name__}`' for base in entry.__bases__)}."
-    elif issubclass(entry, Enum):
+    if issubclass(entry, Enum):
         yield f"Values: {', '.join(f'`{each.value}`' for each in entry)}."
     elif dataclasses.is_dataclass(entry):
-        fields = (f"`{field.name}: {field.type}`" for field in dataclasses.fields(entry))
-        yield f"Fields: {', '.join(fields)}."
+        by_type: dict[object, list[str]] = {}
+        for field in dataclasses.fields(entry):
+            by_type.setdefault(field.type, []).append(f"`{field.name}`")
+        yield "\n".join(f"- {', '.join(names)}: `{kind}`" for kind, names in by_type.items())
     elif entry in _BUILT_BY_USERS and (function := inspect.getattr_static(entry, "__init__")):
         yield inspect.cleandoc(function.__doc__ or "")
-    yield "\n".join(
-        f"- `{_signature(name, member)}`<br>\n  {' '.join(member.__doc__.split())}"
-        for name, member in members(entry)
-    )
+    yield "\n".join(_member_lines(dict(members(entry))))
+
+
+def _member_lines(found: dict[str, Any]) -> Iterator[str]:
+    """An async twin with nothing of its own to say is only named, beside its sync method."""
+    twins = {
+        name.removeprefix("a"): name
+        for name, member in found.items()
+        if member.__doc__ == f"`{name.removeprefix('a')}` for async code."
+    }
+    for name, member in found.items():
+        if name not in twins.values():
+            twin = f", async `{twins[name]}`" if name in twins else ""
+            yield f"- `{_signature(name, member)}`{twin}<br>\n  {_one_line(member)}"
 
 
 def _signature(name: str, member: Any) -> str:
@@ -120,6 +151,8 @@ def _signature(name: str, member: Any) -> str:
     text = str(signature.replace(parameters=parameters))
     text = re.sub(r"(: |-> )'([^']*)'", r"\1\2", text)
     text = re.sub(r"-> Operation\[(.*)\]$", r"-> \1", text)  # The client performs the operation.
+    text = text.replace(" | None = None", " = None").replace("timedelta | str", "Duration")
+    text = text.removesuffix(" -> None")
     return f"{'async ' if inspect.iscoroutinefunction(member) else ''}{name}{text}"
 
 

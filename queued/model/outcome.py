@@ -58,17 +58,14 @@ class Response(NamedTuple):
 
 
 def success(message: str | None = None, data: object = None) -> Response:
-    """Return this from a handler to complete the job, with `data` as its result."""
+    """A plain handler may return this to complete the job, with `data` as its result."""
     return Response(Kind.COMPLETED, message, data)
 
 
 def fail(
     message: str, retry: bool = True, delay: timedelta | str | None = None, data: object = None
 ) -> Response:
-    """Return this from a handler to fail the attempt.
-
-    Unless `retry` is false, the job is retried after `delay` or the backoff while attempts remain.
-    """
+    """A plain handler may return this instead of raising `Fail`."""
     return Response(Kind.FAILED, message, data, retry, usable_delay(delay))
 
 
@@ -79,10 +76,7 @@ def wait(
     *,
     pause: bool = False,
 ) -> Response:
-    """Return this from a handler to run the job again after `delay`, without using an attempt.
-
-    With `pause`, the other jobs under the handler's shared limit, or else of the handler, wait too.
-    """
+    """A plain handler may return this instead of raising `Wait`."""
     usable = usable_delay(delay)
     delay = _DEFAULT_WAIT if usable is None else usable
     return Response(Kind.WAITING, message, data, delay=delay, pause=pause)
@@ -97,7 +91,10 @@ class EarlyResponse(Exception):
 
 
 class Fail(EarlyResponse):
-    """Raise it at any depth of a handler, to do what returning `fail` does."""
+    """Raise it to fail the attempt.
+
+    Unless `retry` is false, the job is retried after `delay` or the backoff while attempts remain.
+    """
 
     def __init__(
         self, message: str, retry: bool = True, delay: timedelta | str | None = None
@@ -106,7 +103,10 @@ class Fail(EarlyResponse):
 
 
 class Wait(EarlyResponse):
-    """Raise it at any depth of a handler, to do what returning `wait` does."""
+    """Raise it to run the job again after `delay`, without using an attempt.
+
+    With `pause`, the other jobs under the handler's shared limit, or else of the handler, wait too.
+    """
 
     def __init__(
         self, message: str | None = None, delay: timedelta | str = "5m", *, pause: bool = False

@@ -65,9 +65,14 @@ class Enqueued:
 
 @dataclass(frozen=True)
 class Run:
-    """What `run_handler` returns: the job as it would be after this attempt."""
+    """What `run_handler` returns: the job as it would be after this attempt.
 
-    state: State  # pending if it would be retried, or has asked to wait
+    `state` is pending for a retry or a wait, and `progress` has each change of phase or percent.
+    `waits_for` names the sleep, signal or call of children that suspended the job. `children` has
+    those that this attempt started, by step, with times and durations in their options as text.
+    """
+
+    state: State
     message: str | None
     result: Any
     delay: timedelta | None  # the one that the handler asked for
@@ -76,8 +81,8 @@ class Run:
     progress: list[tuple[str | None, float | None]]
     enqueued: list[Enqueued]
     steps: dict[str, Any]  # all that are stored by now, by name; a sleep has its timedelta
-    waits_for: str | None  # the name of the sleep, signal or call of children that suspended it
-    children: dict[str, list[Enqueued]]  # those that this attempt started, by step
+    waits_for: str | None
+    children: dict[str, list[Enqueued]]
 
 
 def run_handler(
@@ -85,8 +90,16 @@ def run_handler(
 ) -> Run:
     """Runs one attempt of a handler in this process, with no database.
 
-    `handler` is a function, an async function, a class, or "module:name" as in a config.
-    Keywords such as `attempt`, `steps`, `signals` and `children` describe the job.
+    `handler` is a task, a plain handler, or "module:name". The keywords are:
+
+    - `attempt` (1), `max_attempts` (3), `name`, `owner`, `tenant`, `group_key`, `meta`, `results`
+      and `failed_parents`: what the handler finds on the job.
+    - `retry_on` and `middleware`: as in the config. A middleware may also be a function.
+    - `cancel_at`: the percent of progress at which cancellation is requested; 0 is from the start.
+    - `signals`: each signal's data by name, or `queued.WaitTimeout` to let its timeout end.
+    - `children`: for each step, a list with each child's result, or an exception to make it fail.
+    - `steps`: each step's JSON result, a handled exception, or a `timedelta` for a finished sleep.
+      The `steps` of an earlier run also keep its signals and children.
     """
     attempt = _Attempt(handler, payload, given)
     run = run_to_end if attempt.handler.is_async else run_blocking

@@ -31,7 +31,10 @@ class PrivateQueue:
     """A queue on a PostgreSQL of its own, which runs within a `with` block."""
 
     def __init__(self, config: str | os.PathLike[str] | None = None, folder: Path | None = None):
-        """`config` is for `drain`. Without a `folder`, the database is in a temporary one."""
+        """`config` is for `drain`. Without a `folder`, the database is in a temporary one.
+
+        The attributes `client` and `dsn` lead to the queue.
+        """
         self.config = config
         self._held = ExitStack()
         folder = folder or Path(self._held.enter_context(tempfile.TemporaryDirectory()))
@@ -67,7 +70,8 @@ class PrivateQueue:
     def assert_enqueued(self, /, *args: Any, **kwargs: Any) -> Job:
         """Returns the one job that matches `(name, payload)` or `(task, its arguments)`.
 
-        What is left out matches anything. Other keywords are values of the job's fields.
+        The job may be in any state, and a task's defaults count. What is left out matches anything.
+        Keywords that name no argument are values of the job's fields.
         """
         __tracebackhide__ = True
         return Expectation(args, kwargs).check(1, self.jobs())[0]
@@ -89,7 +93,11 @@ class PrivateQueue:
         return self._drain(run, advance, timeout_s)
 
     async def adrain(self, timeout_s: float = 60, *, advance: timedelta | str = "0s") -> list[Job]:
-        """`drain(inline=True)` for an async test. Async jobs run on the test's own event loop."""
+        """`drain(inline=True)` for an async test. Async jobs run on the test's own event loop.
+
+        Sync jobs run in another thread. Cancelling it cancels its async job, and starts no other.
+        An asyncio task that a job leaves behind stays on the loop.
+        """
         loop = LentLoop()
         run = partial(self._drain_inline, loop=loop)
         return await loop.lend_to(partial(self._drain, run, advance, timeout_s))

@@ -47,7 +47,7 @@ class DaemonHandle(Protocol):
 
 
 class JobContext(Workflow):
-    """The running job. A handler gets it from `queued.current_job()` or a parameter named `job`.
+    """The running job. It is `queued.current_job()`, or a plain handler's parameter `job`.
 
     Its attributes are `id`, `name`, `attempt` (from 1), `max_attempts`, `owner`, `tenant`,
     `group_key`, `meta` and `log`, a logger that also takes fields as keywords.
@@ -74,12 +74,15 @@ class JobContext(Workflow):
 
     @property
     def run_at(self) -> datetime:
-        """When the job was due. For a schedule's job, that is its slot."""
+        """When the job was due, or its schedule's slot. Attempts and retries do not change it."""
         return datetime.fromtimestamp(self._record.run_at, timezone.utc)
 
     @cached_property
     def results(self) -> dict[int, Any]:
-        """The result of each job that this one waited for and that completed, by id."""
+        """The result of each job that this one waited for and that completed, by id.
+
+        They may have 64 MiB in all.
+        """
         results = json.loads(self._record.parents or "{}")
         if results is None:
             raise QueuedError(
@@ -126,7 +129,8 @@ class JobContext(Workflow):
     def set_timeout(self, seconds: float) -> None:
         """Fails the job, with no retry, if this attempt still runs in so many seconds from now.
 
-        It replaces the limit of an earlier call. The handler's `timeout` still applies.
+        It replaces the limit of an earlier call. The handler's `timeout` still applies. A limit
+        under 0.25 may take that long to act, and only a daemon enforces it.
         """
         is_number = isinstance(seconds, (int, float)) and not isinstance(seconds, bool)
         if not (is_number and 0 < seconds <= MAX_DURATION.total_seconds()):
@@ -134,7 +138,10 @@ class JobContext(Workflow):
         self._daemon.set_timeout(TimeoutSet(*self._place, float(seconds)))
 
     def enqueue(self, name: str, payload: object = {}, **options: Unpack[JobOptions]) -> int:
-        """Works like `Client.enqueue`, but through the daemon, so it needs no database access."""
+        """Works like `Client.enqueue`, but through the daemon, so it needs no database access.
+
+        It blocks until the commit, so call it with `asyncio.to_thread` in async code.
+        """
         return self.bind_enqueue(name, [encode(payload)], options)()[0]
 
     def enqueue_many(
