@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, cast
 
 from queued.model import lifecycle
 from queued.model.job import State
@@ -23,7 +23,8 @@ from queued.protocol.jobs import JobList, JobRecord
 from queued.protocol.messages import HandlerSpec
 from queued.testing.given_history import history_of, steps_after
 from queued.worker.context.execution import Execution
-from queued.worker.loading.handlers import adapt, resolve, with_middleware
+from queued.worker.loading.handlers import TypedHandler, adapt, resolve, with_middleware
+from queued.worker.responses import names_of
 from queued.worker.running.execute import execute, run_blocking
 from queued.worker.running.fake_daemon import FakeDaemon
 from queued.worker.running.lasting_loop import run_to_end
@@ -43,7 +44,7 @@ class AttemptOptions(TypedDict, total=False):
     tenant: str | None
     meta: Mapping[str, str]
     middleware: Sequence[Handler]
-    retry_on: Sequence[str]
+    retry_on: Sequence[type[BaseException] | str]
     results: Mapping[int, object]  # of the jobs that it waited for
     failed_parents: Sequence[int]
     group_key: str | None
@@ -94,7 +95,8 @@ def run_handler(
 
     - `attempt` (1), `max_attempts` (3), `name`, `owner`, `tenant`, `group_key`, `meta`, `results`
       and `failed_parents`: what the handler finds on the job.
-    - `retry_on` and `middleware`: as in the config. A middleware may also be a function.
+    - `retry_on` and `middleware`: as for `@queued.task`. A task's own are the default, as are its
+      `name` and `max_attempts`.
     - `cancel_at`: the percent of progress at which cancellation is requested; 0 is from the start.
     - `signals`: each signal's data by name, or `queued.WaitTimeout` to let its timeout end.
     - `children`: for each step, a list with each child's result, or an exception to make it fail.
@@ -120,8 +122,14 @@ class _Attempt:
             known = ", ".join(AttemptOptions.__annotations__)
             raise TypeError(f"{key} is not an option of run_handler. These are: {known}.")
         target = resolve(handler) if isinstance(handler, str) else handler
+        if isinstance(target, TypedHandler):
+            given = _declared_by(target) | given
         attempt, max_attempts = given.get("attempt", 1), given.get("max_attempts", 3)
-        spec = HandlerSpec(None, None, tuple(given.get("retry_on", ())), max_attempts)
+        retry_on = tuple(
+            each if isinstance(each, str) else names_of(each)[1]
+            for each in given.get("retry_on", ())
+        )
+        spec = HandlerSpec(None, None, retry_on, max_attempts)
         self.handler = with_middleware(adapt(target, spec), given.get("middleware", ()))
         self._rules = lifecycle.Rules(attempt, max_attempts, at_most_once=False, isolated=False)
         parents = {str(job_id): result for job_id, result in given.get("results", {}).items()}
@@ -192,6 +200,12 @@ class _Attempt:
             None if is_cancelled else outcome.waits_for,
             self._children,
         )
+
+
+def _declared_by(task: TypedHandler) -> AttemptOptions:
+    """The task's name, and those of its decorator's settings that bear on one attempt."""
+    keys = task.settings.keys() & AttemptOptions.__annotations__.keys()
+    return cast("AttemptOptions", {"name": task.name, **{key: task.settings[key] for key in keys}})
 
 
 def _parsed(options: dict[str, str]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -166,6 +167,23 @@ def test_run_handler_records_what_a_task_enqueues():
     order = {"order": str(uuid4())}
     [job] = run_handler(typed.async_parent, order).enqueued
     assert (job.name, job.payload, job.options) == (typed.invoice.name, order, {"delay": "1h"})
+
+
+def test_run_handler_follows_the_decorator_unless_it_is_told_otherwise():
+    seen = []
+
+    def note(job):
+        seen.append(job.name)
+        return nullcontext()
+
+    @queued.task(name="mail", retry_on=[ConnectionError], max_attempts=5, middleware=[note])
+    def send() -> None:
+        raise ConnectionResetError
+
+    assert run_handler(send, attempt=4).state == "pending"
+    assert seen == ["mail"]
+    assert run_handler(send, attempt=5).state == "failed"
+    assert run_handler(send, retry_on=[KeyError]).state == "failed"
 
 
 def test_importing_tasks_loads_no_driver():
