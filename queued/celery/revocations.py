@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from celery.utils.functional import maybe_list
 from kombu.utils import json
 
-from queued.celery.database import leave_note
+from queued.celery.database import leave_note, notes_among
 from queued.celery.payloads import message_of
 from queued.client import Client
+from queued.errors import JobNotFound
 from queued.model.job import Job, State
 
 _ALL = 1_000_000
@@ -23,10 +25,22 @@ _ALL = 1_000_000
 def revoke(client: Client, task_id: str, *, terminate: bool) -> bool:
     """Returns whether the task has an unfinished job, whose end will tell the result backend."""
     leave_note(client, _id_key(task_id))
-    jobs = [job for job in client.jobs(group=task_id) if _is_task(job) and not job.state.final]
+    found = [job for job in client.jobs(group=task_id) if _is_task(job)]
+    if not found and notes_among(client, [_started_key(task_id)]):
+        with suppress(JobNotFound):
+            found = [client.get(int(task_id))]
+    jobs = [job for job in found if not job.state.final]
     for job in jobs:
         client.cancel(job.id, force=terminate)
     return bool(jobs)
+
+
+def note_start(client: Client, job_id: int) -> None:
+    """Records that a job which Celery did not send is a task, whose id is the job's.
+
+    Without this note, `revoke` could not tell it from any other job with that number.
+    """
+    leave_note(client, _started_key(str(job_id)))
 
 
 def revoke_stamped(client: Client, stamps: Mapping[str, Any], *, terminate: bool) -> bool:
@@ -59,6 +73,10 @@ def _keys_of_job(job: Job) -> list[str]:
 
 def _id_key(task_id: str) -> str:
     return f"celery-revoked-{task_id}"
+
+
+def _started_key(task_id: str) -> str:
+    return f"celery-started-{task_id}"
 
 
 def _stamp_keys(stamps: Mapping[str, Any]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
+from uuid import NAMESPACE_OID, uuid5
 
 from queued.celery.database import NOTE_KEEP_S, perform, running_task
 from queued.client import Client, enqueueing
@@ -33,6 +34,18 @@ def send(client: Client, headers: Mapping[str, Any], payload: str, options: Opti
     key = task.next_key(headers["id"])
     submit = partial(stored_values.submit_once, key, NOTE_KEEP_S, [job], connection)
     perform(client, submit, waits=connection is None)
+
+
+def name_callbacks(message: Any, job_id: int) -> None:
+    """Gives each `link` callback an id that a repeat of this job gives it too, so it is sent once.
+
+    A canvas is left alone. Celery gives its groups new ids, so two partial sends must not be mixed.
+    """
+    canvas = message.payload[2] or {}
+    for place, callback in enumerate(canvas.get("callbacks") or ()):
+        if not callback.get("subtask_type"):
+            task_id = uuid5(NAMESPACE_OID, f"{message.headers['id']} {job_id} {place}")
+            callback["options"] = {"task_id": str(task_id), **callback.get("options", {})}
 
 
 @contextmanager

@@ -32,7 +32,7 @@ from celery.worker import state as worker_state
 from kombu.serialization import prepare_accept_content
 from kombu.utils.imports import symbol_by_name
 
-from queued.celery import application, revocations
+from queued.celery import application, revocations, sending
 from queued.celery.backend import Backend
 from queued.celery.database import RunningTask, client_for, leave_note, notes_among, running_task
 from queued.celery.payloads import message_of
@@ -56,9 +56,12 @@ _request_class = cache(symbol_by_name)
 def run_task(payload: object, job: JobContext) -> Outcome | None:
     message = message_of(payload, job.name, job.id, _accept)
     running_task.set(RunningTask(job.id, message.headers))
+    if message.headers["id"] == str(job.id):
+        revocations.note_start(_client(), job.id)
     requeued = f"celery-requeued-{job.id}"  # To wait uses no attempt, so a note tells of it.
     notes = notes_among(_client(), [requeued, *revocations.keys_of(message.headers)])
     message.delivery_info["redelivered"] = job.attempt > 1 or requeued in notes
+    sending.name_callbacks(message, job.id)
     request = _request_for(message)
     signals.task_received.send(application.HOSTNAME, request=request)
     if request.maybe_expire():

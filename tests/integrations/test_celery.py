@@ -155,6 +155,25 @@ def test_what_follows_runs_once_if_a_worker_dies_after_sending_it(shop, name):
     assert len(shop.notes(name)) == len(shop.notes(f"body{name}")) == 1
 
 
+def test_a_callback_runs_once_if_a_worker_dies_after_sending_it(shop, name):
+    callbacks = [shop.task("follow", name), shop.task("follow", f"second{name}")]
+    assert shop.task("safe", 1).apply_async(link=callbacks).get(30) == 1
+    shop.settle()
+    assert len(shop.notes(name)) == len(shop.notes(f"second{name}")) == 1
+
+
+def test_a_task_from_another_producer_is_revoked_by_its_jobs_id(shop):
+    result = shop.celery.AsyncResult(str(shop.client.enqueue("shop.hang", {})))
+    shop.app.until(lambda: result.state == "HANGING")
+    result.revoke(terminate=True)
+    with pytest.raises(TaskRevokedError):
+        result.get(30)
+    other = shop.client.enqueue("own.double", {"n": 2}, delay="1h")
+    shop.celery.control.revoke(str(other), terminate=True)
+    assert shop.client.get(other).state == "pending"
+    shop.client.cancel(other)
+
+
 def test_a_chord_fails_if_a_part_is_lost(shop, name):
     result = chord([shop.task("add", 1, 1), shop.task("crash", name)], shop.task("echo")).delay()
     with pytest.raises((ChordError, WorkerLostError)):
