@@ -6,7 +6,9 @@ import subprocess
 
 from tests.docs.pages import DOCS, blocks
 
-PROGRAM = re.compile(r"^```(?:php|js)\n((?:<\?php )?// (\S+)\n.*?)^```$", re.M | re.S)
+PROGRAM = re.compile(
+    r"^```(?:php|js)\n((?:<\?php )?// (?:/srv/site/)?(\S+)\n.*?)^```$", re.M | re.S
+)
 SITE = """<?php
 function send_mail($to) { return file_put_contents('sent', $to); }
 function delete_old_sessions() { return 3; }
@@ -26,11 +28,11 @@ def config(page, containing):
 
 
 def test_a_php_site_a_workflow_and_a_node_worker(app, client):
-    write_programs(app, "php.md", "programs.md", "workflows.md")
+    write_programs(app, "php.md", "workflows.md")
     app.write("bootstrap.php", SITE)
     app.run(
         toml=config("php.md", "worker.php").replace("/srv/site", str(app.folder))
-        + config("programs.md", "worker.mjs")
+        + '[handlers.greet]\ncommand = ["node", "worker.mjs"]\npersistent = true\n'
         + '[handlers.checkout]\ncommand = ["php", "checkout.php"]\npersistent = true'
     )
     subprocess.run(["php", "signup.php"], cwd=app.folder, check=True)
