@@ -10,7 +10,7 @@ from msgspec import json
 
 from queued.store.admin.migrate import LATEST
 from queued.store.queue import claims, leases
-from tests.support.stages import finish
+from tests.support.stages import add_daemon, claim_all, finish
 
 
 def quota(name, prefetch, max_running=None, **per_tenant):
@@ -210,3 +210,13 @@ def test_a_claim_reads_few_jobs_beyond_each_tenants_share_of_many_handlers(claim
     ids, _, entries = claim_with_work(dsn, 150, "abcdefghijklmnopqrstuvwxyz")
     assert ids == [job_id for (job_id,) in in_turns]
     assert entries < 5 * 150
+
+
+def test_a_daemon_learns_of_undated_starts_under_a_shared_rate_per_tenant(client, sql):
+    add_daemon(sql)
+    client.enqueue("a", tenant="t")
+    claim_all(sql)
+    sql("update queued.claimed set shared_limit = 'api'")
+    limits = "array['a', chr(31) || 'api', chr(31) || 'other']"
+    ages = sql(f"select oldest_permits_s from queued.next_deadlines(1, null, '{{}}', {limits})")
+    assert ages == [([0, 0, None],)]

@@ -83,7 +83,7 @@ begin
         select coalesce(
             now_s - date_part('epoch', (
                 select min(started_by) from queued.tenant_permit where name = h and starts > 0)),
-            (select 0 from queued.claimed where name = h limit 1))
+            (select 0 from queued.claims_under(h) limit 1))
         from unnest(rated_per_tenant) h);
     was_listening := until_ms > now_s * 1000;
     if (now_s + listen_s) * 1000 > until_ms then
