@@ -61,7 +61,7 @@ begin
     end if;
 end $$;
 
--- queued/units.py has the same limit, and also counts a year as 365.25 days.
+-- model/units.py has the same limit, and also counts a year as 365.25 days.
 create function queued.check_duration(field text, value interval) returns void
 language plpgsql as $$
 begin
@@ -83,7 +83,7 @@ begin
     return coalesce(expires_at, statement_timestamp() + expires);
 end $$;
 
--- Returns `meta` as it is stored. queued/meta.py has the same limits.
+-- Returns `meta` as it is stored. model/meta.py has the same limits.
 create function queued.checked_meta(meta jsonb) returns jsonb language plpgsql as $$
 begin
     if jsonb_typeof(meta) <> 'object' or meta @? 'strict $.* ? (@.type() != "string")' then

@@ -1,6 +1,6 @@
 -- The API for reading jobs.
 
--- Keys are stored behind the owner that they are confined to, if any: see queued.submit.
+-- Keys are stored behind the owner that they are confined to, if any: see queued.store_jobs.
 create function queued.bare_key(stored text) returns text language sql immutable
     return substr(stored, strpos(stored, chr(31)) + 1);
 

@@ -14,15 +14,11 @@ begin
     execute format('grant usage on schema %s to %I', jobs.relnamespace::regnamespace, grantee);
     execute format('grant select on queued.jobs to %I', grantee);
     execute format('grant execute on function queued.submit, queued.enqueue, queued.cancel, '
-        'queued.cancel_many, queued.running_ids to %I', grantee);
-    execute format('grant execute on function queued.put_schedule, queued.list_schedules, '
-        'queued.delete_schedule, queued.run_schedule to %I', grantee);
-    execute format('grant execute on function queued.step_enqueue_ids, queued.group_counts to %I',
-        grantee);
-    execute format('grant execute on function queued.signal, queued.submit_signal, '
-        'queued.cancel_members, queued.reschedule, queued.submit_reschedule to %I', grantee);
-    execute format('grant execute on function queued.put_value, queued.add_to_value, '
-        'queued.get_values, queued.delete_values to %I', grantee);
+        'queued.cancel_many, queued.cancel_members, queued.running_ids, queued.group_counts, '
+        'queued.put_schedule, queued.list_schedules, queued.delete_schedule, queued.run_schedule, '
+        'queued.step_enqueue_ids, queued.signal, queued.submit_signal, queued.reschedule, '
+        'queued.submit_reschedule, queued.put_value, queued.add_to_value, queued.get_values, '
+        'queued.delete_values to %I', grantee);
     -- PUBLIC has these, unless a restore or an administrator has taken them away.
     execute format('grant execute on function queued.bare_key, queued.payload_bytes, '
         'queued.check_json, queued.refuse to %I', grantee);

@@ -116,8 +116,7 @@ class WorkerProcess:
             processes.send([self.pid], shared_state.INTERRUPT_SIGNAL)
 
     def signal_tree(self, signum: int) -> None:
-        if self._children.is_worker(self.pid):  # Once it is reaped, the number may be anyone's.
-            processes.send(processes.tree([self.pid]), signum)
+        self._children.signal_tree(self.pid, signum)
 
     def dismiss(self) -> None:
         """An idle worker then exits by itself, unless a thread holds it up."""
