@@ -22,7 +22,8 @@ from queued.model.options import MAX_ID, checked_priority
 from queued.model.values import checked_text
 from queued.store.driver.session import Session
 from queued.store.queue import bulk, job_errors, retries
-from queued.store.queue.jobs import Selection, state_of
+from queued.store.queue.jobs import state_of
+from queued.store.queue.selection import Selection
 from queued.store.reports import relatives
 from queued.store.reports.steps import counted_children
 

@@ -10,7 +10,7 @@ import click
 from queued.cli.options import parse_past
 from queued.client import calls
 from queued.model.job import State
-from queued.store.queue.jobs import Selection
+from queued.store.queue.selection import Selection
 
 F = TypeVar("F", bound=Callable[..., None])
 

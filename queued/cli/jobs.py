@@ -14,7 +14,8 @@ from queued.cli.terminal import local_time, print_err, print_json, print_out, ta
 from queued.errors import InvalidValue
 from queued.model.job import Job, State
 from queued.store.queue import bulk, job_errors
-from queued.store.queue.jobs import Selection, find
+from queued.store.queue.jobs import find
+from queued.store.queue.selection import Selection
 from queued.store.reports import failures
 
 _MAX_DETAIL_LENGTH = 200

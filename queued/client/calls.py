@@ -31,7 +31,7 @@ from queued.model.values import (
 from queued.store.driver.statement import Operation, Pause
 from queued.store.queue import cancelling, retries
 from queued.store.queue import jobs as store
-from queued.store.queue.jobs import Selection
+from queued.store.queue.selection import Selection
 from queued.store.reports import output as job_output
 from queued.store.reports.waiting import visible_waits
 

@@ -12,7 +12,7 @@ from queued.client.caller import Caller
 from queued.model.job import State
 from queued.store.driver.statement import Operation
 from queued.store.queue import bulk, retries
-from queued.store.queue.jobs import Selection
+from queued.store.queue.selection import Selection
 from queued.store.reports import groups
 
 _CANCEL_ROUNDS = 3

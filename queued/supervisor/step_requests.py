@@ -8,6 +8,7 @@ from queued.config.settings import Handler
 from queued.protocol import control
 from queued.store.driver.statement import Operation
 from queued.store.queue import jobs, steps
+from queued.store.queue.selection import Selection
 
 Read = control.LoadSteps | control.LoadChildren | control.ReadJobs
 
@@ -20,7 +21,7 @@ def read(request: Read) -> Operation[control.Answer]:
         case control.LoadChildren(job_id, name, skipped):
             return control.ChildrenLoaded(*(yield from steps.children_page(job_id, name, skipped)))
         case control.ReadJobs(ids):
-            found = yield from jobs.find(jobs.Selection(ids=ids), len(ids), diagnostics=True)
+            found = yield from jobs.find(Selection(ids=ids), len(ids), diagnostics=True)
             return control.JobsRead([job.to_dict() for job in found])
 
 

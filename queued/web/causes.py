@@ -11,7 +11,7 @@ from queued.client import calls
 from queued.errors import InvalidValue
 from queued.model.job import State
 from queued.store.queue import bulk, bulk_actions, job_errors
-from queued.store.queue.jobs import Selection
+from queued.store.queue.selection import Selection
 from queued.store.reports import failures
 from queued.web.access import Calling
 from queued.web.api import errors

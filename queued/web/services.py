@@ -18,7 +18,7 @@ from queued.errors import QueuedError
 from queued.logs import log
 from queued.store.admin.tokens import Token
 from queued.store.driver.statement import Operation
-from queued.store.queue.jobs import Selection
+from queued.store.queue.selection import Selection
 from queued.store.reports import failures, groups, status, tenants, trends
 from queued.web.cached_query import CachedQuery
 from queued.web.limits import PollLimit

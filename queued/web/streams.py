@@ -13,6 +13,7 @@ from queued.store.admin import tokens
 from queued.store.admin.tokens import Role, Token
 from queued.store.driver.session import AsyncSession
 from queued.store.queue import jobs
+from queued.store.queue.selection import Selection
 from queued.store.reports import job_summaries
 
 MAX_STREAMS_PER_TOKEN = 1000
@@ -85,7 +86,7 @@ class Streams:
             elif follower.fingerprint != fingerprints[follower.job.id]:
                 outdated.append(follower)
         if ids := list({follower.job.id for follower in outdated}):
-            found = await perform(jobs.find(jobs.Selection(ids=ids), len(ids), diagnostics=True))
+            found = await perform(jobs.find(Selection(ids=ids), len(ids), diagnostics=True))
             by_id = {job.id: job for job in found}
             for follower in outdated:
                 if job := by_id.get(follower.job.id):

@@ -4,7 +4,7 @@ import pytest
 
 from queued.model.job import State
 from queued.store.queue import bulk
-from queued.store.queue.jobs import Selection
+from queued.store.queue.selection import Selection
 
 
 def states(shell):

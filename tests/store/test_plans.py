@@ -5,7 +5,7 @@ import pytest
 from queued.model.job import State
 from queued.store.driver.session import drive
 from queued.store.queue import bulk, jobs
-from queued.store.queue.jobs import Selection
+from queued.store.queue.selection import Selection
 from queued.store.reports import failures, job_summaries
 
 # Jobs to 30,000 have finished, those to 38,000 are in four claims, and the rest are pending.

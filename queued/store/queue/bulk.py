@@ -12,8 +12,8 @@ from typing import Any
 from queued.errors import CommitUnknown, DatabaseUnavailable
 from queued.store.driver.giving_way import giving_way
 from queued.store.driver.statement import Operation, Statement, number_array
-from queued.store.queue.jobs import Selection
 from queued.store.queue.new_jobs import submission
+from queued.store.queue.selection import Selection
 
 # Few enough that a daemon which needs one of the rows waits less than its lock_timeout.
 BATCH = 500

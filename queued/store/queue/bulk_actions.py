@@ -11,7 +11,7 @@ from typing import Any, Literal
 from queued.store.driver.giving_way import giving_way
 from queued.store.driver.statement import Operation, Statement, execute, number_array
 from queued.store.queue import bulk, job_errors
-from queued.store.queue.jobs import Selection
+from queued.store.queue.selection import Selection
 
 Verb = Literal["retry", "cancel"]
 MAX_JOBS = 20_000  # so that counting them is quick, and one request can change them

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from queued.store.driver.statement import Operation, Statement, number_array
-from queued.store.queue.jobs import LAST_FAILURES
+from queued.store.queue.selection import LAST_FAILURES
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from queued.model.job import State
 from queued.store.driver.statement import Operation, execute
-from queued.store.queue.jobs import LAST_FAILURES, Selection
+from queued.store.queue.selection import LAST_FAILURES, Selection
 
 
 @dataclass(frozen=True, slots=True)

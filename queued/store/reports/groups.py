@@ -8,7 +8,7 @@ from datetime import datetime
 
 from queued.model.job import State
 from queued.store.driver.statement import Operation, Statement, execute
-from queued.store.queue.jobs import Selection
+from queued.store.queue.selection import Selection
 from queued.store.reports import names
 
 _SMALL_GROUP = 600

@@ -8,7 +8,8 @@ from datetime import datetime
 
 from queued.model.job import State
 from queued.store.driver.statement import Operation, execute, number_array
-from queued.store.queue.jobs import Selection, narrowed, newest
+from queued.store.queue.jobs import narrowed, newest
+from queued.store.queue.selection import Selection
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from difflib import get_close_matches
 
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue.claims import SHARED
-from queued.store.queue.jobs import BARE_KEYS
+from queued.store.queue.selection import BARE_KEYS
 
 # For each filter, the columns of `job` that it reads. Each has an index in byte order.
 COLUMNS = {

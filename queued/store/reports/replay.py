@@ -10,6 +10,7 @@ from queued.protocol.jobs import HANDLERS_ATTEMPTS, JobList, JobRecord
 from queued.protocol.steps import CHILDREN
 from queued.store.driver.statement import Operation, execute
 from queued.store.queue import jobs, steps
+from queued.store.queue.selection import Selection
 
 
 class Replay(NamedTuple):
@@ -75,7 +76,7 @@ def history(job_id: int, *, fresh: bool = False) -> Operation[History]:
             failed.update(json.loads(step.result or "{}").values())
     kept = []
     if failed:
-        kept = yield from jobs.find(jobs.Selection(ids=list(failed)), len(failed), diagnostics=True)
+        kept = yield from jobs.find(Selection(ids=list(failed)), len(failed), diagnostics=True)
     return History(stored, dict(map(tuple, signals)), children, [job.to_dict() for job in kept])
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from queued.store.driver.statement import Operation, execute
-
-_IS_DUE = "(wait_state = 'ready' or wait_state = 'scheduled' and due_at <= now())"
+from queued.store.queue.selection import IS_DUE
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +37,9 @@ def by_tenant(limit: int | None, only: str | None = None) -> Operation[TenantRep
             coalesce(blocked, 0), coalesce(running, 0),
             date_part('epoch', clock_timestamp() - oldest_due_at), paused is true, count(*) over ()
         from (
-            select tenant, count(*) as pending, count(*) filter (where {_IS_DUE}) as due,
+            select tenant, count(*) as pending, count(*) filter (where {IS_DUE}) as due,
                 count(*) filter (where wait_state = 'blocked') as blocked,
-                min(due_at) filter (where {_IS_DUE}) as oldest_due_at
+                min(due_at) filter (where {IS_DUE}) as oldest_due_at
             from queued.pending where {chosen} group by tenant
         ) waiting full join (
             select (select coalesce(tenant, '') from queued.job where id = held.id) as tenant,
@@ -62,7 +61,7 @@ def oldest_unpaused_due_s() -> Operation[dict[str, float]]:
     rows = yield from execute(
         f"""select queued.handler_of(name), date_part('epoch', clock_timestamp() - min(due_at))
         from queued.pending
-        where {_IS_DUE} and tenant not in (select name from queued.paused('tenant'))
+        where {IS_DUE} and tenant not in (select name from queued.paused('tenant'))
         group by 1"""
     )
     return {name: float(waited_s) for name, waited_s in rows}

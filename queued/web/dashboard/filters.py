@@ -13,7 +13,7 @@ from queued.client import calls
 from queued.errors import InvalidValue
 from queued.model.job import State
 from queued.model.values import checked_text
-from queued.store.queue.jobs import Selection, Stage
+from queued.store.queue.selection import Selection, Stage
 from queued.store.reports import names
 from queued.web.problems import in_plain_words
 from queued.web.schemas import Filters
