@@ -13,9 +13,10 @@ import click
 
 from queued.cli.options import load_config, named_config
 from queued.config import checks
+from queued.config.flags import Flags
 from queued.config.load import load
 from queued.config.locate import SYSTEM_CONFIG, find_config
-from queued.config.settings import MAX_CONCURRENCY, Config, Flags
+from queued.config.settings import MAX_CONCURRENCY, Config
 from queued.errors import ConfigError
 
 

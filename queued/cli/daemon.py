@@ -10,8 +10,8 @@ from queued.cli.config_flags import config_flags, load_with_flags
 from queued.cli.journal import failure_logged_as
 from queued.cli.options import named_config
 from queued.cli.terminal import counted, print_err, print_out
+from queued.config.flags import Flags
 from queued.config.locate import configured_dsn, find_database
-from queued.config.settings import Flags
 from queued.errors import ConfigError
 from queued.system import processes
 

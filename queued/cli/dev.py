@@ -23,10 +23,10 @@ from queued.cli.options import named_config
 from queued.cli.terminal import print_err
 from queued.client import Client
 from queued.config import private
+from queued.config.flags import Flags
 from queued.config.load import load
 from queued.config.locate import Database, configured_dsn, find_database
 from queued.config.private import DEV_STATE_DIR
-from queued.config.settings import Flags
 from queued.devdb import PrivatePostgres
 from queued.errors import ConfigError, QueuedError
 from queued.store.admin.migrate import migrate

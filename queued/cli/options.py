@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from queued.client import Client
-    from queued.config.settings import Config, Flags
+    from queued.config.flags import Flags
+    from queued.config.settings import Config
 
 _CONFIG = "queued.config"
 
@@ -52,9 +53,9 @@ def name_config(path: Path) -> None:
 def load_config(flags: Flags | None = None) -> Config:
     from pathlib import Path
 
+    from queued.config.flags import Flags
     from queued.config.load import load
     from queued.config.locate import SYSTEM_CONFIG, find_config
-    from queued.config.settings import Flags
 
     path = find_config(named_config())
     if path is None and Flags().django:  # `manage.py queued` needs no file.

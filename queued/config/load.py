@@ -12,13 +12,13 @@ from pathlib import Path
 from queued.config import locate, state_dirs
 from queued.config.env_file import read_env_file
 from queued.config.files import Mistakes, suggest
+from queued.config.flags import Flags
 from queued.config.schedules import ZONE_WITHOUT_CRON
 from queued.config.sections import Section, Sections
 from queued.config.settings import (
     DEFAULT_QUEUE,
     Config,
     DaemonSettings,
-    Flags,
     Handler,
     Limit,
     Log,

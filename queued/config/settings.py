@@ -6,7 +6,6 @@ as a user would write them, and pass through the same checks.
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,14 +19,12 @@ from queued.config import checks, cron
 from queued.config.checks import RateLimit as RateLimit
 from queued.config.checks import duration, located, one_of, plain, whole_number
 from queued.config.cron import cron_line
+from queued.config.flags import Flags
 from queued.config.state_dirs import default_state_dir
 from queued.model.options import MAX_PRIORITY
 from queued.model.units import format_duration
 from queued.protocol.tasks import TaskReport
 
-# `manage.py queued` names its settings module and its import path in these.
-DJANGO_VARIABLE = "QUEUED_DJANGO"
-DJANGO_PATH_VARIABLE = "QUEUED_DJANGO_PATH"
 DEFAULT_QUEUE = "default"
 MAX_CONCURRENCY = 100_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -276,30 +273,6 @@ class Schedule(Settings):
         if self.every:
             return f"every {format_duration(self.every)}"
         return f"{cron.in_words(str(self.cron))} ({self.timezone})"
-
-
-def _django_path() -> tuple[Path, ...]:
-    folders = os.environ.get(DJANGO_PATH_VARIABLE, "").split(os.pathsep)
-    return tuple(Path(each) for each in folders if each)
-
-
-@dataclass(frozen=True)
-class Flags:
-    """What the command line adds to the config. If it names tasks, there need be no file."""
-
-    tasks: tuple[str, ...] = ()
-    concurrency: int | None = None  # of every queue
-    celery: str | None = None
-    django: str | None = field(default_factory=lambda: os.environ.get(DJANGO_VARIABLE))
-    python_path: tuple[Path, ...] = field(default_factory=_django_path)
-
-    @property
-    def task_sources(self) -> tuple[str, ...]:
-        return (*self.tasks, *filter(None, [self.django, self.celery]))
-
-    def replace_file(self, path: Path) -> bool:
-        """Whether these stand in for a config that does not exist."""
-        return bool(self.task_sources) and not os.path.lexists(path)
 
 
 @dataclass(frozen=True)

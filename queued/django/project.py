@@ -20,6 +20,7 @@ from django.utils.module_loading import import_string
 from psycopg.conninfo import make_conninfo
 from psycopg.pq import Conninfo
 
+from queued.config.flags import DJANGO_PATH_VARIABLE, DJANGO_VARIABLE
 from queued.config.locate import Database, find_database
 
 APP = "queued.django"
@@ -105,8 +106,6 @@ def is_own(path: str) -> bool:
 
 def environment() -> dict[str, str]:
     """The variables with which queued's commands serve this project."""
-    from queued.config.settings import DJANGO_PATH_VARIABLE, DJANGO_VARIABLE
-
     queue = required_database()
     folders = [os.path.abspath(each) for each in sys.path if os.path.isdir(each or ".")]
     own = [each for each in folders if is_own(each)]
