@@ -16,10 +16,9 @@ from kombu.utils import json
 from queued.celery.database import leave_note, notes_among
 from queued.celery.payloads import message_of
 from queued.client import Client
+from queued.client.calls import MAX_LIMIT
 from queued.errors import JobNotFound
 from queued.model.job import Job, State
-
-_ALL = 1_000_000
 
 
 def revoke(client: Client, task_id: str, *, terminate: bool) -> bool:
@@ -48,7 +47,7 @@ def revoke_stamped(client: Client, stamps: Mapping[str, Any], *, terminate: bool
     keys = set(_stamp_keys(stamps))
     for key in keys:
         leave_note(client, key)
-    running = client.jobs(state=State.RUNNING, limit=_ALL) if terminate else []
+    running = client.jobs(state=State.RUNNING, limit=MAX_LIMIT) if terminate else []
     jobs = [job for job in running if _is_task(job) and keys.intersection(_keys_of_job(job))]
     for job in jobs:
         client.cancel(job.id, force=True)

@@ -109,11 +109,7 @@ def _with_given(history: History, signals: _Given, children: _Given) -> History:
 
 
 def _json(option: str, name: str, text: str) -> str:
-    try:
-        return encoded(text)
-    except InvalidValue as error:
-        problem = str(error).removeprefix("payload")
-        raise InvalidValue(f"{option} {name!r:.200}: its value{problem}") from None
+    return encoded(text, f"{option} {name!r:.200}: its value")
 
 
 def _run(jobs: JobList, history: History, post_mortem: bool, as_json: bool) -> None:

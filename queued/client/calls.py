@@ -37,6 +37,8 @@ from queued.store.reports.waiting import visible_waits
 
 T = TypeVar("T")
 
+MAX_LIMIT = 1_000_000  # the most rows that one call can list
+
 
 def get(caller: Caller, job_id: int) -> Operation[Job]:
     """Returns the job, or raises JobNotFound."""
@@ -72,7 +74,7 @@ def jobs(
             "Only operators can search errors.", "cause" if error is None else "error"
         )
     selection = select(state, name, own(caller, owner), since, error, before, tenant, group, cause)
-    checked_integer(limit, "limit", 1, 1_000_000)
+    checked_integer(limit, "limit", 1, MAX_LIMIT)
     return (yield from store.find(selection, limit, diagnostics=caller.owner is None))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import timedelta
 
 from queued.client.caller import Caller, own, own_tenant
+from queued.client.calls import MAX_LIMIT
 from queued.client.enqueueing import NO_PAYLOAD
 from queued.errors import InvalidValue, ScheduleNotFound, WrongState
 from queued.model.options import as_text
@@ -67,7 +68,7 @@ def find(
     limit: int = 1000,
 ) -> Operation[list[StoredSchedule]]:
     """Returns schedules by owner and name. For the next page, pass the last one as `after`."""
-    checked_integer(limit, "limit", 1, 1_000_000)
+    checked_integer(limit, "limit", 1, MAX_LIMIT)
     if not isinstance(after, StoredSchedule | None):
         raise InvalidValue("after must be the last schedule of the previous page.", "after")
     key = (after.owner or "", after.name) if after else ("", "")

@@ -15,6 +15,7 @@ from django.utils import timezone
 from queued.django.framework import base, normalize_json
 from queued.errors import JobCancelled, QueuedError
 from queued.model.job import Attempt, Job, State
+from queued.worker.responses import full_name
 
 _STATUSES = {
     State.PENDING: base.TaskResultStatus.READY,
@@ -56,8 +57,7 @@ def returning(result: base.TaskResult, value: object) -> base.TaskResult:
 
 
 def error(kind: type[BaseException], traceback: str) -> base.TaskError:
-    path = f"{kind.__module__}.{kind.__qualname__}"
-    return base.TaskError(exception_class_path=path, traceback=traceback)
+    return base.TaskError(exception_class_path=full_name(kind), traceback=traceback)
 
 
 def of_job(task: base.Task, job: Job) -> base.TaskResult:

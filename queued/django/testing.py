@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 from django.apps import apps
 
+from queued.client.calls import MAX_LIMIT
 from queued.django import project
 from queued.errors import ConfigError, QueuedError
 from queued.model.job import Job
@@ -17,8 +18,6 @@ from queued.store.admin.recreate import recreate
 from queued.store.driver.session import drive
 from queued.tasks.clients import sync_client
 from queued.testing import inline
-
-_ALL = 1_000_000
 
 
 def reset() -> None:
@@ -40,7 +39,7 @@ def drain(timeout_s: float = 60, *, advance: timedelta | str = "0s") -> list[Job
     with patch.dict(os.environ, project.environment()):
         if not inline.drain(config, client, client.session.database, period, timeout_s):
             raise QueuedError(f"The queue was not drained within {timeout_s:g} s.")
-    return client.jobs(limit=_ALL)[::-1]
+    return client.jobs(limit=MAX_LIMIT)[::-1]
 
 
 def _require_test_database() -> None:

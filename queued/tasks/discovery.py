@@ -136,7 +136,7 @@ def _as_setting(value: object) -> object:
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, type) and issubclass(value, BaseException):
-        return responses.names_of(value)[1]
+        return responses.full_name(value)
     if isinstance(value, Mapping):
         return {str(key): _as_setting(item) for key, item in value.items()}
     if isinstance(value, (Sequence, set, frozenset)):

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from queued.client import Client
+from queued.client.calls import MAX_LIMIT
 from queued.config.locate import DEFAULT_SCHEMA, Database, find_config
 from queued.devdb import PrivatePostgres
 from queued.errors import ConfigError, QueuedError
@@ -23,8 +24,6 @@ from queued.store.admin.recreate import recreate
 from queued.store.driver.session import drive
 from queued.testing.expectations import Expectation
 from queued.testing.lent_loop import LentLoop
-
-_ALL = 1_000_000
 
 
 class PrivateQueue:
@@ -65,7 +64,7 @@ class PrivateQueue:
 
     def jobs(self, name: str | None = None) -> list[Job]:
         """Returns the jobs in all states, oldest first."""
-        return self.client.jobs(name=name, limit=_ALL)[::-1]
+        return self.client.jobs(name=name, limit=MAX_LIMIT)[::-1]
 
     def assert_enqueued(self, /, *args: Any, **kwargs: Any) -> Job:
         """Returns the one job that matches `(name, payload)` or `(task, its arguments)`.

@@ -132,8 +132,12 @@ def _is_named(error: BaseException, names: Collection[str]) -> bool:
     return not own_names.isdisjoint(names) or isinstance(error, exported_exceptions(names))
 
 
+def full_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
 def names_of(kind: type) -> tuple[str, str]:
-    return kind.__name__, f"{kind.__module__}.{kind.__qualname__}"
+    return kind.__name__, full_name(kind)
 
 
 def exported_exceptions(names: Collection[str]) -> tuple[type, ...]:

@@ -10,6 +10,7 @@ from typing import Any
 from queued.errors import InvalidValue, JobFailed
 from queued.model.outcome import EarlyResponse, Kind, Response
 from queued.model.values import encode, storable
+from queued.worker.responses import full_name
 
 _MAX_PART_LENGTH = 4000
 _MAX_PARTS = 20
@@ -34,7 +35,7 @@ def _describe(error: BaseException) -> dict[str, Any]:
     is_group = isinstance(members, tuple) and all(isinstance(e, BaseException) for e in members)
     attributes = [(name, value) for name, value in vars(error).items() if _is_small_json(value)]
     return {
-        "classes": [_name_of(kind) for kind in type(error).__mro__ if issubclass(kind, Exception)],
+        "classes": [full_name(kind) for kind in type(error).__mro__ if issubclass(kind, Exception)],
         "text": text,
         "args": next(filter(_is_small_json, _argument_lists(error)), [text]),
         "attributes": dict(attributes[:_MAX_PARTS]),
@@ -80,10 +81,6 @@ def _is_small_json(value: object) -> bool:
         return len(encode(value, tuples=True)) <= _MAX_PART_LENGTH
     except InvalidValue:
         return False
-
-
-def _name_of(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def _rebuild(stored: dict[str, Any]) -> BaseException:
@@ -137,6 +134,6 @@ def _loaded_classes() -> dict[str, type[BaseException]]:
     found: dict[str, type[BaseException]] = {}
     unvisited: list[type[BaseException]] = [Exception]
     for kind in unvisited:
-        found[_name_of(kind)] = kind  # Of classes that a function defines, the newest wins.
+        found[full_name(kind)] = kind  # Of classes that a function defines, the newest wins.
         unvisited += [each for each in type.__subclasses__(kind) if _StoredText not in each.__mro__]
     return found
