@@ -1,4 +1,4 @@
-"""Reads payloads from the command line and from files."""
+"""Reads payloads from a JSON Lines file."""
 
 from __future__ import annotations
 

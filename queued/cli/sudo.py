@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from queued.cli.options import named_config
+from queued.cli.options import name_config, named_config
 from queued.errors import ConfigError
 
 _STAY_ROOT = {"dev", "install", "helpers", "completion", "man"}
@@ -38,7 +38,6 @@ def _drop_root(name: str) -> None:
     with suppress(ConfigError):  # the command itself will report it
         config = find_config(named_config())
     if config and config.is_relative_to(SYSTEM_CONFIG.parent):
-        from queued.cli.options import name_config
         from queued.service.identity import assume
 
         name_config(config)

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from queued.errors import (
-    InvalidValue,
-)
+from queued.errors import InvalidValue
 from queued.model.options import as_text
 
 

@@ -23,11 +23,7 @@ from queued.errors import (
 from queued.model import calling_job
 from queued.model.job import Job, State
 from queued.model.options import MAX_ID, checked_priority, checked_time
-from queued.model.values import (
-    checked_delay,
-    checked_integer,
-    checked_text,
-)
+from queued.model.values import checked_delay, checked_integer, checked_text
 from queued.store.driver.statement import Operation, Pause
 from queued.store.queue import cancelling, retries
 from queued.store.queue import jobs as store

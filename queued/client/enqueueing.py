@@ -6,18 +6,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 from queued.client.caller import Caller, own, own_tenant
-from queued.errors import (
-    InvalidValue,
-)
+from queued.errors import InvalidValue
 from queued.integrations.inheritance import inherit
 from queued.model import calling_job
 from queued.model.new_job import BatchCheck, NewJob, grouped
 from queued.model.options import OPTIONS, Options, as_text
-from queued.model.values import (
-    checked_text,
-    encode,
-    encode_each,
-)
+from queued.model.values import checked_text, encode, encode_each
 from queued.store.driver.statement import Operation
 from queued.store.queue import new_jobs
 

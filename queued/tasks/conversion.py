@@ -94,9 +94,8 @@ class Converter:
             return value_of(result)
         note = note_of(result)
         text = f'{{"result":{json_of(result)}}}'
-        return self._result.from_json(text, {"result": json.loads(note)} if note else None)[
-            "result"
-        ]
+        values = self._result.from_json(text, {"result": json.loads(note)} if note else None)
+        return values["result"]
 
 
 def step_converter(annotation: object, namespace: dict[str, Any]) -> Converter:

@@ -78,9 +78,8 @@ class Fields:
         try:  # A model may not read the aliases that it writes.
             return self._dump(values, valid)
         except InvalidValue:
-            with suppress(
-                InvalidValue
-            ):  # It may not accept its own defaults, as in `x: int = None`.
+            # It may not accept its own defaults, as in `x: int = None`.
+            with suppress(InvalidValue):
                 return self._dump(values, valid, exclude_unset=True)
             raise
 

@@ -1,1 +1,1 @@
-"""The pages for operators. They are rendered here, and work without their script."""
+"""The pages for operators. They are rendered here, and work without scripts."""

@@ -11,7 +11,6 @@ from heapq import nlargest
 
 from queued.model.units import format_seconds
 from queued.store.reports.trends import TrendPoint
-from queued.web.dashboard.rendering import compact
 
 _COLOURS = 6  # as many as the style sheet has
 _HINTED = 8  # handlers in one hint
@@ -131,7 +130,14 @@ def _highest(series: Series) -> float:
 
 
 def _count_scale(top: float) -> list[str]:
-    return [compact(top), compact(top / 2), "0"]
+    return [_compact(top), _compact(top / 2), "0"]
+
+
+def _compact(number: float) -> str:
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if number >= size:
+            return f"{number / size:.3g}{suffix}"
+    return f"{number:.3g}"
 
 
 def _count_text(count: float) -> str:

@@ -103,9 +103,8 @@ async def related_jobs(
     found = await services.client.get(job_id)
     if kind == "children":
         name = checked_text(step or "", "step")
-        family = (await services.perform(relatives.children(job_id, [name], PAGE_SIZE, after)))[
-            name
-        ]
+        by_step = await services.perform(relatives.children(job_id, [name], PAGE_SIZE, after))
+        family = by_step[name]
     else:
         is_parents = kind == "parents"
         given = (

@@ -22,13 +22,6 @@ FOLDER = Path(__file__).parent
 _MAX_CHARACTERS_SHOWN = 50_000
 
 
-def compact(number: float) -> str:
-    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if number >= size:
-            return f"{number / size:.3g}{suffix}"
-    return f"{number:.3g}"
-
-
 def _relative(moment: datetime) -> str:
     seconds = round((moment - datetime.now(UTC)).total_seconds())
     if seconds == 0:
