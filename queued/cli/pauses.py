@@ -11,10 +11,11 @@ from queued.cli.options import connect, load_config, parse_duration_option
 from queued.cli.terminal import local_time, print_err, print_out
 from queued.client import Client
 from queued.errors import ConfigError, InvalidValue
+from queued.model.values import checked_text
 from queued.store.driver.statement import Operation
 from queued.store.queue import pauses
 from queued.store.queue.pauses import Configured, Kind
-from queued.store.reports import tenants
+from queued.store.reports import names, tenants
 
 
 def _target_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -44,6 +45,8 @@ def pause(length: str | None, owner: str | None, **given: str | None) -> None:
         raise InvalidValue("--for must be longer than zero.", "--for")
     client, (name, kind) = connect(), _target(given, owner)
     subject = pauses.subject(name, kind, owner)
+    if kind is Kind.TENANT:
+        _refuse_other_spelling(client, name)
     changed = _apply(client, partial(pauses.pause, name, kind, owner=owner, duration=duration))
     ends = [
         each.ends_at
@@ -89,6 +92,18 @@ def _target(given: dict[str, str | None], owner: str | None) -> tuple[str, Kind 
     if owner is not None and targets[0][1] is not Kind.SCHEDULE:
         raise click.UsageError("--owner goes with --schedule.")
     return targets[0]
+
+
+def _refuse_other_spelling(client: Client, tenant: str) -> None:
+    """A tenant need not be known yet, but a name in the wrong case would pause nothing."""
+    checked_text(tenant, "tenant")
+    if others := client.session.perform(names.other_spellings("tenant", tenant)):
+        meant = " or ".join(f'"{each}"' for each in others)
+        raise InvalidValue(
+            f'Nothing was paused, because no tenant is named exactly "{tenant}". '
+            f"Did you mean {meant}?",
+            "tenant",
+        )
 
 
 def _apply(client: Client, change: Callable[[Configured], Operation[bool]]) -> bool:

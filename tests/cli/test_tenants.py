@@ -26,3 +26,17 @@ def test_a_handler_and_a_queue_of_one_name_are_paused_apart(shell):
     assert "`queued resume --queue ok`" in shell.run("resume --handler ok").stderr
     assert shell.sql("select kind, name from queued.pause") == [("queue", "ok")]
     assert 'No queue is named "boom"' in shell.run("pause --queue boom").stderr
+
+
+def test_a_pause_refuses_a_tenant_in_another_letter_case(shell):
+    shell.client.enqueue("work", tenant="Acme")
+    for wrong in ("--tenant acme", "--tenant ' ACME' --for 1h"):
+        refused = shell.run(f"pause {wrong}")
+        assert refused.returncode == 2 and 'Did you mean "Acme"?' in refused.stderr
+    assert shell.run("pause --handler WORK").returncode == 2
+    assert shell.sql("select name from queued.pause") == []
+
+    shell.client.enqueue("work", tenant="acme")
+    for tenant in ("acme", "newcomer"):
+        shell.ok(f"pause --tenant {tenant}")
+    assert shell.sql("select name from queued.pause order by name") == [("acme",), ("newcomer",)]

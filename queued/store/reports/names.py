@@ -74,6 +74,11 @@ def spellings(kind: str, text: str) -> Operation[list[str]]:
     return meant(text, found)
 
 
+def other_spellings(kind: str, text: str) -> Operation[list[str]]:
+    """The stored names that the text means. There are none if the text itself is one."""
+    return [name for name in (yield from spellings(kind, text)) if name != text]
+
+
 def resolve(kind: str, text: str) -> Operation[str]:
     """The one stored name that the text means, or else the text without the spaces around it."""
     found = (yield from spellings(kind, text)) if text.strip() else []

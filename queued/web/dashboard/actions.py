@@ -59,7 +59,7 @@ async def _other_spellings(services: Services, fields: Mapping[str, str]) -> lis
     if _kind(fields) is not pauses.Kind.TENANT:
         return []
     name = checked_text(fields.get("name", ""), "tenant")
-    return [e for e in await services.perform(names.spellings("tenant", name)) if e != name]
+    return await services.perform(names.other_spellings("tenant", name))
 
 
 def _duration(form: Mapping[str, str]) -> timedelta | None:
