@@ -22,7 +22,9 @@ _WRITE = re.compile(
     re.IGNORECASE,
 )
 # What a client runs for `connection=`, and the SQL API under its default name.
-_QUEUE_WRITE = re.compile(r'select .*?("\.submit|\bqueued\.(enqueue|signal))\w*\(')
+_QUEUE_WRITE = re.compile(
+    r'select .*?("\.(submit|cancel)|\bqueued\.(enqueue|signal|cancel|reschedule))\w*\('
+)
 
 
 def is_write(statement: object) -> bool:

@@ -26,7 +26,7 @@ def test_a_step_is_stored_only_if_its_writes_are_committed(app, client, sql, dsn
         defaults=f'env = {{ APP_DSN = {json.dumps(dsn)} }}\nretry_on = ["Exception"]',
         toml="".join(tables) + "[queues.default]\nconcurrency = 1",
     )
-    assert len(cases) == 16
+    assert len(cases) == 18
     for row, (is_async, case) in enumerate(cases, 1):
         job_id = client.enqueue("in_async" if is_async else "in_sync", {"case": case, "row": row})
         job = client.wait(job_id, 30)

@@ -35,6 +35,11 @@ def _enqueue(through):
         client.enqueue("later", connection=through)
 
 
+def _cancel(through):
+    with queued.Client() as client:
+        client.cancel(client.enqueue("later"), connection=through)
+
+
 def open_statement(job, row):
     with suppress(BaseException), session.begin():
         job.step("s", _pay_in_sql, row)
@@ -66,6 +71,15 @@ def open_savepoint(job, row):
 
 def open_enqueue(job, row):
     job.step("s", _enqueue, session)
+
+
+def open_cancel(job, row):
+    job.step("s", _cancel, session)
+
+
+def open_sql_reschedule(job, row):
+    statement = text(f"select queued.reschedule({job.enqueue('later')}, priority => 1)")
+    job.step("s", lambda: session.scalar(statement))
 
 
 def open_django(job, row):
