@@ -31,7 +31,8 @@ test: postgresql lint build/django/installed
 test-slow: postgresql build/django/installed
 	@.ci/install-missing $(HEAVY_NEEDS)
 	$(BIN)/pytest -n 3 -m 'not slow' $(HEAVY) $(ARGS)
-	$(BIN)/pytest -m slow tests/store tests/daemon tests/chaos tests/acceptance tests/integrations $(ARGS)
+	$(BIN)/pytest -m slow tests/store tests/daemon tests/chaos tests/acceptance tests/integrations \
+		tests/docs $(ARGS)
 
 # Celery's own integration tests, with queued as broker, worker and result backend.
 test-celery: test-celery-packages $(CELERY)/installed

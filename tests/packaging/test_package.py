@@ -38,7 +38,7 @@ def test_install_and_start_is_all_the_set_up_and_purge_keeps_the_jobs(host):
     host.ok("dpkg -r queued")
     assert host.run("pgrep -u queued").stdout == ""
     host.ok(f"test -e {CONFIG} -a ! -e /usr/lib/queued")
-    host.ok("dpkg -P queued")
+    host.ok(f"dpkg -P queued; test ! -e {CONFIG}")
     assert host.ok("find /etc/systemd /var/lib -maxdepth 3 -name 'queued*'") == ""
     host.ok("dpkg -i /root/queued.deb")
     assert host.sql("select name, state from queued.jobs order by id").split() == [

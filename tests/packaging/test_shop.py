@@ -24,7 +24,16 @@ def downloads(tmp_path_factory):
     subprocess.run(
         ["git", "checkout-index", "-a", f"--prefix={folder}/queued/"], cwd=ROOT, check=True
     )
-    pip = [sys.executable, "-m", "pip", "--python=/usr/bin/python3", "wheel", "-q", "-c", "constraints.txt"]
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "--python=/usr/bin/python3",
+        "wheel",
+        "-q",
+        "-c",
+        "constraints.txt",
+    ]
     packages = [ROOT, "hatchling", "celery", "Django", "django-tasks"]
     subprocess.run([*pip, "-w", folder / "wheels", *packages], cwd=ROOT, check=True)
     next(folder.glob("wheels/queued-*")).unlink()
