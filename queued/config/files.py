@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,17 @@ def read_toml(path: Path) -> Table:
     try:
         return tomli.loads(read_text(path))
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path}: is not valid TOML: {error}.") from None
+        raise ConfigError(f"{path}: is not valid TOML: {error}.{_lookalike(error)}") from None
+
+
+def _lookalike(error: Exception) -> str:
+    """Names the character at the error if it is not ASCII, as one pasted from a page may be."""
+    at = getattr(error, "pos", 0)  # tomli has these attributes since 2.1.
+    character = getattr(error, "doc", "")[at : at + 1]
+    if character.isascii():
+        return ""
+    name = unicodedata.name(character, "unnamed").lower()
+    return f" The character there is U+{ord(character):04X} ({name}): use ASCII outside quotes."
 
 
 def beside(file: Path, path: str) -> Path:

@@ -142,6 +142,9 @@ def test_every_mistake_is_reported_at_once_with_file_key_and_fix(write):
     ("text", "said"),
     [
         ("[daemon", "not valid TOML"),
+        ('[log]\nlevel =\u00a0"info"', "U+00A0 (no-break space)"),
+        ("[log]\nlevel = \u201cinfo\u201d", "U+201C (left double quotation mark)"),
+        ("[log]\n\ufeff[daemon]", "U+FEFF"),
         ("[log]".encode("utf-16"), "save it as UTF-8"),
         ("daemon = 1", "must be a table"),
         ('[daemon]\nstale_after = "500ms"', "at least 1s"),
