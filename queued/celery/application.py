@@ -13,6 +13,7 @@ from celery import signals
 from celery.app import trace
 from celery.app.utils import find_app
 from celery.concurrency.solo import TaskPool
+from celery.utils.imports import import_from_cwd, symbol_by_name
 
 from queued.celery.database import client_for, leave_note
 from queued.protocol import DAEMON_MARKER
@@ -35,7 +36,8 @@ class _Worker:
 @cache
 def load(path: str) -> Any:
     """The application, with all of its tasks imported."""
-    app = find_app(path)
+    # For a missing attribute, `find_app` would report that there is no module "proj:app".
+    app = symbol_by_name(path, imp=import_from_cwd) if ":" in path else find_app(path)
     app.set_current()
     app.set_default()
     app.loader.init_worker()

@@ -47,7 +47,7 @@ class Misfit(NamedTuple):
 
 class TaskReport(NamedTuple):
     tasks: list[DeclaredTask]
-    problems: list[str]
+    problems: list[tuple[str, str]]  # each the argument of the finder that failed, or "", and why
     misfits: tuple[Misfit, ...] = ()
     queues: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -43,7 +43,7 @@ def _search(search: TaskSearch) -> TaskReport:
     hidden = imports.add_folders(search.import_path)
     if search.modules and not find_spec("pydantic"):
         fix = "install it there, or name another interpreter as daemon.python"
-        return TaskReport([], [f"tasks need pydantic, which {sys.executable} lacks: {fix}"])
+        return TaskReport([], [("", f"tasks need pydantic, which {sys.executable} lacks: {fix}")])
     found: list[DeclaredTask] = []
     problems = []
     try:
@@ -55,7 +55,7 @@ def _search(search: TaskSearch) -> TaskReport:
             resolve(search.setup)()
     except BaseException as error:
         problem = load_problem(error, search.import_path, hidden)
-        return TaskReport([], [f"the set-up for tasks failed: {problem}"])
+        return TaskReport([], [("", f"the set-up for tasks failed: {problem}")])
     for module in search.modules:
         try:
             if module.partition(".")[0] in hidden:  # Its import would succeed, and find no task.
@@ -65,9 +65,9 @@ def _search(search: TaskSearch) -> TaskReport:
             found += [_declared(each, module) for each in new]
         except BaseException as error:
             problem = load_problem(error, search.import_path, hidden)
-            problems.append(f"cannot load {module}: {problem}")
+            problems.append(("", f"cannot load {module}: {problem}"))
     if search.modules and not found and not problems:
-        problems.append(f"{', '.join(search.modules)}: no function there has @queued.task")
+        problems.append(("", f"{', '.join(search.modules)}: no function there has @queued.task"))
     queues: list[str] = []
     warnings: list[str] = []
     for finder, argument in search.finders:
@@ -79,7 +79,7 @@ def _search(search: TaskSearch) -> TaskReport:
             warnings += other.warnings
         except BaseException as error:
             problem = load_problem(error, search.import_path, hidden)
-            problems.append(f"cannot load {argument}: {problem}")
+            problems.append((argument, f"cannot load {argument}: {problem}"))
     return TaskReport(found, problems, queues=tuple(queues), warnings=tuple(warnings))
 
 

@@ -56,6 +56,15 @@ def test_a_url_that_overrides_the_transport_is_refused(app):
     assert "Remove broker_url" in check(app).stderr
 
 
+def test_a_misspelled_application_is_reported_under_its_own_key(app):
+    app.write("old.py", APPLICATION.format(""))
+    app.configure(daemon='tasks = ["absent"]\ncelery = "old:ap"')
+    tasks, celery = app.cli("check").stderr.splitlines()
+    assert "daemon.tasks: cannot load absent" in tasks
+    assert "daemon.celery: cannot load old:ap" in celery
+    assert "has no attribute 'ap'" in celery
+
+
 def test_rate_limits_can_be_disabled_and_a_time_limit_always_fails_its_task(app):
     app.write("old.py", APPLICATION.format("worker_disable_rate_limits=True"))
     app.configure(daemon='celery = "old"')

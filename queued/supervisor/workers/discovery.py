@@ -120,12 +120,18 @@ def _read_report(
     try:
         found = msgspec.json.decode(report.read(), type=TaskReport)
     except msgspec.MsgspecError:
-        found = TaskReport([], [_explain_exit(output, status)])
-    if problems := found.problems:
-        key = config.daemon.task_sources[0]
-        origin = f"{config.file}: daemon.{key}" if config.file else f"--{key}"
-        raise ConfigError("\n".join(visible(f"{origin}: {each}.") for each in problems))
+        found = TaskReport([], [("", _explain_exit(output, status))])
+    if found.problems:
+        lines = (f"{_origin(config, source)}: {problem}." for source, problem in found.problems)
+        raise ConfigError("\n".join(map(visible, lines)))
     return found
+
+
+def _origin(config: Config, source: str) -> str:
+    """The setting whose value is `source`, or else the first that names tasks."""
+    keys = config.daemon.task_sources
+    key = next((each for each in keys if getattr(config.daemon, each) == source), keys[0])
+    return f"{config.file}: daemon.{key}" if config.file else f"--{key}"
 
 
 def _add_tasks(config: Config, report: TaskReport) -> Config:
