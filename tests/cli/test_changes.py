@@ -113,3 +113,12 @@ def test_a_misspelled_pause_is_refused_with_the_nearest_name(shell):
     assert 'did you mean "elsewhere"' in shell.fails("resume elswhere", 2)
     shell.ok("pause elsewhere")
     assert [each["name"] for each in shell.json("status")["pauses"]] == ["elsewhere"]
+
+
+def test_pausing_a_schedule_or_a_limit_by_its_bare_name_names_the_option(shell):
+    shell.add_config("[limits.api]\nmax_running = 1\n")
+    shell.add_config('[schedules.tick]\nhandler = "ok"\nevery = "1h"\n')
+    assert "use --schedule" in shell.fails("pause tick", 2)
+    assert "use --limit" in shell.fails("pause api", 2)
+    shell.ok("pause --schedule tick")
+    assert "use --schedule" in shell.fails("resume tick", 2)

@@ -211,14 +211,22 @@ def _require_known(
         checked_text(owner, "owner")
         configured = _NO_CONFIG
     paused = [each for each in (yield from pauses()) if each.owner == owner]
-    known: set[str] = set()
-    for each in _kinds(kind):
-        known.update(configured.get(each, ()), names(paused, each))
-    for of_kind, sql in _NAMES:
-        if name not in known and of_kind in _kinds(kind):
-            known.update(found for [found] in (yield from execute(sql, owner=owner or "")))
-    if name not in known:
-        listing = "schedules" if kind is Kind.SCHEDULE else "status"
-        fix = suggest(name, sorted(known), f"`queued {listing}` lists them.")
-        what = kind or "handler, queue or job"
-        raise InvalidValue(f'No {what} is named "{name}": {fix}', kind or "name")
+
+    def known_as(kinds: list[Kind]) -> Operation[set[str]]:
+        known: set[str] = set()
+        for each in kinds:
+            known.update(configured.get(each, ()), names(paused, each))
+        for of_kind, sql in _NAMES:
+            if name not in known and of_kind in kinds:
+                known.update(found for [found] in (yield from execute(sql, owner=owner or "")))
+        return known
+
+    if name in (known := (yield from known_as(_kinds(kind)))):
+        return
+    listing = "schedules" if kind is Kind.SCHEDULE else "status"
+    fix = suggest(name, sorted(known), f"`queued {listing}` lists them.")
+    for other in () if kind else (Kind.LIMIT, Kind.SCHEDULE):
+        if name in (yield from known_as([other])):
+            fix = f"for the {other} of that name, use --{other}."
+    what = kind or "handler, queue or job"
+    raise InvalidValue(f'No {what} is named "{name}": {fix}', kind or "name")
