@@ -39,7 +39,9 @@ def test_a_workflow_is_shown_signalled_and_cancelled(shell):
     assert "Run at" not in shown
     assert f"Child of    {review}" in shell.ok(f"show {read.id}")
 
-    client.signal(review, "approval", "yes")  # No daemon runs, so the step does not have it yet.
+    assert 'waits for the signal "approval"' in shell.run(f"signal {review} aproval").stderr
+    # No daemon runs, so the step does not have it yet.
+    assert shell.run(f"""signal {review} approval '"yes"'""").stderr == ""
     steps = shell.json(f"show {review}")["steps"]
     assert [(step["kind"], step["result"], step["error"]) for step in steps] == [
         ("step", 3, None),
