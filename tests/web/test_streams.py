@@ -18,6 +18,24 @@ def test_a_stream_tells_of_progress_and_ends_with_the_job(server, ana, app):
     assert resumed.status_code == 204
 
 
+def test_a_stream_tells_of_a_new_priority(server, ana, client):
+    job_id = enqueue(ana)
+    stream = server.follow(ana, job_id)
+    next(stream)
+    for priority in (-1, -2):  # The first may come before the server has looked at the job.
+        client.reschedule(job_id, priority=priority)
+        assert next(stream)["priority"] == priority
+
+
+def test_a_stream_tells_of_a_debounced_payload_that_keeps_its_time(server, ana):
+    options = {"debounce_key": "k", "run_at": "2040-01-01T00:00:00Z"}
+    stream = server.follow(ana, enqueue(ana, payload=0, **options))
+    next(stream)
+    for payload in (1, 2):
+        enqueue(ana, payload=payload, **options)
+        assert next(stream)["payload"] == payload
+
+
 def test_200_streams_share_a_few_connections_and_outlive_them(server, ana, client, sql):
     ids = client.enqueue_many("work", range(200), owner="ana")
     streams = [server.follow(ana, job_id) for job_id in ids]

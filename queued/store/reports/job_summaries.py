@@ -55,7 +55,8 @@ def fingerprints(ids: Collection[int]) -> Operation[dict[int, bytes]]:
     """For each job that exists, a value that changes whenever the job does."""
     rows = yield from execute(
         """select id, sha256(convert_to(
-            row(state, attempts, phase, percent, message, run_at, started_at)::text, 'UTF8'))
+            row(state, attempts, phase, percent, message, run_at, started_at, priority,
+                (select debounce_version from queued.job where id = jobs.id))::text, 'UTF8'))
         from queued.jobs where id = any(%(ids)s::bigint[])""",
         ids=number_array(ids),
     )
