@@ -176,8 +176,9 @@ def _enqueue_file(client: Client, name: str, file: IO[bytes], options: Options) 
         raise QueuedError("Interrupted, so nothing was stored.") from None
     if not ids:
         print_err("The file has no payloads, so nothing was enqueued.")
-    elif "unique_key" in texts:
-        print_err(f"With one unique key, all the lines are job {ids[0]}.")
+    elif "unique_key" in texts or "debounce_key" in texts:
+        kind = "unique" if "unique_key" in texts else "debounce"
+        print_err(f"With one {kind} key, all the lines are job {ids[0]}.")
     else:
         print_err(f"Enqueued {counted(len(ids))}.")
     return ids

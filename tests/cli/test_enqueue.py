@@ -99,3 +99,11 @@ def test_a_wait_that_times_out_still_prints_the_id(shell):
 def test_an_indented_file_is_refused_with_the_way_to_convert_it(shell):
     array = json.dumps(PAYLOADS, indent=2).encode()
     assert "jq -c '.[]'" in shell.fails("enqueue ok --from -", 1, input=array)
+
+
+@pytest.mark.parametrize("kind", ["unique", "debounce"])
+def test_a_file_with_one_key_is_reported_as_one_job(app, client, kind):
+    app.configure("echo")
+    done = app.cli("enqueue", "echo", "--from", "-", f"--{kind}-key", "k", input="1\n1\n")
+    [job] = client.jobs()
+    assert f"With one {kind} key, all the lines are job {job.id}." in done.stderr
