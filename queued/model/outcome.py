@@ -129,10 +129,16 @@ class Suspended(BaseException):
         return f"The job waits at the step {self.step!r}."
 
 
+def members_of(error: object) -> tuple[BaseException, ...]:
+    """What an exception group holds, or nothing. Before Python 3.11, groups have no one class."""
+    members = getattr(error, "exceptions", None)
+    is_group = isinstance(members, tuple) and all(isinstance(e, BaseException) for e in members)
+    return members if is_group and members else ()
+
+
 def is_suspension(error: object) -> bool:
     """Whether it is `Suspended`, or a task group's exception that holds nothing else."""
-    members = getattr(error, "exceptions", None)
-    if isinstance(members, tuple) and members:
+    if members := members_of(error):
         return all(map(is_suspension, members))
     return isinstance(error, Suspended)
 

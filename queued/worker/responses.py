@@ -17,6 +17,7 @@ from queued.model.outcome import (
     Kind,
     Outcome,
     Response,
+    members_of,
     usable_delay,
     wait,
 )
@@ -121,10 +122,7 @@ def _precedence(response: Response) -> tuple[bool, ...]:
 
 def _leaves(error: BaseException) -> list[BaseException]:
     """The error, or what it holds if it is a group. A task group wraps what its tasks raise."""
-    members = getattr(error, "exceptions", None)
-    if isinstance(members, tuple) and members and isinstance(members[0], BaseException):
-        return [leaf for member in members for leaf in _leaves(member)]
-    return [error]
+    return [leaf for member in members_of(error) for leaf in _leaves(member)] or [error]
 
 
 def _is_named(error: BaseException, names: Collection[str]) -> bool:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from queued.errors import InvalidValue, JobFailed
-from queued.model.outcome import EarlyResponse, Kind, Response
+from queued.model.outcome import EarlyResponse, Kind, Response, members_of
 from queued.model.values import encode, storable
 from queued.worker.responses import full_name
 
@@ -31,15 +31,13 @@ def _describe(error: BaseException) -> dict[str, Any]:
         text = storable(str(error), _MAX_PART_LENGTH)
     except Exception:
         text = ""
-    members = getattr(error, "exceptions", None)
-    is_group = isinstance(members, tuple) and all(isinstance(e, BaseException) for e in members)
     attributes = [(name, value) for name, value in vars(error).items() if _is_small_json(value)]
     return {
         "classes": [full_name(kind) for kind in type(error).__mro__ if issubclass(kind, Exception)],
         "text": text,
         "args": next(filter(_is_small_json, _argument_lists(error)), [text]),
         "attributes": dict(attributes[:_MAX_PARTS]),
-        "members": list(map(_describe, members[:_MAX_PARTS])) if is_group and members else None,
+        "members": list(map(_describe, members_of(error)[:_MAX_PARTS])) or None,
         **_describe_own(error),
     }
 
