@@ -11,6 +11,7 @@ import click
 from queued.cli.filters import FilterFlags, filter_options, selected
 from queued.cli.options import connect, json_option
 from queued.cli.terminal import local_time, print_err, print_json, print_out, table
+from queued.client.calls import MAX_LIMIT
 from queued.errors import InvalidValue
 from queued.model.job import Job, State
 from queued.store.queue import bulk, job_errors
@@ -23,7 +24,7 @@ _MAX_DETAIL_LENGTH = 200
 
 @click.command()
 @filter_options
-@click.option("--limit", type=click.IntRange(1, 1_000_000), default=50, help="By default 50.")
+@click.option("--limit", type=click.IntRange(1, MAX_LIMIT), default=50, help="By default 50.")
 @click.option("--by-error", is_flag=True, help="Group failed jobs by their cause.")
 @click.option("--errors", is_flag=True, help="List the distinct errors, as of one --cause.")
 @json_option

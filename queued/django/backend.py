@@ -134,7 +134,7 @@ class QueuedBackend(BaseTaskBackend):  # type: ignore[misc]
 
     def _packages(self) -> tuple[str, ...]:
         names = [app.name for app in apps.get_app_configs()]
-        names += [project.settings_module().partition(".")[0], *self.options.get("packages", ())]
+        names += [project.package(), *self.options.get("packages", ())]
         return tuple(f"{name}." for name in names)
 
     def _perform(self, operation: Operation[T]) -> T:

@@ -56,7 +56,7 @@ def find(_settings_module: str) -> Found:
 def find_celery(_settings_module: str) -> Found:
     """Reports the tasks of the project's Celery application, if queued is its broker."""
     project.set_up()
-    package = import_module(project.settings_module().partition(".")[0])
+    package = import_module(project.package())
     if module_has_submodule(package, "celery"):
         import_module(f"{package.__name__}.celery")
     paths: dict[int, str] = {}
@@ -89,7 +89,7 @@ def find_named_celery(path: str) -> Found:
 def _import_task_modules() -> Iterator[str]:
     """Imports each module that may define a task, and yields the warnings."""
     packages = [app.name for app in apps.get_app_configs()]
-    packages.append(project.settings_module().partition(".")[0])
+    packages.append(project.package())
     for entry in project.backends().values():
         packages += entry.get("OPTIONS", {}).get("packages", ())
     if urls := getattr(settings, "ROOT_URLCONF", None):

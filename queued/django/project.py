@@ -46,6 +46,11 @@ def settings_module() -> str:
     return str(settings.SETTINGS_MODULE or os.environ.get("DJANGO_SETTINGS_MODULE", ""))
 
 
+def package() -> str:
+    """The project's own package, which holds its settings."""
+    return settings_module().partition(".")[0]
+
+
 def backends() -> dict[str, Any]:
     """The entries of `TASKS` that use queued."""
     entries = getattr(settings, "TASKS", {})

@@ -31,7 +31,6 @@ class Health:
     behind: list[HandlerStatus]
     unserved: list[HandlerStatus]  # empty if no daemon is running, which is then the one problem
     broken: list[BrokenHandler]
-    paused: list[HandlerStatus]
     longest_wait_s: float  # of the due jobs whose handler is served and not paused
     longest_wait_handler: str
 
@@ -85,7 +84,6 @@ def assess(handlers: Sequence[HandlerStatus], daemons: Sequence[DaemonStatus]) -
         behind=[each for each in working if (each.backlog.oldest_due_s or 0) >= BEHIND_S],
         unserved=[each for each in handlers if each.unserved] if live else [],
         broken=broken_handlers(daemons),
-        paused=[each for each in handlers if each.paused],
         longest_wait_s=longest_wait_s,
         longest_wait_handler=name,
     )
