@@ -62,8 +62,8 @@ def call(
     """It makes one attempt, with no time limit, and prints the result. breakpoint() works.
 
     JSON is the payload, by default {}. The exit status is 1 unless the job completed. --json sends
-    the handler's output to stderr, and prints outcome, result, message, retry, delay_s, error and
-    diagnostics.
+    the handler's output to stderr, and prints outcome, result, message, retry, delay_s, waits_for,
+    error and diagnostics.
     """
     record = JobRecord(_UNSTORED_JOB_ID, name, time.time(), max_attempts=HANDLERS_ATTEMPTS)
     _run(

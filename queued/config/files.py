@@ -74,9 +74,7 @@ def beside(file: Path, path: str) -> Path:
 
 def suggest(wrong: str, choices: Collection[str], otherwise: str = "") -> str:
     """The fix for a name that is not among `choices`."""
-    from difflib import (
-        get_close_matches,  # Imported here, so that producers with a valid config never load it.
-    )
+    from difflib import get_close_matches  # Producers with a valid config never load it.
 
     by_lower_case = {choice.lower(): choice for choice in choices}
     for nearest in get_close_matches(wrong.lower(), by_lower_case, n=1):

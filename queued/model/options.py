@@ -1,8 +1,8 @@
 """The options of an enqueue, each declared once.
 
 The client, `job.enqueue`, `queued enqueue`, the HTTP body and the SQL call are all derived from
-`JobOptions`. To add an option, declare it there, add it to the SQL functions `submit` and
-`enqueue`, document it, and give it a case in tests/web/test_enqueue_options.py.
+`JobOptions`. To add an option, declare it there, add it to the SQL functions `store_jobs`,
+`submit` and `enqueue`, document it, and give it a case in tests/web/test_enqueue_options.py.
 
 Workers load this module, so it uses only the standard library and runs on Python 3.9. Its
 annotations are evaluated at run time, which is why it writes `Optional` and `Union`.

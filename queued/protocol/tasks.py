@@ -13,9 +13,8 @@ class TaskSearch(NamedTuple):
     setup: str | None
     directory: str
     import_path: list[str]
-    finders: list[
-        tuple[str, str]
-    ]  # each a "module:function" that returns `Found`, and its argument
+    # Each is a "module:function" that returns `Found`, and its argument.
+    finders: list[tuple[str, str]]
 
 
 class DeclaredTask(NamedTuple):

@@ -94,7 +94,7 @@ left join queued.job_state s on s.id = stage.id
 cross join lateral (select coalesce(s.attempts, 0) + stage.counts_attempt::integer) counted(attempts)
 where stage.applies;
 
--- The ids of the claimed jobs. A search of the view by state can start from these.
+-- The ids of the claimed jobs. Only the clients of schema 1 call it, until they are upgraded.
 create function queued.running_ids() returns bigint[] language plpgsql stable security definer
 set search_path = pg_catalog, pg_temp as $$
 begin

@@ -93,7 +93,7 @@ class Command(Program):
         if job.results or job.failed_parents:
             variables["QUEUED_RESULTS_FILE"] = self._json_path(job.results, stack)
             variables["QUEUED_FAILED_PARENTS_FILE"] = self._json_path(job.failed_parents, stack)
-        name = f"queued job {job.id}"  # See the SQL function stand_in.
+        name = f"queued job {job.id}"  # See the SQL function is_caller.
         return {"PGAPPNAME": name, **self._variables, **encodable_variables(variables)}
 
     def _steps_path(self, steps: Mapping[str, object], stack: ExitStack) -> str:
