@@ -143,8 +143,7 @@ def test_every_job_is_unchanged_and_comes_to_the_right_end(tmp_path, empty_dsn, 
         ] == before
 
         stages.unblock_all(story.sql)
-        story.sql("update queued.step set wake_at = now() where wake_at is not null")
-        story.sql("update queued.pending set due_at = now() where id = %s", story.ids["sleeper"])
+        story.sql("select queued.reschedule(%s, delay => '0s')", story.ids["sleeper"])
         (app.folder / "trace.jsonl").unlink()
         app.open_gate("upgraded")
         app.start()

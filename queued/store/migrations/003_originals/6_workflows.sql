@@ -32,6 +32,17 @@ alter table queued.job_state
     -- It was cancelled with its group, and so is whatever it enqueues into that group.
     add cancels_group boolean not null default false;
 
+-- In schema 2, a sleeping job was only one that was not due before the end of a sleep. A worker
+-- worked out its delay, so the two times may differ a little.
+update queued.job_state s set waits_for = asleep.name
+from (
+    select distinct on (p.id) p.id, step.name
+    from queued.pending p join queued.step on step.job_id = p.id
+    where p.wait_state = 'scheduled' and step.wake_at between now() and p.due_at + interval '1 s'
+    order by p.id, step.wake_at desc
+) asleep
+where s.id = asleep.id;
+
 -- A workflow that has begun does not expire.
 update queued.pending p set expires_at = null
 where expires_at is not null and (select true from queued.step where job_id = p.id limit 1);
