@@ -13,6 +13,10 @@ begin
     end if;
 end $$;
 
+-- The `name` that wakes the daemons of a job. Any daemon may serve the handler in another queue.
+create function queued.wake_name(handler text, queue text) returns text language sql immutable
+    return case when queue is null then handler else '' end;
+
 -- A transaction that has sent a notification cannot be prepared. This runs as the transaction ends,
 -- when it is known how. The jobs of a prepared one are found by polling.
 create function queued.wake_at_commit() returns trigger language plpgsql security definer

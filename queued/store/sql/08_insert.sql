@@ -100,7 +100,7 @@ begin
     if is_blocked and cardinality(ids) > 0 then
         perform queued.block(ids, coalesce(new.serial_key, new.schedule_key), new.after, new.run_if);
     end if;
-    perform queued.wake(case when new.queue is null then new.name else '' end);
+    perform queued.wake(queued.wake_name(new.name, new.queue));
     return ids;
 end $$;
 

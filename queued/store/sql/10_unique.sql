@@ -144,7 +144,7 @@ begin
         if job = new.id then
             return job;
         end if;
-        perform queued.wake(new.name);
+        perform queued.wake(queued.wake_name(new.name, new.queue));
         perform from queued.pending  -- A row with no xmax has never been locked.
         where id = job and xmax <> 0 and due_at < clock_timestamp() - interval '2 s';
         if found and queued.is_contended(job) then

@@ -125,7 +125,7 @@ begin
         bytes = octet_length(body), expires_at = new.expires_at,
         has_state = has_state or new.expires_at is not null
     where id = waiting;
-    perform queued.wake(new.name);
+    perform queued.wake(queued.wake_name(old.name, old.queue));
     return true;
 end $$;
 
@@ -201,7 +201,8 @@ begin
     job := queued.store_debounced(new, body, '100ms');
     if job <> new.id and (queued.is_overdue(job, new) or not queued.update_waiting(job, new, body))
     then
-        perform queued.defer_enqueue(job, new.debounce_version, new, body), queued.wake(new.name);
+        perform queued.defer_enqueue(job, new.debounce_version, new, body),
+            queued.wake(queued.wake_name(new.name, new.queue));
     end if;
     return job;
 end $$;
