@@ -144,7 +144,7 @@ class System:
         found = self._perform(steps.children_page(job_id, name, 0)).children
         return [(c.id, c.state, c.state and c.result and json.loads(c.result)) for c in found]
 
-    def claim(self, slots, max_running):
+    def claim(self, slots, max_running=None):
         """Returns what each job's handler would see, by id. Times are hours from now."""
         lines = [*HANDLERS, *(f"\x1fdefault\x1f{name}" for name in HANDLERS)]
         quotas = [claims.HandlerQuota(name, False, _MAX_ATTEMPTS, False) for name in lines]

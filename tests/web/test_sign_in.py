@@ -71,7 +71,7 @@ def test_bad_addresses_get_a_page_that_says_so(operator):
         (f"/jobs/{10**30}", 404),
         ("/jobs/x", 422),
         ("/?period=1y", 422),
-        ("/?handler=%00", 404),
+        ("/?handler=%00", 422),
         ("/jobs?name=%00", 422),
         ("/jobs?state=lost", 422),
         ("/retry?since=soon", 422),
