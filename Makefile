@@ -7,7 +7,10 @@ SUITE := -n 3 -m 'not slow' --ignore tests/benchmarks --ignore tests/packaging \
 	--ignore tests/celery_packages
 SUITE_NEEDS := jq node perl ruby php php-pgsql pgbouncer
 # Left to `test-slow`, so that `test` stays under five minutes on two cores.
-HEAVY := tests/chaos tests/web/test_deployment.py $(wildcard tests/web/test_browser*.py)
+HEAVY := tests/chaos tests/cli tests/integrations \
+	$(patsubst %,tests/daemon/test_%.py,applications limits ordering recovery) \
+	$(wildcard tests/store/test_released_*.py) \
+	$(wildcard tests/web/test_browser*.py) tests/web/test_commands.py tests/web/test_deployment.py
 HEAVY_NEEDS := pgbouncer faketime chromium node nginx openssl promtool
 CORE := -n 3 -m 'not slow' tests/store tests/daemon tests/chaos
 # Under root, PostgreSQL runs as another user, who must be able to read this folder.
@@ -29,7 +32,7 @@ test: postgresql lint build/django/installed
 	$(BIN)/pytest $(SUITE) $(addprefix --ignore ,$(HEAVY)) $(ARGS)
 
 test-slow: postgresql build/django/installed
-	@.ci/install-missing $(HEAVY_NEEDS)
+	@.ci/install-missing $(SUITE_NEEDS) $(HEAVY_NEEDS)
 	$(BIN)/pytest -n 3 -m 'not slow' $(HEAVY) $(ARGS)
 	$(BIN)/pytest -m slow tests/store tests/daemon tests/chaos tests/acceptance tests/integrations \
 		tests/docs $(ARGS)
