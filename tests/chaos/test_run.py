@@ -91,8 +91,8 @@ def test_the_checker_catches_a_product_that_ignores_tenants_limits_and_pauses(tm
         tmp_path / "product",
         "store/sql/24_tenants.sql",
         ("queued.within_tenant_limits(part.heads, lines)", "part.heads"),
+        ("queued.paused('tenant') p", "queued.paused('tenant') p where false"),
     )
-    copy_without(product, "store/sql/24_tenants.sql", ("kind = 'tenant'", "false"))
     report = run(tmp_path, seed=1, jobs=15_000, faults=1, deck=[no_fault], product=product)
     for words in ("over its rate", "over a limit on running jobs", "its tenant's pause"):
         assert any(words in text for _, text in report.broken), words
