@@ -34,12 +34,14 @@ from kombu.utils.imports import symbol_by_name
 
 from queued.celery import application, revocations, sending
 from queued.celery.backend import Backend
-from queued.celery.database import RunningTask, client_for, leave_note, notes_among, running_task
+from queued.celery.batch_notes import BatchNotes, requeued_key
+from queued.celery.database import RunningTask, client_for, leave_note, running_task
 from queued.celery.payloads import message_of
 from queued.errors import InvalidValue
 from queued.model.job import Job, State
 from queued.model.outcome import Kind, Outcome
 from queued.worker import responses
+from queued.worker.context.execution import current_execution
 from queued.worker.context.job_context import JobContext
 
 # A job with this message has already told the result backend and its canvas of its failure.
@@ -51,6 +53,7 @@ _SOFT_LIMIT_SIGNAL = signal.SIGRTMIN + 1
 app = application.load(os.environ[application.APP_VARIABLE])
 _accept = prepare_accept_content(app.conf.accept_content)
 _request_class = cache(symbol_by_name)
+_batch_notes = BatchNotes()
 
 
 def run_task(payload: object, job: JobContext) -> Outcome | None:
@@ -58,8 +61,10 @@ def run_task(payload: object, job: JobContext) -> Outcome | None:
     running_task.set(RunningTask(job.id, message.headers))
     if message.headers["id"] == str(job.id):
         revocations.note_start(_client(), job.id)
-    requeued = f"celery-requeued-{job.id}"  # To wait uses no attempt, so a note tells of it.
-    notes = notes_among(_client(), [requeued, *revocations.keys_of(message.headers)])
+    execution, requeued = current_execution.get(), requeued_key(job.id)
+    assert execution
+    keys = [requeued, *revocations.keys_of(message.headers)]
+    notes = _batch_notes.among(_client(), execution.jobs, keys)
     message.delivery_info["redelivered"] = job.attempt > 1 or requeued in notes
     sending.name_callbacks(message, job.id)
     request = _request_for(message)

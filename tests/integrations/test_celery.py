@@ -250,6 +250,22 @@ def test_a_task_that_is_revoked_before_it_is_sent_does_not_run(shop, name):
     assert not (shop.app.folder / f"note-{name}").exists()
 
 
+def test_the_revoked_tasks_of_a_prefetched_batch_do_not_run(shop, name):
+    assert group(shop.task("safe", n) for n in range(20)).delay().get(30) == list(range(20))
+    tasks = [shop.task("safe", n) for n in range(60)]
+    for task in tasks[::3]:
+        task.freeze().revoke()
+    for task in tasks[1::3]:
+        task.stamp(order=name)
+    shop.celery.control.revoke_by_stamped_headers({"order": [name]})
+    env = {"QUEUED_DSN": shop.app.dsn}
+    shop.app.cli("pause", "--handler", "shop.safe", env=env).check_returncode()
+    results = [task.delay() for task in tasks]
+    shop.app.cli("resume", "--handler", "shop.safe", env=env).check_returncode()
+    states = [shop.job(result).state for result in results]
+    assert states == ["cancelled", "cancelled", "completed"] * 20
+
+
 def test_tasks_are_revoked_by_their_stamps(shop, name):
     def send(order, *call):
         task = shop.task(*call)
