@@ -16,6 +16,8 @@ CORE := -n 3 -m 'not slow' tests/store tests/daemon tests/chaos
 # Under root, PostgreSQL runs as another user, who must be able to read this folder.
 VERSIONS ?= $(CURDIR)/.versions
 CELERY_VERSION ?= 5.7.0
+# The `celery` command would read this variable as its option --version.
+unexport CELERY_VERSION
 CELERY := build/celery-$(CELERY_VERSION)
 # Older versions of Celery lack some of these files.
 CELERY_TESTS = $(shell ls $(CELERY)/suite/t/integration/test_*.py | grep -E '_(canvas|group_chains|tasks).py')
