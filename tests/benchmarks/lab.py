@@ -18,7 +18,7 @@ from .install import ROOT
 from .programs import tally
 
 PROGRAMS = Path(__file__).parent / "programs"
-STALL_SECONDS = 30
+STALL_SECONDS = 90  # Celery can take over 30 s to fork 64 workers, and runs no job until then.
 LIBPQ_VARIABLES = {"host": "PGHOST", "port": "PGPORT", "user": "PGUSER", "dbname": "PGDATABASE"}
 # Any of these in the caller's shell could point a contender at a real database.
 FOREIGN_SETTINGS = ("PG", "QUEUED_", "DATABASE_URL", "CELERY_", "GRAPHILE_", "PROCRASTINATE_")
