@@ -149,8 +149,6 @@ class Run(Producers, Handlers, Workflows, Operators):
             self.advance(1)
         elif waiting := [job for job in suspended if job.steps[job.waits_for].is_signal]:
             self._signal(waiting[0], waiting[0].waits_for)
-        elif holders := [job for job in suspended if job.key or job.line]:
-            self._cancel(holders[0])  # Two workflows may each hold a key that the other needs.
         else:
             raise Mismatch(f"The jobs {[job.id for job in live]} are stuck.")
 

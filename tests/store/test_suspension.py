@@ -75,6 +75,26 @@ def test_a_child_that_would_wait_for_a_dependant_of_its_parent_is_refused(queue,
         queue.call(parent, **(key or {"after": [dependant]}))
 
 
+def test_a_child_that_would_wait_for_its_parent_through_a_serial_line_is_refused(queue):
+    parent = queue.started()
+    ahead = queue.client.enqueue("b", serial_key="k", delay="1h")
+    queue.client.enqueue("b", serial_key="k", after=[parent])
+    behind = queue.client.enqueue("b", serial_key="k")
+    with pytest.raises(queued.InvalidValue, match="after"):
+        queue.call(parent, after=[behind])
+    assert queue.state(queue.call(parent, after=[ahead])) == "pending"
+
+
+@pytest.mark.parametrize("option", ["serial_key", "debounce_key"])
+def test_of_two_workflows_that_need_each_others_keys_the_second_is_refused(queue, option):
+    one, other = (queue.started("b", **{option: key}) for key in ("one", "other"))
+    child = queue.call(one, **{option: "other"})
+    with pytest.raises(queued.InvalidValue, match=option):
+        queue.call(other, **{option: "one"})
+    queue.end_attempt(other, "give up")
+    assert queue.run() == [child]
+
+
 def test_a_job_that_stands_in_for_a_child_cannot_call_the_job_that_waits_for_it(queue):
     one, other = queue.started("b", unique_key="one"), queue.started("b", unique_key="other")
     assert queue.call(one, unique_key="other") == other

@@ -67,20 +67,43 @@ begin
             then 'cancelled' end;
 end $$;
 
+-- The jobs that wait for this one in its serial line. Only the nearest 100 are given, so that a long
+-- line does not slow every call of a child.
+create function queued.behind_in_line(job bigint) returns table (id bigint) language sql stable
+set enable_bitmapscan = off set enable_sort = off as $$
+    select behind.job_id from queued.serial_line own, lateral (
+        select l.job_id from queued.serial_line l
+        where l.key = own.key and not l.has_turn
+            and (l.place, l.job_id) > (case when own.has_turn then 0 else own.place end, job)
+        order by l.key, l.place, l.job_id limit 100) behind
+    where own.job_id = job and (select true from queued.pending p where p.id = behind.job_id)
+$$;
+
+-- The jobs that wait for this one to give up its unique or debounce key.
+create function queued.behind_key(job bigint) returns table (id bigint) language sql stable as $$
+    select k.id from queued.job_key own, queued.jobs_of_key(own.name, own.key) k
+    where own.job_id = job and k.wait_state = 'blocked'
+        and (select p.wait_state from queued.pending p where p.id = job) is distinct from 'blocked'
+$$;
+
 -- Refuses children that could start only after their parent has ended, or a job that waits for it.
 create function queued.refuse_circle(parent bigint, children bigint[]) returns void
 language plpgsql set enable_bitmapscan = on as $$
 declare
     shared text;
 begin
-    with recursive waiter(id) as (
-        select parent
+    with recursive waiter(id, is_from_line) as (
+        select parent, false
         union
-        select next.id from waiter w, lateral (
-            select id from queued.callers(w.id) c
+        select next.* from waiter w, lateral (
+            select id, true from queued.behind_in_line(w.id) where not w.is_from_line
+            union all
+            select id, false from queued.behind_key(w.id)
+            union all
+            select id, false from queued.callers(w.id) c
             where (select true from queued.outcome where id = c.id) is null
             union all
-            select id from queued.dependants(w.id) d
+            select id, false from queued.dependants(w.id) d
             where (select true from queued.pending where id = d.id)
                 and (select started_at from queued.job_state where id = d.id) is null) next
     ), waiting as materialized (

@@ -29,7 +29,7 @@ class Running:
             "a transaction holds it": job in self.open.held,
             "it waits for a parent": not job.has_started and self.verdict(job) != "start",
             "its key is in use": any(other.state != "pending" for other in with_key),
-            "it is not its turn": any(o.has_started or _is_ahead(o, job) for o in in_line),
+            "it is not its turn": any(o.has_started or is_ahead(o, job) for o in in_line),
         }
         return next((words for words, applies in obstacles.items() if applies), None)
 
@@ -40,7 +40,7 @@ class Running:
             return any(
                 (job.key and other.key == job.key and self.verdict(other) == "start")
                 or (job.key and other.key == job.key and other.has_started)
-                or (job.line and other.line == job.line and not _is_ahead(job, other))
+                or (job.line and other.line == job.line and not is_ahead(job, other))
                 for other in self.live()
                 if other is not job
             )
@@ -108,6 +108,6 @@ class Running:
         return job.state == "pending" and job.expires_at <= self.now and not job.has_steps
 
 
-def _is_ahead(one, other):
+def is_ahead(one, other):
     """Whether the manual says that `one` has its turn in their serial line before `other`."""
     return one.id < other.id and one.commit < other.commit and not other.may_jump_line

@@ -5,6 +5,7 @@ from math import inf
 from typing import NamedTuple
 
 from tests.model.job import REFUSED, UNSUCCESSFUL, Step
+from tests.model.manual.running import is_ahead
 
 
 class Signal(NamedTuple):
@@ -74,7 +75,8 @@ class Workflows:
         if job.state == "cancel_requested":
             return None
         first = new_jobs[0]
-        if self._names_a_missing_job(first) or self._is_circle(job, first):
+        is_behind = _may_be_behind if ids == REFUSED else _is_behind  # Some orders are left open.
+        if self._names_a_missing_job(first) or self._is_circle(job, first, is_behind):
             return REFUSED
         if ids in (None, REFUSED):
             return "new children"
@@ -84,11 +86,12 @@ class Workflows:
         job.steps[name], job.waits_for = Step(children=tuple(ids)), name
         return ids
 
-    def _is_circle(self, job, new):
+    def _is_circle(self, job, new, is_behind):
         child, waiting = self._taker(new, job) or new, [job]
         for each in waiting:
             dependants = [d for d in self.dependants(each) if d.id in self.jobs]
             others = self.callers(each) + [d for d in dependants if not d.has_started]
+            others += [other for other in self.live() if is_behind(other, each)]
             waiting += [other for other in others if other.is_live and other not in waiting]
         return any(
             (child.line and child.line == each.line)
@@ -136,3 +139,18 @@ class Workflows:
                 is_waiting = step.to_retry or any(self.latest(c).is_live for c in step.children)
                 if has_signal or (step.children and not is_waiting):
                     job.waits_for, job.due_at = None, min(job.due_at, self.now)
+
+
+def _may_be_behind(job, other):
+    if job.has_started:
+        return False
+    is_in_line = job.line and job.line == other.line
+    return (job.key and job.key == other.key) or (
+        is_in_line and (other.has_started or other.may_jump_line or not is_ahead(job, other))
+    )
+
+
+def _is_behind(job, other):
+    """Whether the manual says that `job` waits for the key or the serial line of `other`."""
+    is_later_in_line = job.line and job.line == other.line and is_ahead(other, job)
+    return _may_be_behind(job, other) and (other.has_started or is_later_in_line)
