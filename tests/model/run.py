@@ -149,6 +149,8 @@ class Run(Producers, Handlers, Workflows, Operators):
             self.advance(1)
         elif waiting := [job for job in suspended if job.steps[job.waits_for].is_signal]:
             self._signal(waiting[0], waiting[0].waits_for)
+        elif retries := self.model.retries_in_circles():
+            self._cancel(retries[0])
         else:
             raise Mismatch(f"The jobs {[job.id for job in live]} are stuck.")
 

@@ -87,18 +87,33 @@ class Workflows:
         return ids
 
     def _is_circle(self, job, new, is_behind):
-        child, waiting = self._taker(new, job) or new, [job]
-        for each in waiting:
-            dependants = [d for d in self.dependants(each) if d.id in self.jobs]
-            others = self.callers(each) + [d for d in dependants if not d.has_started]
-            others += [other for other in self.live() if is_behind(other, each)]
-            waiting += [other for other in others if other.is_live and other not in waiting]
+        child = self._taker(new, job) or new
         return any(
             (child.line and child.line == each.line)
             or (child.key and child.key == each.key)
             or each in self.parents(child)
-            for each in waiting
+            for each in [job, *self._waiters(job, is_behind)]
         )
+
+    def _waiters(self, job, is_behind):
+        """The jobs that wait for this one, directly or through others."""
+        found, unvisited = [], [job]
+        for each in unvisited:
+            dependants = [d for d in self.dependants(each) if d.id in self.jobs]
+            others = self.callers(each) + [d for d in dependants if not d.has_started]
+            others += [
+                other for other in self.live() if other is not each and is_behind(other, each)
+            ]
+            for other in others:
+                if other.is_live and other not in found:
+                    found.append(other)
+                    unvisited.append(other)
+        return found
+
+    def retries_in_circles(self):
+        """The manual leaves it to the operator to cancel a retry that waits for itself."""
+        retries = {job.retried_as for job in self.jobs.values()}
+        return [j for j in self.live() if j.id in retries and j in self._waiters(j, _is_behind)]
 
     def children(self, job, name):
         """The id, state and result of each, as a later attempt reads them."""
@@ -135,7 +150,8 @@ class Workflows:
     def _wake_suspended(self):
         for job in self.kept("pending"):
             if (step := job.steps.get(job.waits_for)) and job not in self.open.held:
-                has_signal = step.is_signal and self.first_signal(job, job.waits_for)
+                is_open = step.is_signal and step.wake_at > self.now
+                has_signal = is_open and self.first_signal(job, job.waits_for)
                 is_waiting = step.to_retry or any(self.latest(c).is_live for c in step.children)
                 if has_signal or (step.children and not is_waiting):
                     job.waits_for, job.due_at = None, min(job.due_at, self.now)
