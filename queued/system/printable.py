@@ -1,5 +1,7 @@
 """Prepares text for people to read."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 
