@@ -18,10 +18,13 @@ PAST = datetime(2020, 1, 1, tzinfo=UTC)
 def test_jobs_expire_whatever_they_wait_for_but_not_while_they_run(app, client):
     app.run("work", "echo", "other_work\nbackoff = '1h'\nmax_backoff = '1h'")
     assert app.cli("pause", "echo").returncode == 0
-    client.wait(client.enqueue("work"), 30)
-    running = client.enqueue("work", {"gate": "gate"}, expires="1s")
+    # Each of the next jobs finds a free worker, since a new one may not load before the expiry.
+    client.wait(client.enqueue("other_work"), 30)
     failing = {"code": "result = queued.fail('No', retry=True)"}
     retried = client.enqueue("other_work", failing, expires="1s")
+    app.until(lambda: client.get(retried).history, "the first attempt")
+    client.wait(client.enqueue("work"), 30)
+    running = client.enqueue("work", {"gate": "gate"}, expires="1s")
     unstarted = [
         client.enqueue("work", delay="1h", expires="100ms"),
         client.enqueue("work", after=[running], expires="100ms"),
