@@ -67,9 +67,8 @@ test-versions: postgresql build/django/installed $(addsuffix /installed,$(addpre
 	QUEUED_POSTGRES_BIN=$(VERSIONS)/postgresql-14/bin $(BIN)/pytest $(CORE) \
 		-k 'not collation' $(ARGS)
 	QUEUED_POSTGRES_BIN=$(VERSIONS)/postgresql-18/bin $(BIN)/pytest $(CORE) $(ARGS)
-	@# The handlers of the three tests that are left out make a Client, which needs Python 3.11.
 	WORKER_PYTHON=$(VERSIONS)/python-3.9/bin/python $(BIN)/pytest -n 3 tests/daemon \
-		-k 'not (reaches_the_queue or enqueues_outlast or enqueues_its_successor)' $(ARGS)
+		-m 'not python311' $(ARGS)
 	$(VERSIONS)/venv/bin/pytest $(SUITE) $(ARGS)
 
 $(VERSIONS)/venv/installed: $(VERSIONS)/python/installed pyproject.toml constraints.txt

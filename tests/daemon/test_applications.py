@@ -58,6 +58,7 @@ def test_directory_env_env_file_and_setup_apply(app, client):
         assert job.result == [str(app.folder / "sub"), "file", "own", "x"]
 
 
+@pytest.mark.python311
 def test_a_handler_reaches_the_queue_without_the_daemons_password(app, client):
     app.configure("work", "echo")
     secrets = {"QUEUED_DSN": make_conninfo(app.dsn, password="hunter2"), "PGPASSWORD": "hunter2"}

@@ -1,7 +1,5 @@
 """Async jobs share a process and a loop, and must not get in each other's way."""
 
-import os
-
 import pytest
 
 HANDLERS = """
@@ -78,7 +76,7 @@ def test_a_job_whose_outcome_cannot_be_reported_does_not_stay_running(app, clien
     assert "TypeError" in job.history[-1].diagnostics
 
 
-@pytest.mark.skipif("WORKER_PYTHON" in os.environ, reason="before 3.11 a task cannot tell")
+@pytest.mark.python311
 def test_a_job_that_cancels_all_other_tasks_costs_its_neighbour_nothing(app, client):
     app.run("async_work")
     neighbour = client.enqueue("async_work", {"gate": "gate"})

@@ -16,6 +16,7 @@ def _application(app):
     shutil.copy(f"{support.__path__[0]}/leftovers.py", app.folder)
 
 
+@pytest.mark.python311
 def test_a_module_level_pool_works_for_the_running_job(app, client):
     daemon = app.run(toml=HANDLERS + "[queues.default]\nconcurrency = 1")
     for tenant in ("a", "b"):

@@ -75,6 +75,7 @@ def test_a_daemon_of_one_queue_loads_another_queues_handler_when_it_gets_its_job
     assert {client.get(each).state for each in (own, broken)} == {"pending"}
 
 
+@pytest.mark.python311
 def test_a_job_may_wait_for_its_own_handler_only_in_another_queue(app, client):
     app.run("work", toml=QUEUES)
     code = "result = queued.Client().wait(job.enqueue('work', queue='side', delay={!r}), 30).state"

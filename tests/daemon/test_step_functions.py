@@ -2,12 +2,15 @@
 
 import shutil
 
+import pytest
+
 from tests.support import stepping_clients
 
 NAMES = ("with_client", "with_async_client", "later", "stuck")
 TOML = "".join(f'[handlers.{name}]\ncall = "stepping_clients:{name}"\n' for name in NAMES)
 
 
+@pytest.mark.python311
 def test_each_method_of_a_client_can_be_a_step(app, client):
     shutil.copy(stepping_clients.__file__, app.folder)
     app.run(toml=TOML)

@@ -35,6 +35,7 @@ def calls(folder):
     return names
 
 
+@pytest.mark.python311
 def test_steps_and_their_enqueues_outlast_a_crash_and_a_retry(app, client, sql):
     shutil.copy(workflows.__file__, app.folder)
     app.run(toml=TOML)
@@ -61,6 +62,7 @@ def test_steps_and_their_enqueues_outlast_a_crash_and_a_retry(app, client, sql):
     assert sql("select job_id from queued.step union select job_id from queued.step_enqueue") == []
 
 
+@pytest.mark.python311
 def test_new_enqueues_outlast_the_repeat_of_a_step(app, client, dsn):
     shutil.copy(workflows.__file__, app.folder)
     app.run(toml=TOML)

@@ -25,6 +25,7 @@ def assert_chains_run(app, client, names):
         assert all(one.finished_at <= other.started_at for one, other in pairwise(chain))
 
 
+@pytest.mark.python311
 def test_a_handler_enqueues_its_successor_under_its_own_key(app, client):
     names = ["by_job", "by_client", "by_thread", "by_async_client", "by_to_thread", "by_executor"]
     shutil.copy(SUPPORT / "successors.py", app.folder)
@@ -32,6 +33,7 @@ def test_a_handler_enqueues_its_successor_under_its_own_key(app, client):
     assert_chains_run(app, client, names)
 
 
+@pytest.mark.python311
 def test_a_command_enqueues_its_successor_under_its_own_key(app, client, dsn):
     names = ["cli", "cli_file", "client", "sql", "sql_with_after"]
     command = json.dumps([sys.executable, str(SUPPORT / "successor_command.py"), dsn])

@@ -36,6 +36,7 @@ def suspended(app, client, job_id, reason):
     return app.until(cause, f"job {job_id} to wait for {reason}")[0]
 
 
+@pytest.mark.python311
 def test_parents_hold_no_slot_and_get_typed_results_in_order(app, client):
     ids = client.enqueue_many("squares", [{"numbers": [3, 1, 2]}] * 8, tenant="t", group_key="g")
     assert [client.wait(each, 30).result for each in ids] == [[9, 1, 4]] * 8
@@ -141,7 +142,7 @@ def test_a_timeout_stands_and_a_signal_follows_a_retry(app, client, dsn):
         ("stubborn", {}, ["send 0", "send 1", "send 2"]),
         ("fallback", {}, ["first", "second"]),
         ("branches", {"in_group": False}, ["begin", "end"]),
-        ("branches", {"in_group": True}, ["begin", "end"]),
+        pytest.param("branches", {"in_group": True}, ["begin", "end"], marks=pytest.mark.python311),
         ("flaky", {}, []),
     ],
 )

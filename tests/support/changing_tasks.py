@@ -1,6 +1,7 @@
 """Tasks whose parameters a test changes while their jobs are pending."""
 
 from datetime import datetime, timedelta
+from typing import Optional
 
 from pydantic import BaseModel
 
@@ -8,8 +9,8 @@ import queued
 
 
 class Patch(BaseModel):
-    name: str | None = None
-    city: str | None = None
+    name: Optional[str] = None  # noqa: UP045 (the tests also run it on Python 3.9)
+    city: Optional[str] = None  # noqa: UP045
 
 
 @queued.task(name="mail")
