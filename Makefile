@@ -8,7 +8,8 @@ SUITE := -n 3 -m 'not slow' --ignore tests/benchmarks --ignore tests/packaging \
 SUITE_NEEDS := jq node perl ruby php php-pgsql pgbouncer
 # Left to `test-slow`, so that `test` stays under five minutes on two cores.
 HEAVY := tests/chaos tests/cli tests/integrations \
-	$(patsubst %,tests/daemon/test_%.py,applications limits ordering recovery) \
+	$(patsubst %,tests/daemon/test_%.py,applications limits ordering recovery \
+		administration changing_tasks helpers pauses persistent starting workers) \
 	$(wildcard tests/store/test_released_*.py) \
 	$(wildcard tests/web/test_browser*.py) tests/web/test_commands.py tests/web/test_deployment.py
 HEAVY_NEEDS := pgbouncer faketime chromium node nginx openssl promtool
